@@ -1,0 +1,169 @@
+"""A pooling job as plain data. Every operator lowers to a plan, and kernels see nothing else."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+# Kernels, strides, dilations and pads stay below this, so that any product of two fits in int64.
+MAX_PARAMETER = 2**31 - 1
+
+
+class Reduction(StrEnum):
+    MAX = "max"
+    AVG = "avg"
+    LP = "lp"
+    UNPOOL = "unpool"
+
+
+class Divisor(StrEnum):
+    """Which taps of a window an average counts."""
+
+    REAL = "real"  # those on the input
+    PADDED = "padded"  # those on the input or its declared padding, but not on what ceil adds beyond
+
+
+class PositionError(ValueError):
+    """Unpooling was given an index that lies outside its output."""
+
+    def __init__(self, position: int, limit: int) -> None:
+        super().__init__(f"indices holds {position}, but only 0 to {limit - 1} lie inside the output")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One pooled axis. Window `o` has `kernel` taps, `dilation` apart, from `o * stride - pad_before`.
+
+    `out` alone says how many windows there are, so under ceil the last may hang over `pad_after`.
+    An adaptive axis ignores the window fields: window `o` is `floor(o * size / out)` up to
+    `ceil((o + 1) * size / out)`.
+    """
+
+    size: int
+    out: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad_before: int = 0
+    pad_after: int = 0
+    adaptive: bool = False
+
+    @classmethod
+    def whole(cls, size: int) -> "Axis":
+        return cls(size, 1, kernel=size)
+
+    @classmethod
+    def spread(cls, size: int, out: int) -> "Axis":
+        """The axis of adaptive pooling, as fixed windows where those are the same."""
+        if out == 1:
+            return cls.whole(size)
+        if out > 0 and size % out == 0:
+            return cls(size, out, kernel=size // out, stride=size // out)
+        return cls(size, out, adaptive=True)
+
+    @property
+    def extent(self) -> int:
+        """The cells from a fixed window's first tap to its last."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def most_taps(self) -> int:
+        """An upper bound on the real cells of one window."""
+        if self.adaptive:
+            return min(self.size, -(-self.size // max(self.out, 1)) + 1)
+        return min(self.kernel, -(-self.size // self.dilation))
+
+    def windows(self, outputs: Array | None = None) -> tuple[Array, Array]:
+        """The first real cell and the number of real cells of each window, or of those in `outputs`."""
+        outputs = np.arange(self.out, dtype=np.int64) if outputs is None else outputs
+        if self.adaptive:
+            first = outputs * self.size // self.out
+            return first, -(-(outputs + 1) * self.size // self.out) - first
+        start = outputs * self.stride - self.pad_before
+        skipped = self._taps_before(start, 0)
+        count = self._taps_before(start, self.size) - skipped
+        return np.where(count > 0, start + skipped * self.dilation, 0), count
+
+    def counted(self, divisor: Divisor, outputs: Array | None = None) -> Array:
+        """This axis's factor of each window's divisor."""
+        if self.adaptive or divisor is Divisor.REAL:
+            return self.windows(outputs)[1]
+        outputs = np.arange(self.out, dtype=np.int64) if outputs is None else outputs
+        return self._taps_before(outputs * self.stride - self.pad_before, self.size + self.pad_after)
+
+    def _taps_before(self, start: Array, end: int) -> Array:
+        taps: Array = np.minimum(np.maximum(-((start - end) // self.dilation), 0), self.kernel)
+        return taps
+
+
+@dataclass(frozen=True)
+class Indexing:
+    """How the indices that max pooling writes, or unpooling reads, count cells."""
+
+    dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.int64))
+    whole_tensor: bool = False  # over all planes, as ONNX does, rather than within one
+    column_major: bool = False  # within a plane, the first pooled axis counts fastest
+    plane: Shape | None = None  # unpooling: the plane they count in, where it is a corner of the output's
+
+
+@dataclass(frozen=True)
+class Norm:
+    """The p-norm: `sum(x ** power) ** (1 / power)`, with a finite `power` that is not 0."""
+
+    power: float
+    absolute: bool  # of `abs(x)` rather than `x`
+    rescale: bool  # a clipped window's sum is scaled by kernel taps over real taps
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The input, seen as a C-ordered `(outer, *axes, inner)`, is reduced over one to three `axes`.
+
+    `inner` is the channel count of a channels-last layout and 1 otherwise; indices need it to be 1.
+    Unpooling scatters instead: each axis grows from `size` to `out`, and the last of equal indices wins.
+    """
+
+    reduction: Reduction
+    dtype: np.dtype[Any]
+    input_shape: Shape
+    output_shape: Shape
+    axes: tuple[Axis, ...]
+    channels_last: bool = False
+    divisor: Divisor | int = Divisor.PADDED  # averages; a window that counts no tap gives 0
+    indexing: Indexing | None = None
+    norm: Norm | None = None
+    empty_maximum: float | None = None  # for a window with no real cell, in place of the dtype's lowest value
+    through_float16: bool = False  # a float32 average rounds its input to float16 first
+
+    @cached_property
+    def inner(self) -> int:
+        return self.input_shape[-1] if self.channels_last else 1
+
+    @cached_property
+    def outer(self) -> int:
+        return self.input_size // max(self.inner * math.prod(axis.size for axis in self.axes), 1)
+
+    @cached_property
+    def input_size(self) -> int:
+        return math.prod(self.input_shape)
+
+    @cached_property
+    def output_size(self) -> int:
+        return math.prod(self.output_shape)
+
+    @cached_property
+    def index_dtype(self) -> np.dtype[Any] | None:
+        """The dtype of the indices that running this plan returns, if it returns any."""
+        return self.indexing.dtype if self.indexing and self.reduction is Reduction.MAX else None
+
+    @cached_property
+    def output_bytes(self) -> int:
+        """The size of the output and its indices together."""
+        return self.output_size * (self.dtype.itemsize + (0 if self.index_dtype is None else self.index_dtype.itemsize))

@@ -1,0 +1,98 @@
+"""A naive NumPy implementation of plans, one window at a time. It shares no geometry with the product."""
+
+import itertools
+import math
+
+import numpy as np
+
+from poolserve.kernels.plan import Divisor, Reduction
+
+TOLERANCE = {"float16": 1e-3, "float32": 2e-6, "float64": 1e-12}
+
+
+def taps(axis, o):
+    """Window o's cells on the input, and how many it has on the input or its declared padding."""
+    if axis.adaptive:
+        cells = list(range(o * axis.size // axis.out, -(-(o + 1) * axis.size // axis.out)))
+        return cells, len(cells)
+    start = o * axis.stride - axis.pad_before
+    end = start + axis.kernel * axis.dilation
+    padded = range(start, min(end, axis.size + axis.pad_after), axis.dilation)
+    return [cell for cell in range(axis.size) if cell in padded], len(padded)
+
+
+def lowest(dtype):
+    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def argmax(window):
+    """Along axis 1: the last NaN if there is one, else the first maximum."""
+    nan = window != window
+    last_nan = window.shape[1] - 1 - nan[:, ::-1].argmax(1)
+    return np.where(nan.any(1), last_nan, window.argmax(1))
+
+
+def summed(plan, window, padded):
+    window, real = window.astype(np.float64), window.shape[1]
+    if plan.reduction is Reduction.AVG:
+        divisor = {Divisor.REAL: real, Divisor.PADDED: padded}.get(plan.divisor, plan.divisor)
+        return window.sum(1) / float(divisor) if divisor else 0
+    total = ((abs(window) if plan.norm.absolute else window) ** plan.norm.power).sum(1)
+    scale = math.prod(axis.kernel for axis in plan.axes) / max(real, 1) if plan.norm.rescale else 1
+    return (total * scale) ** (1 / plan.norm.power)
+
+
+def unpool(plan, x, positions):
+    outs = tuple(axis.out for axis in plan.axes)
+    plane = plan.indexing.plane or outs
+    output = np.zeros((plan.outer, *outs), plan.dtype)
+    for cell, (value, position) in enumerate(zip(x.ravel(), positions.ravel().tolist(), strict=True)):
+        if not plan.indexing.whole_tensor:
+            position += cell // (x.size // plan.outer) * math.prod(plane)
+        output[np.unravel_index(position, (plan.outer, *plane))] = value
+    return output.reshape(plan.output_shape)
+
+
+@np.errstate(all="ignore")
+def run(plan, x, positions=None):
+    if plan.reduction is Reduction.UNPOOL:
+        return unpool(plan, x, positions), None
+    sizes = [axis.size for axis in plan.axes]
+    x = (x.astype(np.float16) if plan.through_float16 else x).reshape(plan.outer, math.prod(sizes), plan.inner)
+    cell_ids = np.arange(math.prod(sizes)).reshape(sizes)
+    labels = np.arange(cell_ids.size).reshape(sizes, order="F" if plan.indexing and plan.indexing.column_major else "C")
+    output = np.empty((plan.outer, math.prod(axis.out for axis in plan.axes), plan.inner), plan.dtype)
+    indices = np.full(output.shape, -1, np.int64)
+    for o, spans in enumerate(itertools.product(*([taps(axis, o) for o in range(axis.out)] for axis in plan.axes))):
+        cells = cell_ids[np.ix_(*(real for real, _ in spans))].ravel()
+        window = x[:, cells]
+        if plan.reduction is not Reduction.MAX:
+            output[:, o] = summed(plan, window, math.prod(padded for _, padded in spans))
+        elif cells.size == 0:
+            output[:, o] = lowest(plan.dtype) if plan.empty_maximum is None else plan.empty_maximum
+        else:
+            best = argmax(window)
+            output[:, o] = np.take_along_axis(window, best[:, None], 1)[:, 0]
+            indices[:, o] = labels.ravel()[cells[best]]
+            if plan.indexing and plan.indexing.whole_tensor:
+                indices[:, o] += np.arange(plan.outer)[:, None] * cell_ids.size
+    indices = None if plan.indexing is None else indices.astype(plan.indexing.dtype).reshape(plan.output_shape)
+    return output.reshape(plan.output_shape), indices
+
+
+@np.errstate(all="ignore")
+def assert_matches(plan, x, result, positions=None):
+    """Check a back end's (output, indices): exactly for maxima, to the rounding of their terms for sums."""
+    (output, indices), (expected, expected_indices) = result, run(plan, x, positions)
+    if plan.reduction in (Reduction.MAX, Reduction.UNPOOL):
+        np.testing.assert_array_equal(output, expected, strict=True)
+    else:
+        assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(output[~finite], expected[~finite])
+        magnitude = np.nan_to_num(abs(run(plan, abs(x))[0])).astype(np.float64) + np.finfo(plan.dtype).tiny
+        error = abs(output.astype(np.float64) - expected)
+        np.testing.assert_array_less((error / magnitude)[finite], TOLERANCE[plan.dtype.name])
+    assert (indices is None) == (expected_indices is None)
+    if indices is not None:
+        np.testing.assert_array_equal(indices, expected_indices, strict=True)
