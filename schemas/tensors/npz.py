@@ -1,0 +1,106 @@
+"""NumPy's .npz format, a zip archive of npy files, read and written without copying stored members."""
+
+import contextlib
+import io
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+
+from zlib_ng.zlib_ng import crc32
+
+from poolserve.kernels.plan import Array
+from poolserve.schemas.tensors import npy
+from poolserve.schemas.tensors.elements import Piece, TensorError
+
+MAGIC = b"PK\x03\x04"
+MEDIA_TYPE = "application/x-npz"
+_LOCAL_HEADER = 30
+_STEP = 1 << 18
+_FIRST_DOS_DATE = 0x21
+
+
+class _File(io.RawIOBase):
+    """A file over a buffer, which BytesIO would copy."""
+
+    def __init__(self, buffer: memoryview) -> None:
+        self._buffer, self._position = buffer, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(offset + (0, self._position, len(self._buffer))[whence], 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._buffer[self._position : None if size < 0 else self._position + size]
+        if len(data) > 2 * _STEP:  # only the directory is read in one go
+            raise zipfile.BadZipFile
+        self._position += len(data)
+        return bytes(data)
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, OverflowError, RuntimeError):
+        raise TensorError("the npz file is cut short or damaged") from None
+
+
+class Archive:
+    """Lists the members first, so that a caller can refuse, or find room for, the compressed ones."""
+
+    def __init__(self, file: Piece) -> None:
+        self._file = memoryview(file)
+        with _reading():
+            self._zip = zipfile.ZipFile(_File(self._file))
+        self._members = {member.filename.removesuffix(".npy"): member for member in self._zip.infolist()}
+        methods = {member.compress_type for member in self._members.values()}
+        if methods - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+            raise TensorError("the npz file is compressed by a method that NumPy does not write")
+        self.names = list(self._members)
+        self.inflated_bytes = sum(member.file_size for member in self._members.values() if member.compress_type)
+
+    def read(self, name: str) -> Array:
+        member = self._members[name]
+        with _reading():
+            data = self._inflate(member) if member.compress_type else self._locate(member)
+        return npy.read(data)
+
+    def _inflate(self, member: zipfile.ZipInfo) -> memoryview:
+        data = bytearray()
+        with self._zip.open(member) as file:
+            while piece := file.read(_STEP):
+                data += piece
+        return memoryview(data)
+
+    def _locate(self, member: zipfile.ZipInfo) -> memoryview:
+        name_and_extra = struct.unpack_from("<HH", self._file, member.header_offset + _LOCAL_HEADER - 4)
+        data = self._file[member.header_offset + _LOCAL_HEADER + sum(name_and_extra) :][: member.file_size]
+        if crc32(data) != member.CRC:
+            raise zipfile.BadZipFile
+        return data
+
+
+def read(file: Piece) -> dict[str, Array]:
+    archive = Archive(file)
+    return {name: archive.read(name) for name in archive.names}
+
+
+def write(arrays: Mapping[str, Array]) -> list[Piece]:
+    """An uncompressed archive of under 4 GiB, as pieces to be sent or joined."""
+    pieces: list[Piece] = []
+    directory, offset = b"", 0
+    for key, array in arrays.items():
+        name, (header, data) = f"{key}.npy".encode(), npy.write(array)
+        size, checksum = len(header) + len(data), crc32(data, crc32(header))
+        padding = -(offset + _LOCAL_HEADER + len(name) + 4) % 64  # an extra field that aligns the member
+        entry = struct.pack("<5H3LH", 20, 0, 0, 0, _FIRST_DOS_DATE, checksum, size, size, len(name))
+        local = MAGIC + entry + struct.pack(f"<H{len(name)}sHH{padding}x", padding + 4, name, 0xFFFF, padding)
+        directory += b"PK\x01\x02\x14\x00" + entry + struct.pack("<12xL", offset) + name
+        pieces += [local + header, data]
+        offset += len(local) + size
+    end = struct.pack("<4s4xHHLL2x", b"PK\x05\x06", len(arrays), len(arrays), len(directory), offset)
+    return [*pieces, directory + end]

@@ -1,0 +1,145 @@
+import base64
+import contextlib
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from poolserve.schemas.tensors import b64, documents, nested
+from poolserve.schemas.tensors.elements import LimitError, TensorError
+from tests.schemas.tensors.test_files import ARRAYS, X, damaged
+
+SPELLINGS = {
+    "plain": base64.b64encode,
+    "url-safe": base64.urlsafe_b64encode,
+    "unpadded": lambda data: base64.urlsafe_b64encode(data).rstrip(b"="),
+    "wrapped": base64.encodebytes,
+    "wrapped and escaped": lambda data: base64.encodebytes(data).replace(b"\n", rb"\r\n"),
+    "data URL": lambda data: b"data:application/octet-stream;base64," + base64.b64encode(data),
+    "as PHP escapes it": lambda data: base64.b64encode(data).replace(b"/", rb"\/"),
+    "as .NET and Gson do": lambda data: base64.b64encode(data).replace(b"+", rb"\u002B").replace(b"=", rb"\u003d"),
+    "trailing newline": lambda data: base64.b64encode(data) + rb"\n",
+}
+
+
+def text_of(x, form):
+    length, pieces = documents.write({"input": x, "indices": None}, form)
+    text = b"".join(pieces)
+    assert len(text) == length
+    return text
+
+
+def read(text):
+    return documents.read_tensor(documents.Document(text).parse().get("input"))
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize("size", [0, 1, 2, 3, 196_607, 196_608, 196_609, 1_000_001])
+@pytest.mark.parametrize("buffer", [bytes, bytearray])
+def test_every_spelling_of_base64(spell, size, buffer):
+    data = np.random.default_rng(size).choice(np.array([0xFB, 0xEF, 0xBE, 0xFF, 7], np.uint8), size).tobytes()
+    assert b64.decode(buffer(spell(data))) == data
+
+
+def test_long_base64_is_decoded_where_it_lies_and_aligned():
+    text = np.frombuffer(bytearray(b"." + base64.b64encode(bytes(10**6))), np.uint8)[1:]
+    decoded = np.asarray(b64.decode(text.data))
+    assert np.shares_memory(decoded, text)
+    assert decoded.ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize("text", [b"QUJD!", b"QUJDQ", b"QQ==QQ==", b"A" * (2**18 - 2) + b"==QUJD", b"\xff", b"QUJD\\"])
+def test_bad_base64_is_refused(text):
+    with pytest.raises(TensorError, match="base64"):
+        b64.decode(text)
+
+
+@given(st.text("AQz09+/-_= \n!", max_size=24))
+def test_base64_never_drops_a_digit(text):
+    with contextlib.suppress(TensorError):
+        assert len(b64.decode(text.encode())) == len(re.sub(r"[\s=]", "", text)) * 3 // 4
+
+
+@given(st.lists(st.binary(max_size=7), max_size=6))
+def test_pieces_are_encoded_as_one(pieces):
+    assert b"".join(b64.encode(map(memoryview, pieces))) == base64.b64encode(b"".join(pieces))
+
+
+@given(ARRAYS.filter(np.ndim), st.sampled_from(documents.FORMS))
+def test_every_form_keeps_every_value(x, form):
+    text = text_of(x, form)
+    assert_array_equal(read(text), x, strict=True)
+    assert_array_equal(documents.read_tensor(json.loads(text, parse_constant=pytest.fail)["input"]), x, strict=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("form", documents.FORMS)
+def test_json_as_windows_saves_it(encoding, form):
+    text = json.dumps(json.loads(text_of(X, form)), indent=2).replace("\n", "\r\n")
+    assert_array_equal(read(text.encode(encoding)), X)
+
+
+def test_data_as_people_type_it():
+    assert nested.read([2**64 - 1, 2.0, 2**53 + 1], np.dtype("uint64")).tolist() == [2**64 - 1, 2, 2**53 + 1]
+    assert nested.read([1, 2, 3, 4], np.dtype("int8"), (2, 2)).tolist() == [[1, 2], [3, 4]]
+    specials = read(b'{"input": {"dtype": "float16", "data": ["NaN", NaN, "-Infinity", Infinity, "inf"]}}')
+    assert nested.write(specials) == b'["NaN","NaN","-Infinity","Infinity","Infinity"]'
+
+
+@pytest.mark.parametrize(
+    ("tensor", "cause"),
+    [
+        ({"dtype": "float32", "data": [[1, 2], [3]]}, "ragged"),
+        ({"dtype": "float32", "data": [[1], 2]}, "ragged"),
+        ({"dtype": "float32", "data": [1, None]}, "null"),
+        ({"dtype": "float32", "data": [True]}, "true or false"),
+        ({"dtype": "float32", "data": ["1,5"]}, "text '1,5'"),
+        ({"dtype": "float32", "data": [[1, 2, 3], [4, 5, 6]], "shape": [3, 2]}, r"shape \[2, 3\]"),
+        ({"dtype": "float16", "data": [70000]}, "range of float16"),
+        ({"dtype": "float64", "data": [10**400]}, "range of float64"),
+        ({"dtype": "uint8", "data": [256]}, "range of uint8"),
+        ({"dtype": "uint64", "data": [-1]}, "range of uint64"),
+        ({"dtype": "uint64", "data": [2**64]}, "range of uint64"),
+        ({"dtype": "int32", "data": [1.5]}, "1.5"),
+        ({"dtype": "int64", "data": [2.0**53]}, "exact"),
+        ({"dtype": "int32", "data": [float("nan")]}, "nan"),
+        ({"data": [1]}, "dtype is missing"),
+        ({"dtype": "object", "data": [1]}, "'object'"),
+        ({"dtype": "uint8", "b64": "QQ=="}, "shape is missing"),
+        ({"dtype": "uint8", "b64": "QQ==", "shape": [2**40]}, "cut short"),
+        ({"dtype": "uint8", "b64": "QQ==", "data": [1]}, "exactly one"),
+        ({"dtype": "uint8", "b64": 5, "shape": [1]}, "string"),
+        ({"dtype": "uint8", "data": [1], "shpe": [1]}, "'shpe'"),
+        (json.loads(text_of(X, "npy"))["input"] | {"dtype": "float16"}, "holds float32"),
+    ],
+)
+def test_a_bad_tensor_names_its_cause(tensor, cause):
+    with pytest.raises(TensorError, match=cause):
+        read(json.dumps({"input": tensor}).encode())
+
+
+def test_the_size_limit_leaves_base64_out():
+    x = np.zeros(1000, np.uint8)
+    assert documents.Document(text_of(x, "b64"), 200).parse()["input"]["shape"] == [1000]
+    with pytest.raises(LimitError, match="max_json_bytes"):
+        documents.Document(text_of(x, "data"), 200)
+
+
+def test_the_depth_limit_leaves_strings_out():
+    document = documents.Document(rb'{"a": [[1], [2]], "b": "\"[[[["}')
+    assert document.parse(max_depth=3)["b"] == '"[[[['
+    with pytest.raises(LimitError, match="max_json_depth"):
+        document.parse(max_depth=2)
+
+
+@given(st.one_of(damaged(text_of(X, form)) for form in documents.FORMS))
+def test_damaged_json_is_refused_or_read_as_another_parser_reads_it(text):
+    try:
+        found = read(text)
+    except TensorError:
+        return
+    assert_array_equal(found, documents.read_tensor(json.loads(text, strict=False)["input"]), strict=True)
