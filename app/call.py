@@ -1,0 +1,126 @@
+"""One request's way through the service, whichever protocol it speaks."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar, TypeVarTuple
+
+import numpy as np
+from starlette.types import Receive, Scope
+
+from poolserve.app.body import Body
+from poolserve.app.devices.base import Job
+from poolserve.app.memory import Lease
+from poolserve.app.pace import Pace
+from poolserve.app.problems import ClientGone, Problem
+from poolserve.app.service import Service
+from poolserve.kernels.plan import Array, Plan, Reduction, Shape
+from poolserve.schemas.tensors import documents, elements
+from poolserve.schemas.tensors.elements import DType, LimitError
+from poolserve.schemas.validation import find_operator
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_INSTANT_BYTES = 1 << 18
+_TEXT_COST = 16  # how much slower numbers are to read or write as text than as bytes, roughly
+_INT64 = np.dtype(np.int64)
+
+
+async def in_turn(size: int, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Work that passes over `size` bytes: on the event loop if they are few, else on a thread."""
+    return function(*arguments) if size <= _INSTANT_BYTES else await asyncio.to_thread(function, *arguments)
+
+
+class Call:
+    """Made by the middleware for every request. It reports what is recorded here, and frees the memory."""
+
+    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+        self.service, self.settings, self.began = service, service.settings, time.perf_counter()
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.pace = Pace(self.settings.stall_seconds)
+        self.lease = Lease(service.budget, self.pace.end_if_slow)
+        self.body = Body(scope, receive, self.headers, self.settings.max_body_bytes, self.lease, self.pace)
+        self.operator = self.device = ""
+        self.timings: tuple[float, float] | None = None  # in the queue, and computing
+
+    @staticmethod
+    def of(scope: Mapping[str, Any]) -> "Call":
+        """From a scope or a Starlette request."""
+        call: Call = scope["poolserve.call"]
+        return call
+
+    def begin(self, operator: str) -> None:
+        """Refuse an unknown operator, or any while draining, before the body is read."""
+        find_operator(operator)
+        self.operator = operator
+        self.service.check_accepting()
+
+    async def parse_json(self, text: memoryview) -> dict[str, Any]:
+        document = await in_turn(len(text) // 16, documents.Document, text, self.settings.max_json_bytes)
+        await self.lease.reserve(size := document.parsed_bytes)
+        return await in_turn(size, document.parse, self.settings.max_json_depth)
+
+    async def reserve_text(self, values: int) -> int:
+        """Make room to write `values` numbers as JSON text. Returns the size to give `in_turn` for that."""
+        if 4 * values > (allowed := self.settings.max_json_bytes):
+            raise LimitError(
+                "the size of a reply in plain numbers, at 4 bytes each,", "max_json_bytes", allowed, 4 * values
+            )
+        await self.lease.reserve(64 * values)
+        return _TEXT_COST * values
+
+    async def allocate(self, shape: Shape, dtype: DType, size: int) -> Array:
+        return np.ndarray(shape, dtype, await self.lease.allocate(size * dtype.itemsize))
+
+    async def pool(
+        self,
+        params: Mapping[str, Any],
+        x: Array,
+        positions: Array | None = None,
+        device: str = "auto",
+        cast: DType | None = None,
+    ) -> tuple[Array, Array | None]:
+        """The output and indices of the operator given to `begin`. It may overwrite `x`, and `positions`, to unpool."""
+        plan = self.service.plan(self.operator, params, x.shape, x.dtype if cast is None else cast)
+        runner = self.service.pick_device(device, plan)
+        self._check_positions(plan, positions)
+        x = await self._as_kernel_input(x, plan.dtype)
+        indices = None if positions is None else await self._as_kernel_input(positions, _INT64)
+        job = Job(plan, x, await self.allocate(plan.output_shape, plan.dtype, plan.output_size), indices)
+        if plan.index_dtype is not None:
+            job.indices = await self.allocate(plan.output_shape, plan.index_dtype, plan.output_size)
+        self.device = runner.name
+        if plan.output_size:
+            self.timings = runner.run_now(job) if runner.is_instant(plan) else await self._unless_gone(runner.run(job))
+        return job.output, None if plan.index_dtype is None else job.indices
+
+    def _check_positions(self, plan: Plan, positions: Array | None) -> None:
+        if plan.reduction is not Reduction.UNPOOL:
+            if positions is not None:
+                raise Problem(422, f"{self.operator} takes no indices; only unpooling does")
+        elif positions is None:
+            raise Problem(422, f"{self.operator} needs the tensor indices beside input, in JSON, a form or an npz file")
+        elif positions.dtype.kind not in "iu" or positions.shape != plan.input_shape:
+            given = f"{positions.dtype.name} {list(positions.shape)}"
+            raise Problem(422, f"indices is {given}, but must be integers in input's shape {list(plan.input_shape)}")
+
+    async def _as_kernel_input(self, x: Array, dtype: DType) -> Array:
+        flags = x.flags
+        if flags.c_contiguous and flags.aligned and flags.writeable:
+            if x.dtype == dtype:
+                return x
+            if x.dtype.newbyteorder() == dtype:
+                return (await in_turn(x.nbytes, x.byteswap, True)).view(dtype)
+        return await in_turn(x.nbytes, elements.cast, x, dtype, await self.allocate(x.shape, dtype, x.size))
+
+    async def _unless_gone(self, work: Coroutine[None, None, T]) -> T:
+        job, gone = asyncio.create_task(work), asyncio.create_task(self.body.disconnected())
+        try:
+            await asyncio.wait((job, gone), return_when=asyncio.FIRST_COMPLETED)
+            if not job.done():
+                raise ClientGone
+            return job.result()
+        finally:
+            job.cancel()
+            gone.cancel()

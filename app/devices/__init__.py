@@ -1,0 +1,1 @@
+"""Places where kernels run, each with its own workers and queue."""

@@ -1,0 +1,62 @@
+"""The CPU as a device."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+from poolserve.app.devices.base import Device, Job
+from poolserve.app.settings import Settings
+from poolserve.kernels import cpu
+from poolserve.kernels.plan import Plan
+
+_INSTANT_SECONDS = 250e-6  # below this, waking a thread and being woken by it costs more than the job
+_SPLIT_SECONDS = 500e-6
+_PART_SECONDS = 10e-3  # about the longest that a small job waits for a worker
+_MAX_PARTS = 1024
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The cores that affinity allows, or fewer under the quota of this process's cgroup or of one above it."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # version 1 or 2
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or no quota
+                text = " ".join((cgroups / controllers / folder / name).read_text() for name in files)
+                quota, period = map(int, text.split())
+                limits += [math.ceil(quota / period)] if quota > 0 else []
+    return min(limits)
+
+
+class CpuDevice(Device):
+    kind = "cpu"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__("cpu", settings.cpu_threads or max(usable_cores() // settings.workers, 1), settings)
+
+    def estimate_seconds(self, plan: Plan) -> float:
+        return cpu.estimate_seconds(plan) / min(self.parts(plan), self.workers.count)
+
+    def parts(self, plan: Plan) -> int:
+        seconds, threads = cpu.estimate_seconds(plan), self.workers.count
+        if seconds < threads * _PART_SECONDS:
+            return max(min(threads, int(2 * seconds / _SPLIT_SECONDS)), 1)
+        return min(threads * math.ceil(seconds / threads / _PART_SECONDS), _MAX_PARTS)
+
+    def is_instant(self, plan: Plan) -> bool:
+        return cpu.estimate_seconds(plan) < _INSTANT_SECONDS and cpu.is_compiled(plan)
+
+    def execute(self, job: Job, part: int, parts: int) -> None:
+        cpu.fill(job.plan, job.x, job.output, job.indices, part, parts)
+
+    def warm_up(self) -> None:
+        cpu.warm_up()
+
+    def is_compiled(self, plan: Plan) -> bool:
+        return cpu.is_compiled(plan)
+
+    def compile_for(self, plan: Plan) -> None:
+        cpu.compile_for(plan)

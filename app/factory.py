@@ -1,0 +1,45 @@
+"""Builds the ASGI app."""
+
+import functools
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from poolserve.app import openapi, routes
+from poolserve.app.middleware import Middleware
+from poolserve.app.problems import Problem
+from poolserve.app.service import Service
+from poolserve.app.settings import Settings
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    service = Service(settings or Settings())
+    app = FastAPIOffline(
+        title="poolserve",
+        version=version("poolserve"),
+        summary="Max and average pooling, exactly as each framework defines it.",
+        lifespan=service.running,
+        redoc_url=None,
+        redirect_slashes=False,
+        static_url="/static/docs",
+        swagger_ui_parameters={"validatorUrl": None, "docExpansion": "none", "filter": True},
+        exception_handlers={HTTPException: _pass_on, RequestValidationError: _pass_on},
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.service = service
+    app.add_middleware(Middleware, service=service)
+    app.router.routes[:0] = routes.operator_routes  # routes are tried in order
+    app.include_router(routes.router)
+    app.openapi = functools.cache(functools.partial(openapi.describe, app))  # type: ignore[method-assign]
+    return app
+
+
+async def _pass_on(request: Request, error: Exception) -> Response:
+    """Leave the framework's own errors to the middleware, like all others."""
+    if not isinstance(error, HTTPException):
+        raise Problem(422, "the path, query or headers are not as /openapi.json describes them")
+    details = {404: "nothing is served at this path; /docs lists what is", 405: "this path takes another method"}
+    raise Problem(error.status_code, details.get(error.status_code, error.detail), error.headers)

@@ -1,0 +1,127 @@
+"""What happens around every request: the key, its id, errors as problem documents, metrics and the log."""
+
+import asyncio
+import hashlib
+import hmac
+import random
+import re
+import time
+import traceback
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from poolserve.app import problems
+from poolserve.app.call import Call
+from poolserve.app.logs import log
+from poolserve.app.problems import ClientGone, Problem
+from poolserve.app.service import Service
+
+# Every other path needs the key, if one is set.
+OPEN_PATHS = re.compile(r"/|/docs|/openapi\.json|/(v2/)?health/(live|ready)|/static/.*")
+_SAFE_ID = re.compile(rb"[\w.:=-]{1,128}")
+
+
+class Middleware:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        key = service.settings.api_key
+        self._key_digest = hashlib.sha256(key.get_secret_value().strip().encode()).digest() if key else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        call = scope["poolserve.call"] = Call(self._service, scope, receive)
+        answer, problem = _Answer(call, scope, send), None
+        try:
+            self._check_key(call, scope["path"])
+            await self._app(scope, receive, answer.send)
+        except Exception as error:
+            problem = problems.as_problem(error)
+            traceback.clear_frames(error.__traceback__)  # they hold the tensors
+            problem.__traceback__ = error.__traceback__ = None
+        finally:
+            call.lease.keep(0)
+            del scope["poolserve.call"]
+        if problem:
+            await answer.refuse(problem)
+        # The transport writes when this turn of the loop ends, and the client should not wait for bookkeeping.
+        asyncio.get_running_loop().call_soon(answer.record, problem)
+
+    def _check_key(self, call: Call, path: str) -> None:
+        if self._key_digest and not OPEN_PATHS.fullmatch(path):
+            scheme, _, key = call.headers.get(b"authorization", b"").partition(b" ")
+            # Digests are compared so that the time tells nothing of the key's length either.
+            matches = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._key_digest)
+            if not matches or scheme.lower() != b"bearer":
+                detail = "the header Authorization: Bearer KEY is missing, or its key is wrong"
+                raise Problem(401, detail, {"www-authenticate": "Bearer"})
+
+
+class _Answer:
+    def __init__(self, call: Call, scope: Scope, send: Send) -> None:
+        self._call, self._scope, self._send = call, scope, send
+        given = call.headers.get(b"x-request-id")
+        self._id = given if given and _SAFE_ID.fullmatch(given) else b"%032x" % random.getrandbits(128)
+        self._status = self._sent = 0
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._status = message["status"]
+            message["headers"] = [*message.get("headers", ()), *self._headers()]
+        else:
+            self._sent += len(message.get("body", b""))
+        await self._send(message)
+
+    def _headers(self) -> list[tuple[bytes, bytes]]:
+        call = self._call
+        timing = b"total;dur=%.3f" % ((time.perf_counter() - call.began) * 1e3)
+        if call.timings:
+            timing = b"queue;dur=%.3f, compute;dur=%.3f, %b" % (call.timings[0] * 1e3, call.timings[1] * 1e3, timing)
+        headers = [(b"x-request-id", self._id), (b"server-timing", timing)]
+        return [*headers, (b"x-device", call.device.encode())] if call.device else headers
+
+    async def refuse(self, problem: Problem) -> None:
+        """The whole reply goes out at once, but it ends only after what the client is still sending."""
+        if self._status or isinstance(problem, ClientGone):
+            self._status = problem.status
+            self._hang_up()
+            return
+        body, text = self._call.body, problem.render(self._scope["path"])
+        headers = {"content-type": problems.MEDIA_TYPE, "content-length": str(len(text)), **problem.headers}
+        if not body.all_received and (problem.status in (408, 413) or b"expect" in self._call.headers):
+            headers["connection"] = "close"
+        raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+        await self.send({"type": "http.response.start", "status": problem.status, "headers": raw_headers})
+        await self.send({"type": "http.response.body", "body": text, "more_body": True})
+        ended = body.all_received or await body.discard()
+        await self.send({"type": "http.response.body"})
+        if not ended:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._call.body.connection:
+            self._call.body.connection.abort()
+
+    def record(self, problem: Problem | None) -> None:
+        call, scope = self._call, self._scope
+        route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - call.began
+        metrics, received = call.service.metrics, call.body.received
+        metrics.record_request(route, call.operator, call.device, self._status, received, self._sent, seconds)
+        if call.timings:
+            metrics.record_job(call.operator, call.device, *call.timings)
+        log(
+            "debug" if "/health/" in route else "warning" if self._status >= 500 else "info",
+            "request",
+            id=self._id.decode(),
+            method=scope["method"],
+            route=route,
+            operator=call.operator or None,
+            device=call.device or None,
+            status=self._status,
+            received=received,
+            sent=self._sent,
+            ms=round(seconds * 1e3, 3),
+            # Only the service's own troubles: the details of a 4xx may quote a client's values.
+            detail=problem.detail if problem and problem.status >= 500 else None,
+        )

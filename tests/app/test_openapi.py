@@ -1,0 +1,68 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from poolserve.schemas import OPERATORS
+
+
+@pytest.fixture(scope="module")
+def document(server):
+    return server.http.get("/openapi.json").json()
+
+
+def example(document, path):
+    return document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"]
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_each_operators_examples_work(server, document, name):
+    pooled, verdict = (
+        server.http.post(path, json=example(document, path)).raise_for_status().json()
+        for path in (f"/v1/pool/{name}", f"/v1/validate/{name}")
+    )
+    assert verdict["valid"]
+    assert pooled["output"]["shape"] == verdict["output"]["shape"]
+
+
+def test_the_translation_example_works(server, document):
+    assert server.http.post("/v1/translate", json=example(document, "/v1/translate")).json()["verdict"] == "exact"
+
+
+def test_the_document_is_whole_and_shows_bounds_and_the_key(server, document):
+    text = server.http.get("/openapi.json").text
+    assert set(re.findall(r'"#/components/schemas/([^"]+)"', text)) <= set(document["components"]["schemas"])
+    operation = document["paths"]["/v1/pool/ascend.Pooling"]["post"]
+    link = operation["requestBody"]["content"]["application/json"]["schema"]["properties"]["params"]["$ref"]
+    assert "'maximum': 63" in str(document["components"]["schemas"][link.split("/")[-1]]["properties"]["stride"])
+    assert {"key": []} in operation["security"]
+    assert document["paths"]["/health/ready"]["get"]["security"] == []
+
+
+def test_the_docs_page_loads_nothing_from_outside(server):
+    page = server.http.get("/docs").text
+    links = re.findall(r'(?:src|href)="([^"]+)"', page)
+    assert "//" not in page
+    assert [server.http.get(link).status_code for link in links] == [200] * 3
+
+
+def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(server, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    paths = r"ascend|onnx\.MaxUnpool|^/(?!v1/pool|v1/validate|v2)"
+    options = [
+        "--checks",
+        checks,
+        "--include-path-regex",
+        paths,
+        "--phases",
+        "examples,fuzzing",
+        "-n",
+        "10",
+        "--seed",
+        "0",
+    ]
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", *options]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert re.search(r"\d\d+ generated", run.stdout)

@@ -1,0 +1,96 @@
+import asyncio
+import json
+
+import httpx
+import pytest
+from numpy.testing import assert_array_equal
+
+from poolserve.app.factory import create_app
+from poolserve.app.settings import Settings
+from poolserve.schemas import OPERATORS
+from tests.app.wire import HALVE, POOL, halved, in_chunks, problem, tensor
+from tests.service import from_npy, to_npy
+
+VALIDATE = "/v1/validate/ascend.Pooling"
+
+
+def test_validation_and_pooling_report_the_same_violations(server):
+    params, x = {"kernel_size": 3, "stride": 7, "pad": 3, "round_mode": "up"}, tensor(dtype="float16")
+    verdict = server.http.post(VALIDATE, json={"params": params, "input": {"shape": x.shape, "dtype": "float16"}})
+    refusal = server.http.post("/v1/pool/ascend.Pooling", params=params, content=to_npy(x))
+    assert "stride" in problem(refusal, 422)
+    assert len(verdict.json()["violations"]) >= 3
+    assert refusal.json()["violations"] == verdict.json()["violations"]
+
+
+def test_validation_needs_no_tensor_and_no_content_type(server):
+    body = {
+        "params": {"kernel_size": 2, "stride": 2},
+        "input": {"shape": [1000, 1000, 10**4, 10**4], "dtype": "float16"},
+    }
+    verdict = server.http.post(VALIDATE, content=json.dumps(body).encode("utf-8-sig")).json()
+    assert verdict["output"]["shape"] == [1000, 1000, 5000, 5000]
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "body", "status", "cause"),
+    [
+        ("POST", VALIDATE, b"\xff\x00\x01", 400, "JSON"),
+        ("POST", VALIDATE, b'{"params": {}, "input": {"shape": [NaN], "dtype": "float16"}}', 422, "input.shape"),
+        ("POST", f"{VALIDATE}?kernel_size=3", b"{}", 400, "query"),
+        ("POST", VALIDATE, b" " * 100_000, 413, "shape"),
+        ("POST", "/v1/validate/ascend.pooling2", b"{}", 404, "ascend.Pooling"),
+        ("POST", "/v1/translate", b"{}", 422, "source"),
+        ("GET", "/v1/operators/MaxPool", b"", 404, "MaxPool"),
+        ("GET", "/nowhere", b"", 404, "/docs"),
+        ("GET", POOL, b"", 405, "method"),
+        ("DELETE", "/v1/devices", b"", 405, "method"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_every_error_is_a_problem_document(server, method, url, body, status, cause):
+    reply = server.http.request(method, url, content=body)
+    assert cause in problem(reply, status)
+    assert ("allow" in reply.headers) == (status == 405)
+
+
+def test_translate(server):
+    body = {"source": "torch.nn.MaxPool2d", "target": "onnx.MaxPool", "params": {"kernel_size": 2}}
+    body["input"] = {"shape": [1, 2, 6, 8], "dtype": "float32"}
+    translation = server.http.post("/v1/translate", json=body).json()
+    assert translation["verdict"] == "exact"
+    [step] = translation["steps"]
+    x = {"dtype": "float32", "data": tensor().round().tolist()}
+    reply = server.http.post(f"/v1/pool/{step['operator']}", json={"input": x, "params": step["params"]})
+    assert reply.json()["output"]["data"] == halved(tensor().round()).tolist()
+    assert server.http.post("/v1/translate", json=body | {"params": {"kernel_size": 0}}).json()["violations"]
+    problem(server.http.post("/v1/translate", json=body | {"target": "onnx.MaxPol"}), 404)
+
+
+def test_the_catalogue(server):
+    assert [each["name"] for each in server.http.get("/v1/operators").json()["operators"]] == list(OPERATORS)
+    assert all(rule["source"] for rule in server.http.get("/v1/operators/ascend.Pooling").json()["rules"])
+
+
+def test_limits_are_shown_but_not_the_key(tight):
+    reply = tight.http.get("/v1/limits")
+    assert (reply.json()["max_body_bytes"], reply.json()["max_work_seconds"]) == (8 << 20, 0.5)
+    assert "sesame" not in reply.text
+
+
+def test_the_app_works_under_a_plain_asgi_transport():
+    x, app = tensor(4, 4, 400, 400), create_app(Settings())
+
+    async def chunks():
+        for chunk in in_chunks(to_npy(x)):
+            yield chunk
+
+    async def exchange():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test") as http:
+            assert "compiled" in problem(await http.get("/health/ready"), 503)
+            problem(await http.post(POOL, content=chunks()), 422)
+            return [await http.post(HALVE, content=body) for body in (to_npy(x), chunks())]
+
+    for reply in asyncio.run(exchange()):
+        assert_array_equal(from_npy(reply.content), halved(x))
+    assert app.state.service.budget.used == 0

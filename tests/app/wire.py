@@ -1,0 +1,51 @@
+"""Requests that the tests share, and HTTP by hand for what no client library would send."""
+
+import http.client
+
+import httpx
+import numpy as np
+
+from tests.service import to_npy
+
+POOL = "/v1/pool/torch.nn.MaxPool2d"
+HALVE = f"{POOL}?kernel_size=2"
+
+
+def tensor(*shape, dtype="float32", seed=0):
+    return (np.random.default_rng(seed).standard_normal(shape or (1, 2, 6, 8), np.float32) * 20).astype(dtype)
+
+
+def halved(x):
+    """What HALVE gives for an input with even sides."""
+    rows = np.maximum(x[..., ::2, :], x[..., 1::2, :])
+    return np.maximum(rows[..., ::2], rows[..., 1::2])
+
+
+def in_chunks(data, size=50_000):
+    return (data[at : at + size] for at in range(0, len(data), size))
+
+
+def head(target=HALVE, method="POST", **headers):
+    headers = {"host": "test", "authorization": "Bearer sesame"} | headers
+    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
+    return f"{method} {target} HTTP/1.1\r\n{lines}\r\n".encode()
+
+
+def request(x, target=HALVE, **headers):
+    body = to_npy(x)
+    return head(target, content_length=len(body), **headers) + body
+
+
+def read_reply(connection):
+    with http.client.HTTPResponse(connection) as reply:
+        reply.begin()
+        return httpx.Response(reply.status, headers=reply.getheaders(), content=reply.read())
+
+
+def problem(reply, status):
+    """Check that the reply is a problem document with this status, and return its detail."""
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/problem+json"), reply.text[:300]
+    assert reply.json()["status"] == status
+    assert reply.json()["title"]
+    assert ("retry-after" in reply.headers) == (status == 503)
+    return reply.json()["detail"]
