@@ -50,7 +50,7 @@ class Body:
 
     async def read(self, size: int | None = None, align_at: int = 0) -> memoryview:
         """The next `size` bytes or, by default, all that are left. Byte `align_at` starts a cache line."""
-        await self.peek(1 << 12)
+        await self.peek(SMALL if self.length is None else 1 << 12)
         if size is None and self.length is not None:
             size = self.length - self._decoded + len(self._pending)
         room, shift = self._limit + 1 if size is None else size, -align_at % ALIGNMENT

@@ -57,7 +57,7 @@ class Call:
         self.service.check_accepting()
 
     async def parse_json(self, text: memoryview) -> dict[str, Any]:
-        document = await in_turn(len(text) // 16, documents.Document, text, self.settings.max_json_bytes)
+        document = await in_turn(len(text) // 4, documents.Document, text, self.settings.max_json_bytes)
         await self.lease.reserve(size := document.parsed_bytes)
         return await in_turn(size, document.parse, self.settings.max_json_depth)
 

@@ -88,7 +88,7 @@ def _read_fields(operator: str, fields: list[tuple[str, str]]) -> Order:
 def _merge(*groups: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for name, value in (pair for group in groups for pair in group):
-        if merged.get(name, value) not in (value,):
+        if name in merged and merged[name] != value:
             raise Problem(422, f"{reprlib.repr(name)} is given twice, with different values")
         merged[name] = value
     return merged

@@ -10,7 +10,7 @@ from typing import Any
 
 import httptools
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from poolserve.app import problems
 from poolserve.app.problems import Problem
@@ -32,6 +32,7 @@ class Http(HttpToolsProtocol):
         self._remaining = self._unparsed = self._filled = 0
         self._chunked = self.refused = False
         self._target: memoryview | None = None
+        self._running: RequestResponseCycle | None = None
         self._head_due: float | None = time.monotonic() + stall_seconds
         self._unsent, self._sent_at = 0, 0.0
 
@@ -118,10 +119,12 @@ class Http(HttpToolsProtocol):
         """Answer a request that never reached the app. `Connection` drops whatever else the client sends."""
         body = problem.render()
         head = f"content-type: {problems.MEDIA_TYPE}\r\ncontent-length: {len(body)}\r\nconnection: close\r\n\r\n"
-        self._disown_request()
         if not self.transport.is_closing():
-            self.transport.write(STATUS_LINE[problem.status] + head.encode() + body)
+            if not (self._running and self._running.response_started and not self._running.response_complete):
+                self.transport.write(STATUS_LINE[problem.status] + head.encode() + body)
             self.transport.write_eof()
+            self.flow.resume_reading()
+        self._disown_request()
         self.refused, self._head_due = True, None
         self.loop.call_later(2, self.transport.abort)
 
@@ -132,9 +135,18 @@ class Http(HttpToolsProtocol):
             self.transport.abort()
 
     def _disown_request(self) -> None:
-        if self.cycle and not self.cycle.response_complete:
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle  # with pipelining, `self.cycle` is a later one
+        super()._start_asgi_task(cycle, app)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._disown_request()
+        self._unset_keepalive_if_required()  # its timer would keep a reset connection in memory
+        super().connection_lost(exc)
 
     def check_progress(self) -> None:
         now, unsent = time.monotonic(), self.transport.get_write_buffer_size()
@@ -172,7 +184,6 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
         self._http.connection_lost(error)
-        self._http._unset_keepalive_if_required()  # uvicorn's timer would keep a reset connection in memory
 
     def get_buffer(self, hint: int) -> memoryview:
         return self._http.get_buffer()

@@ -14,12 +14,14 @@ from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import documents, npy, npz
 from poolserve.schemas.tensors.elements import Piece
 
-_STEP = 1 << 20
+_STEP = 1 << 18
 _ANY_BINARY = "application/octet-stream"
 
 
 class Reply(Response):
     """Sends `pieces` without joining them. Give `length` if they are made on demand."""
+
+    status_code, background = 200, None
 
     def __init__(
         self, pieces: Iterable[Piece], media_type: str, length: int | None = None, headers: Mapping[str, str] = {}

@@ -54,7 +54,7 @@ class _Pool(_Endpoint):
 
 class _Validate(_Endpoint):
     async def answer(self, call: Call, query: bytes) -> Response:
-        if query and any(pair.partition(b"=")[0] not in (b"device", b"cast") for pair in query.split(b"&")):
+        if any(pair and not pair.startswith(b"device=") for pair in query.split(b"&")):
             raise Problem(400, "validation reads its parameters from params in the JSON body, not from the query")
         return _as_json(validation.validate(call.operator, await _read_model(call, validation.ValidateRequest)))
 

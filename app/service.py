@@ -33,7 +33,7 @@ class Service:
         self.budget = Budget(settings.max_inflight_bytes // settings.workers, settings.room_wait_seconds)
         self.metrics = Metrics()
         self.draining = self._warm = False
-        self._folder = Path(os.environ[SHARED_FOLDER]) if settings.workers > 1 else None
+        self._folder = Path(os.environ[SHARED_FOLDER]) if settings.workers > 1 and SHARED_FOLDER in os.environ else None
         self._cached_plan = functools.lru_cache(1024)(self._make_plan)
 
     @contextlib.asynccontextmanager

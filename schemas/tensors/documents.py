@@ -53,15 +53,8 @@ class Document:
         if (size := sum(map(len, pieces))) > max_bytes:
             raise LimitError("the JSON text's size in bytes, base64 aside,", "max_json_bytes", max_bytes, size)
         self._text = b"".join(pieces)
-
-    @property
-    def parsed_bytes(self) -> int:
-        """About how much memory the Python objects will take."""
-        return 2 * len(self._text) + 64 * self._text.count(b",") + 200 * self._openings
-
-    @property
-    def _openings(self) -> int:
-        return self._text.count(b"[") + self._text.count(b"{")
+        self._openings = self._text.count(b"[") + self._text.count(b"{")
+        self.parsed_bytes = 2 * size + 64 * self._text.count(b",") + 200 * self._openings  # roughly, as Python objects
 
     def parse(self, max_depth: int = 64) -> dict[str, Any]:
         if self._openings > max_depth and (depth := _depth(self._text)) > max_depth:
