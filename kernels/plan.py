@@ -80,27 +80,44 @@ class Axis:
             return min(self.size, -(-self.size // max(self.out, 1)) + 1)
         return min(self.kernel, -(-self.size // self.dilation))
 
+    @property
+    def interior(self) -> range:
+        """The fixed windows whose taps all lie on the input."""
+        first = -(-self.pad_before // self.stride)
+        end = min((self.size + self.pad_before - self.extent) // self.stride + 1, self.out)
+        return range(first, end) if first < end and not self.adaptive else range(0)
+
     def windows(self, outputs: Array | None = None) -> tuple[Array, Array]:
         """The first real cell and the number of real cells of each window, or of those in `outputs`."""
-        outputs = np.arange(self.out, dtype=np.int64) if outputs is None else outputs
-        if self.adaptive:
-            first = outputs * self.size // self.out
-            return first, -(-(outputs + 1) * self.size // self.out) - first
-        start = outputs * self.stride - self.pad_before
-        skipped = self._taps_before(start, 0)
-        count = self._taps_before(start, self.size) - skipped
-        return np.where(count > 0, start + skipped * self.dilation, 0), count
+        return real_taps(self, np.arange(self.out) if outputs is None else outputs)
 
     def counted(self, divisor: Divisor, outputs: Array | None = None) -> Array:
         """This axis's factor of each window's divisor."""
+        outputs = np.arange(self.out) if outputs is None else outputs
         if self.adaptive or divisor is Divisor.REAL:
             return self.windows(outputs)[1]
-        outputs = np.arange(self.out, dtype=np.int64) if outputs is None else outputs
-        return self._taps_before(outputs * self.stride - self.pad_before, self.size + self.pad_after)
-
-    def _taps_before(self, start: Array, end: int) -> Array:
-        taps: Array = np.minimum(np.maximum(-((start - end) // self.dilation), 0), self.kernel)
+        taps: Array = taps_before(self, outputs, self.size + self.pad_after)
         return taps
+
+
+# NumPy runs the next two on arrays of windows, and the CPU kernels compile them for single ones.
+
+
+def taps_before(axis: Any, window: Any, end: int) -> Any:
+    """How many taps of a fixed window lie before cell `end`, those on the padding included."""
+    cells = end + axis.pad_before - window * axis.stride
+    taps = cells if axis.dilation == 1 else -(-cells // axis.dilation)
+    return np.minimum(np.maximum(taps, 0), axis.kernel)
+
+
+def real_taps(axis: Any, window: Any) -> tuple[Any, Any]:
+    """A window's first cell on the input, 0 if it has none, and how many it has there."""
+    if axis.adaptive:
+        first = window * axis.size // axis.out
+        return first, -(-(window + 1) * axis.size // axis.out) - first
+    skipped = taps_before(axis, window, 0)
+    count = taps_before(axis, window, axis.size) - skipped
+    return (window * axis.stride - axis.pad_before + skipped * axis.dilation) * (count > 0), count
 
 
 @dataclass(frozen=True)
@@ -115,7 +132,10 @@ class Indexing:
 
 @dataclass(frozen=True)
 class Norm:
-    """The p-norm: `sum(x ** power) ** (1 / power)`, with a finite `power` that is not 0."""
+    """The p-norm: `sum(x ** power) ** (1 / power)`, with a `power` that is not 0.
+
+    An infinite power gives the largest `abs(x)`, or the smallest if it is negative; no window is then empty.
+    """
 
     power: float
     absolute: bool  # of `abs(x)` rather than `x`
@@ -141,6 +161,11 @@ class Plan:
     norm: Norm | None = None
     empty_maximum: float | None = None  # for a window with no real cell, in place of the dtype's lowest value
     through_float16: bool = False  # a float32 average rounds its input to float16 first
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """Where a back end keeps what it derives from this plan, for as long as the plan lives."""
+        return {}
 
     @cached_property
     def inner(self) -> int:

@@ -18,7 +18,7 @@ def taps(axis, o):
     start = o * axis.stride - axis.pad_before
     end = start + axis.kernel * axis.dilation
     padded = range(start, min(end, axis.size + axis.pad_after), axis.dilation)
-    return [cell for cell in range(axis.size) if cell in padded], len(padded)
+    return [cell for cell in range(max(start, 0), min(end, axis.size)) if cell in padded], len(padded)
 
 
 def lowest(dtype):
@@ -37,6 +37,8 @@ def summed(plan, window, padded):
     if plan.reduction is Reduction.AVG:
         divisor = {Divisor.REAL: real, Divisor.PADDED: padded}.get(plan.divisor, plan.divisor)
         return window.sum(1) / float(divisor) if divisor else 0
+    if math.isinf(plan.norm.power):
+        return abs(window).max(1) if plan.norm.power > 0 else abs(window).min(1)
     total = ((abs(window) if plan.norm.absolute else window) ** plan.norm.power).sum(1)
     scale = math.prod(axis.kernel for axis in plan.axes) / max(real, 1) if plan.norm.rescale else 1
     return (total * scale) ** (1 / plan.norm.power)
@@ -44,12 +46,11 @@ def summed(plan, window, padded):
 
 def unpool(plan, x, positions):
     outs = tuple(axis.out for axis in plan.axes)
-    plane = plan.indexing.plane or outs
     output = np.zeros((plan.outer, *outs), plan.dtype)
     for cell, (value, position) in enumerate(zip(x.ravel(), positions.ravel().tolist(), strict=True)):
         if not plan.indexing.whole_tensor:
-            position += cell // (x.size // plan.outer) * math.prod(plane)
-        output[np.unravel_index(position, (plan.outer, *plane))] = value
+            position += cell // (x.size // plan.outer) * math.prod(outs)
+        output.flat[position] = value
     return output.reshape(plan.output_shape)
 
 
@@ -80,19 +81,29 @@ def run(plan, x, positions=None):
     return output.reshape(plan.output_shape), indices
 
 
-@np.errstate(all="ignore")
+def expect(plan, x, positions=None):
+    """A check of a back end's (output, indices): exact for maxima, to the rounding of their terms for sums."""
+    expected, expected_indices = run(plan, x, positions)
+    is_exact = plan.reduction in (Reduction.MAX, Reduction.UNPOOL)
+    magnitude = None if is_exact else np.nan_to_num(abs(run(plan, abs(x))[0])).astype(np.float64)
+
+    @np.errstate(all="ignore")
+    def check(result):
+        output, indices = result
+        if is_exact:
+            np.testing.assert_array_equal(output, expected, strict=True)
+        else:
+            assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
+            finite = np.isfinite(expected)
+            np.testing.assert_array_equal(output[~finite], expected[~finite])
+            error = abs(output.astype(np.float64) - expected) / (magnitude + np.finfo(plan.dtype).tiny)
+            np.testing.assert_array_less(error[finite], TOLERANCE[plan.dtype.name])
+        assert (indices is None) == (expected_indices is None)
+        if indices is not None:
+            np.testing.assert_array_equal(indices, expected_indices, strict=True)
+
+    return check
+
+
 def assert_matches(plan, x, result, positions=None):
-    """Check a back end's (output, indices): exactly for maxima, to the rounding of their terms for sums."""
-    (output, indices), (expected, expected_indices) = result, run(plan, x, positions)
-    if plan.reduction in (Reduction.MAX, Reduction.UNPOOL):
-        np.testing.assert_array_equal(output, expected, strict=True)
-    else:
-        assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
-        finite = np.isfinite(expected)
-        np.testing.assert_array_equal(output[~finite], expected[~finite])
-        magnitude = np.nan_to_num(abs(run(plan, abs(x))[0])).astype(np.float64) + np.finfo(plan.dtype).tiny
-        error = abs(output.astype(np.float64) - expected)
-        np.testing.assert_array_less((error / magnitude)[finite], TOLERANCE[plan.dtype.name])
-    assert (indices is None) == (expected_indices is None)
-    if indices is not None:
-        np.testing.assert_array_equal(indices, expected_indices, strict=True)
+    expect(plan, x, positions)(result)

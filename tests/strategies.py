@@ -47,8 +47,7 @@ def plans(draw, reduction, dtype, indices=False, largest=(150, 40, 9), most_plan
     options = {}
     if reduction == "unpool":
         pooled = [Axis(axis.size, axis.size + draw(st.integers(1, 4))) for axis in pooled]
-        corner = tuple(axis.out - 1 for axis in pooled)
-        options["indexing"] = Indexing(whole_tensor=draw(st.booleans()), plane=draw(st.sampled_from([None, corner])))
+        options["indexing"] = Indexing(whole_tensor=draw(st.booleans()))
     elif indices:
         index_dtype = np.dtype(draw(st.sampled_from(["int64", "int32"])))
         options["indexing"] = Indexing(index_dtype, draw(st.booleans()), draw(st.booleans()))
@@ -84,7 +83,7 @@ def make_input(plan, seed=0, style="plain"):
 
 
 def make_positions(plan, seed=0):
-    plane = math.prod(plan.indexing.plane or [axis.out for axis in plan.axes])
+    plane = math.prod(axis.out for axis in plan.axes)
     return np.random.default_rng(seed).integers(
         0, plane * (plan.outer if plan.indexing.whole_tensor else 1), plan.input_shape
     )

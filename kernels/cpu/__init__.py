@@ -1,0 +1,77 @@
+"""Runs plans on the CPU. Kernels are serial and release the GIL, so callers bring their own threads."""
+
+import numpy as np
+
+from poolserve.kernels.cpu import compiler
+from poolserve.kernels.cpu.lanes import IndexedMaximum, Magnitude, Maximum, PowerSum, Sum
+from poolserve.kernels.cpu.program import Program, kernels_for
+from poolserve.kernels.cpu.unpool import Unpooling
+from poolserve.kernels.plan import Array, Axis, Indexing, Plan, Reduction
+
+
+def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Array | None]:
+    """Pool `x`, of any memory order and byte order, on the calling thread. `positions` is for unpooling."""
+    if x.dtype != plan.dtype:
+        x = x.astype(plan.dtype, order="C", casting="equiv")
+    if x.shape != plan.input_shape:
+        raise ValueError(f"the plan is for shape {plan.input_shape}, not {x.shape}")
+    output = np.empty(plan.output_shape, plan.dtype)
+    if positions is not None:
+        indices, given = None, positions.astype(np.int64, casting="same_kind", copy=False).ravel()
+    elif plan.index_dtype is None:
+        indices = given = None
+    else:
+        indices = np.empty(plan.output_shape, plan.index_dtype)
+        given = indices.ravel()
+    if plan.output_size:
+        _program(plan).fill(x.ravel(), output.ravel(), given, 0, 1)
+    return output, indices
+
+
+def fill(plan: Plan, x: Array, output: Array, indices: Array | None = None, part: int = 0, parts: int = 1) -> None:
+    """Write share `part` of `parts` of the result into the caller's C-ordered, native-endian arrays.
+
+    Shares are disjoint and may run on any threads at once. Max pooling writes `indices`; unpooling reads
+    them, as int64, and raises `PositionError`.
+    """
+    expected = [(x, plan.dtype, plan.input_size), (output, plan.dtype, plan.output_size)]
+    for array, dtype, size in expected + [(indices, plan.index_dtype, plan.output_size)] * (
+        plan.index_dtype is not None
+    ):
+        if array is None or array.dtype != dtype or array.size != size or not array.flags.c_contiguous:
+            raise ValueError(f"the plan needs a C-ordered array of {size} {dtype} cells")
+    if plan.output_size:
+        _program(plan).fill(x.ravel(), output.ravel(), None if indices is None else indices.ravel(), part, parts)
+
+
+def estimate_seconds(plan: Plan) -> float:
+    """A rough time on one core, in O(1)."""
+    return _program(plan).seconds if plan.output_size else 0.0
+
+
+def is_compiled(plan: Plan) -> bool:
+    """Whether running the plan would not wait for the compiler."""
+    return not plan.output_size or compiler.is_compiled(_program(plan).name)
+
+
+def compile_for(plan: Plan) -> None:
+    """Compile the plan's variant now, which takes seconds. `run` and `fill` do so themselves if need be."""
+    if plan.output_size:
+        _program(plan).prepare()
+
+
+def warm_up() -> None:
+    """Compile, or load from the cache, every float16 and float32 variant."""
+    for dtype in map(np.dtype, ("float32", "float16")):
+        one_cell = dtype, (1,), (1,), (Axis(1, 1),)
+        compile_for(Plan(Reduction.UNPOOL, *one_cell, indexing=Indexing()))
+        for lanes in Maximum(dtype), Magnitude(dtype), IndexedMaximum(dtype, 4), Sum(dtype), PowerSum(dtype):
+            for kernel in kernels_for(lanes):
+                Program(Plan(Reduction.MAX, *one_cell), (lanes, kernel)).prepare()
+
+
+def _program(plan: Plan) -> Program | Unpooling:
+    program: Program | Unpooling | None = plan.memo.get("cpu")
+    if program is None:
+        program = plan.memo["cpu"] = Unpooling(plan) if plan.reduction is Reduction.UNPOOL else Program(plan)
+    return program

@@ -1,0 +1,214 @@
+"""A plan in the one form that the kernels loop over: `(planes, depth, height, width, inner)`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolserve.kernels.cpu.linking import inlined
+from poolserve.kernels.cpu.lanes import Lanes, Options
+from poolserve.kernels.plan import Array, Axis, Divisor, Plan, real_taps, taps_before
+
+for _function in (taps_before, real_taps):
+    inlined(_function)
+
+UNCOUNTED, COUNT_REAL, COUNT_PADDED = range(3)
+
+
+class Line(NamedTuple):
+    """An `Axis` as kernels read it."""
+
+    size: int
+    out: int
+    kernel: int
+    stride: int
+    dilation: int
+    pad_before: int
+    pad_after: int
+    adaptive: bool
+    interior_start: int
+    interior_end: int
+    period: int  # 0 where windows share no work
+    counting: int
+    step: int  # input cells from one position on this axis to the next
+
+
+class Job(NamedTuple):
+    depth: Line
+    height: Line
+    width: Line
+    inner: int
+    divisor: float  # multiplied by each axis's count
+    options: Options
+
+
+class Box(NamedTuple):
+    """The outputs that one call computes."""
+
+    plane_start: int
+    plane_end: int
+    z_start: int
+    z_end: int
+    y_start: int
+    y_end: int
+    x_start: int
+    x_end: int
+
+
+@inlined
+def is_interior(line: Line, o: int) -> bool:
+    return line.interior_start <= o < line.interior_end
+
+
+@inlined
+def window(line: Line, o: int) -> tuple[int, int]:
+    """The first real cell of window `o`, and how many it has."""
+    if is_interior(line, o):
+        return o * line.stride - line.pad_before, line.kernel
+    return real_taps(line, o)
+
+
+@inlined
+def counted(line: Line, o: int, real: int) -> float:
+    """This axis's factor of the divisor of window `o`, which has `real` cells."""
+    if line.counting == UNCOUNTED:
+        return 1.0
+    if line.counting == COUNT_PADDED and real < line.kernel:
+        real = taps_before(line, o, line.size + line.pad_after)
+    return float(max(real, 1))
+
+
+def unpooled(size: int) -> Axis:
+    return Axis(size, size)
+
+
+def is_unpooled(axis: Axis) -> bool:
+    return _tiles(axis) and axis.kernel == 1
+
+
+def may_be_empty(axis: Axis) -> bool:
+    """Whether some window might have no real cell."""
+    before, after = axis.extent <= axis.pad_before, (axis.out - 1) * axis.stride - axis.pad_before >= axis.size
+    return not axis.adaptive and (before or after or (axis.kernel > 1 and axis.dilation > axis.size))
+
+
+def period(axis: Axis) -> int:
+    """Under dilation, only windows this many apart can share cells."""
+    return axis.dilation // math.gcd(axis.stride, axis.dilation)
+
+
+def group_size(axis: Axis) -> int:
+    """How many consecutive windows it takes to use each pivot fully; 1 where sharing does not pay."""
+    shared = -(-axis.extent // (axis.stride * period(axis)))
+    return 1 if axis.adaptive or min(shared, axis.most_taps) <= 4 else shared * period(axis)
+
+
+def _tiles(axis: Axis) -> bool:
+    """Whether the windows cover each cell once, so that more of the same can follow without a seam."""
+    apart = axis.stride == axis.kernel or axis.out == 1
+    contiguous = not axis.adaptive and axis.extent == axis.kernel
+    return contiguous and apart and axis.pad_before == 0 and axis.out * axis.kernel == axis.size
+
+
+@dataclass(frozen=True)
+class Geometry:
+    planes: int
+    depth: Axis
+    height: Axis
+    width: Axis
+    inner: int
+
+    @classmethod
+    def of(cls, plan: Plan, vector_cells: int) -> "Geometry":
+        """Regroup the axes so that rows are long: the same cells and windows, with less looping."""
+        planes, axes, inner = plan.outer, list(plan.axes), plan.inner
+        while len(axes) > 1 and is_unpooled(axes[0]):
+            planes *= axes.pop(0).size
+        while len(axes) > 1 and is_unpooled(axes[-1]):
+            inner *= axes.pop().size
+        while len(axes) > 1 and axes[-1].out == 1 and _tiles(axes[-1]) and _is_dense(axes[-2]):
+            cells = axes.pop().size
+            axes[-1] = _stretched(axes[-1], cells)
+        if len(axes) == 1 and inner >= vector_cells:
+            axes, inner = [axes[0], unpooled(inner)], 1
+        if _tiles(first := axes[0]):
+            planes, axes[0] = 1, Axis(planes * first.size, planes * first.out, first.kernel, first.kernel)
+        if len(axes) == 1:
+            planes, axes = 1, [unpooled(planes), *axes]
+        depth, height, width = [unpooled(1), *axes][-3:]
+        return cls(planes, depth, height, width, inner)
+
+    @property
+    def axes(self) -> tuple[Axis, Axis, Axis]:
+        return self.depth, self.height, self.width
+
+    @property
+    def rows(self) -> int:
+        """Output rows in all."""
+        return self.planes * self.depth.out * self.height.out
+
+    def job(self, plan: Plan) -> Job:
+        counting, divisor = _division(plan)
+        row = self.width.size * self.inner
+        steps = self.height.size * row, row, self.inner
+        depth, height, width = (_line(axis, counting, step) for axis, step in zip(self.axes, steps, strict=True))
+        return Job(depth, height, width, self.inner, divisor, _options(plan))
+
+
+def _is_dense(axis: Axis) -> bool:
+    return not axis.adaptive and axis.dilation == 1
+
+
+def _stretched(axis: Axis, cells: int) -> Axis:
+    """`axis` with each position widened to `cells`."""
+    lengths = ("size", "kernel", "stride", "pad_before", "pad_after")
+    return replace(axis, **{name: getattr(axis, name) * cells for name in lengths})
+
+
+def _line(axis: Axis, counting: int, step: int) -> Line:
+    if axis.adaptive:
+        axis, counting = Axis(axis.size, axis.out, adaptive=True), min(counting, COUNT_REAL)
+    fields = axis.size, axis.out, axis.kernel, axis.stride, axis.dilation, axis.pad_before, axis.pad_after
+    return Line(
+        *fields,
+        axis.adaptive,
+        axis.interior.start,
+        axis.interior.stop,
+        period(axis) * (group_size(axis) > 1),
+        counting,
+        step,
+    )
+
+
+def _division(plan: Plan) -> tuple[int, float]:
+    if plan.norm:
+        taps = math.prod(axis.kernel for axis in plan.axes)
+        return (COUNT_REAL, 1 / taps) if plan.norm.rescale else (UNCOUNTED, 1.0)
+    if isinstance(plan.divisor, Divisor):
+        return COUNT_REAL if plan.divisor is Divisor.REAL else COUNT_PADDED, 1.0
+    return UNCOUNTED, float(plan.divisor)
+
+
+def _options(plan: Plan) -> Options:
+    if plan.norm:
+        return Options(float(plan.norm.power), plan.norm.absolute)
+    if plan.indexing is None:
+        return Options(through_float16=plan.through_float16)
+    depth, height, width = [1, 1, *(axis.size for axis in plan.axes)][-3:]
+    period = 0 if plan.indexing.whole_tensor else depth * height * width
+    narrow, column_major = plan.indexing.dtype == np.int32, plan.indexing.column_major
+    return Options(1.0, False, False, period, narrow, column_major, depth, height, width)
+
+
+class Layout(NamedTuple):
+    """How a kernel will go about a job."""
+
+    details: Any  # the kernel's own argument
+    columns: int  # the units that a `Box` counts along the width
+    scratch_cells: int = 0
+    constants: Array | None = None  # in place of scratch space
+
+
+def round_up(cells: int, lanes: Lanes) -> int:
+    return -(-cells // lanes.count) * lanes.count

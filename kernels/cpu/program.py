@@ -1,0 +1,115 @@
+"""Chooses the lanes and the kernel for a plan, and calls it."""
+
+import math
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolserve.kernels.cpu import compiler, narrow, separable, target, wide
+from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
+from poolserve.kernels.cpu.job import Box, Geometry, Job, may_be_empty
+from poolserve.kernels.cpu.lanes import IndexedMaximum, Lanes, Magnitude, Maximum, PowerSum, Sum
+from poolserve.kernels.plan import Array, Plan, Reduction
+
+CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
+LONGEST_FLOAT32_CHAIN = 256  # additions in a row; beyond it their rounding would show
+NOTHING = np.empty(0, np.uint8)
+open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
+
+
+def kernels_for(lanes: Lanes) -> list[ModuleType]:
+    # Powers cost too much to be worth raising a cell once per window, as the narrow kernel would.
+    return [wide, separable] if isinstance(lanes, PowerSum) else [narrow, wide, separable]
+
+
+def _lanes_for(plan: Plan) -> Lanes:
+    if plan.norm and math.isinf(plan.norm.power):
+        return Magnitude(plan.dtype)
+    if plan.reduction is not Reduction.MAX:
+        return PowerSum(plan.dtype) if plan.norm or plan.through_float16 else Sum(plan.dtype)
+    if plan.indexing is None:
+        return Maximum(plan.dtype)
+    return IndexedMaximum(plan.dtype, 4 if plan.dtype.itemsize <= 4 and plan.input_size < 2**31 else 8)
+
+
+def _cheapest(plan: Plan, lanes: Lanes) -> tuple[Lanes, ModuleType]:
+    shape = Geometry.of(plan, lanes.count)
+    kernel = min(kernels_for(lanes), key=lambda kernel: kernel.cycles(shape, lanes))
+    if lanes.is_sum and lanes.cell_bytes == 4 and kernel.longest_chain(shape, lanes) > LONGEST_FLOAT32_CHAIN:
+        return _cheapest(plan, PowerSum(plan.dtype))
+    return lanes, kernel
+
+
+def _entry(kernel: compiler.Entry) -> compiler.Entry:
+    def pool(
+        lanes: Lanes, x: Array, out: Array, indices: Array, buffer: Array, job: Job, box: Box, details: Any
+    ) -> None:
+        define_operations(lanes)
+        aligned = buffer[-np.intp(buffer.ctypes.data) & target.VECTOR_BYTES - 1 :]
+        source, output = open_source(x, x, job.options), open_target(out, indices, job.options)
+        kernel(source, output, open_scratch(aligned, aligned, job.options), job, box, details)
+
+    return pool
+
+
+def split(counts: list[int], part: int, parts: int) -> list[int]:
+    """Start and end on each axis of one share: a slice of the outermost axis that divides about evenly."""
+    even = [axis for axis, count in enumerate(counts) if count % parts == 0 or count >= 8 * parts]
+    axis = even[0] if even else counts.index(max(counts))
+    bounds = [bound for count in counts for bound in (0, count)]
+    bounds[2 * axis : 2 * axis + 2] = counts[axis] * part // parts, counts[axis] * (part + 1) // parts
+    return bounds
+
+
+class Prepared(NamedTuple):
+    entry: compiler.Entry
+    details: Any
+    constants: Array | None
+    scratch_bytes: int
+    counts: list[int]
+    whole: Box
+
+
+class Program:
+    """A plan made ready to run. Choosing is O(1); tables are built at the first call."""
+
+    def __init__(self, plan: Plan, choice: tuple[Lanes, ModuleType] | None = None) -> None:
+        self.lanes, self.kernel = choice or _cheapest(plan, _lanes_for(plan))
+        self.name = f"{self.kernel.__name__.rpartition('.')[2]}-{self.lanes.name}"
+        self.shape = Geometry.of(plan, self.lanes.count)
+        self.job = self.shape.job(plan)
+        self.empty_maximum = plan.empty_maximum if any(map(may_be_empty, plan.axes)) else None
+        moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
+        cycles = self.kernel.cycles(self.shape, self.lanes)
+        self.seconds: float = CALL_SECONDS + max(cycles / CYCLES_PER_SECOND, moved / BYTES_PER_SECOND)
+        self._prepared: Prepared | None = None
+
+    def prepare(self) -> Prepared:
+        layout = self.kernel.lay_out(self.shape, self.lanes, self.job)
+        counts = [self.shape.planes, self.shape.depth.out, self.shape.height.out, layout.columns]
+        whole, bits = Box(*split(counts, 0, 1)), np.empty(0, f"u{self.lanes.dtype.itemsize}")
+        example = self.lanes, bits, bits, NOTHING, NOTHING, self.job, whole, layout.details
+        entry = compiler.entry_point(self.name, _entry(self.kernel.kernel), example)
+        scratch_bytes = layout.scratch_cells * self.lanes.cell_bytes + target.VECTOR_BYTES
+        self._prepared = Prepared(entry, layout.details, layout.constants, scratch_bytes, counts, whole)
+        return self._prepared
+
+    def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
+        """The arrays are flat."""
+        entry, details, constants, scratch_bytes, counts, whole = self._prepared or self.prepare()
+        box = whole if parts == 1 else Box(*split(counts, part, parts))
+        if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
+            return
+        scratch = np.empty(scratch_bytes, np.uint8) if constants is None else constants
+        index_bytes = NOTHING if indices is None else indices.view(np.uint8)
+        entry(self.lanes, x, output, index_bytes, scratch, self.job, box, details)
+        if self.empty_maximum is not None:
+            self._mark_empty_windows(output, counts, box)
+
+    def _mark_empty_windows(self, output: Array, counts: list[int], box: Box) -> None:
+        planes, *spans = map(slice, box[::2], box[1::2])
+        share = output.reshape(*counts, -1)[planes, *spans]
+        for position, (axis, span) in enumerate(zip(self.shape.axes, spans, strict=True), start=1):
+            empty = axis.windows(np.arange(span.start, span.stop))[1] == 0
+            np.moveaxis(share, position, 0)[empty] = self.empty_maximum

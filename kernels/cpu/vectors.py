@@ -1,0 +1,146 @@
+"""The vector operations that kernels are written in. Kernels call them without the first parameter."""
+
+from llvmlite import ir
+from numba import types
+
+from poolserve.kernels.cpu import access, permute
+from poolserve.kernels.cpu.binding import SOURCE, TARGET, VECTOR, Memory, Variant, operation
+from poolserve.kernels.cpu.value import I8, I32, I64, Value, bits_of
+
+
+@operation(types.intp)
+def width(variant: Variant) -> Value:
+    """The cells in a vector. Like the next two, it is a constant that the compiler folds."""
+    return variant.constant(I64, variant.lanes.count)
+
+
+@operation(types.boolean)
+def is_sum(variant: Variant) -> Value:
+    return variant.constant(ir.IntType(1), variant.lanes.is_sum)
+
+
+@operation(types.boolean)
+def is_cheap(variant: Variant) -> Value:
+    return variant.constant(ir.IntType(1), variant.lanes.is_cheap)
+
+
+@operation(types.intp)
+def size(variant: Variant, memory: Memory) -> Value:
+    return memory.size
+
+
+@operation(VECTOR)
+def identity(variant: Variant) -> Value:
+    return variant.constant(variant.lanes.vector, variant.lanes.identity)
+
+
+@operation(VECTOR)
+def combine(variant: Variant, a: Value, b: Value) -> Value:
+    return variant.lanes.combine(a, b)
+
+
+@operation(VECTOR)
+def keep_first(variant: Variant, vector: Value, count: Value) -> Value:
+    """The first `count` cells, then the identity."""
+    mask = access.first_lanes(count, variant.lanes.count, vector.count // variant.lanes.count)
+    return identity(variant).where(mask, vector)
+
+
+def _scratch_pointer(variant: Variant, scratch: Memory, at: Value) -> Value:
+    scratch.check(at * variant.lanes.cell_bytes, (at + variant.lanes.count) * variant.lanes.cell_bytes)
+    return access.pointer(scratch.data, at * variant.lanes.cell_bytes, variant.lanes.vector)
+
+
+def _load_source(variant: Variant, source: Memory, at: Value, may_overhang: bool) -> Value:
+    lanes = variant.lanes
+    raw = ir.VectorType(lanes.raw, lanes.count)
+    pointer = access.pointer(source.data, at * lanes.dtype.itemsize, raw)
+    source.check(at, at.like(0) if may_overhang else at + lanes.count)
+    if may_overhang:
+        fits = at <= source.size - lanes.count
+        bits = fits.branch(lambda: access.read(pointer, raw), lambda: access.read(pointer, raw, source.size - at), True)
+    else:
+        bits = access.read(pointer, raw)
+    return lanes.encode(bits, at, source.options)
+
+
+@operation(VECTOR)
+def load(variant: Variant, memory: Memory, at: Value) -> Value:
+    """A vector from the scratch space or the input. Lanes past the input's end are not read, and hold anything."""
+    if memory.kind is SOURCE:
+        return _load_source(variant, memory, at, may_overhang=True)
+    return access.read(_scratch_pointer(variant, memory, at), variant.lanes.vector)
+
+
+@operation(VECTOR)
+def load_inside(variant: Variant, source: Memory, at: Value) -> Value:
+    """A vector that is known to end inside the input."""
+    return _load_source(variant, source, at, may_overhang=False)
+
+
+@operation()
+def prefetch(variant: Variant, memory: Memory, at: Value) -> None:
+    """Ask for the cache line of an input or output cell, which need not exist."""
+    address = access.pointer(memory.data, at * variant.lanes.dtype.itemsize, I8)
+    flags = memory.kind is TARGET, 3, 1
+    at.call("llvm.prefetch.p0", address, *(variant.constant(I32, int(flag)) for flag in flags), returns=ir.VoidType())
+
+
+@operation()
+def store(variant: Variant, scratch: Memory, at: Value, vector: Value) -> None:
+    access.write(_scratch_pointer(variant, scratch, at), vector)
+
+
+@operation()
+def emit(variant: Variant, output: Memory, at: Value, end: Value, vector: Value, divisors: Value) -> None:
+    """Write finished cells, and their indices, from `at` but not past `end`."""
+    bits, indices = variant.lanes.decode(vector, divisors, output.options)
+    output.check(at, end)
+
+    def write(data: Value, values: Value) -> None:
+        pointer = access.pointer(data, at * (bits_of(values.element) // 8), values.llvm.type)
+        fits = at <= end - values.count
+        fits.branch(lambda: access.write(pointer, values), lambda: access.write(pointer, values, end - at), True)
+
+    write(output.data, bits)
+    if indices:
+        narrow = output.options.narrow_indices
+        narrow.branch(lambda: write(output.indices, indices.to(I32)), lambda: write(output.indices, indices))
+
+
+@operation(VECTOR)
+def divisors_of(variant: Variant, number: Value) -> Value:
+    """A number in every lane. Only sums have divisors: elsewhere this and `scaled` cost nothing."""
+    return number.to(variant.lanes.element).splat(variant.lanes.count) if variant.lanes.is_sum else identity(variant)
+
+
+@operation(VECTOR)
+def scaled(variant: Variant, divisors: Value, factors: Value) -> Value:
+    return divisors * factors if variant.lanes.is_sum else divisors
+
+
+@operation(VECTOR)
+def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
+    """Cells from `low`, or from both if `vectors` is 2. In a sum, a negative `order` picks 0."""
+
+    def among(*sources: Value) -> Value:
+        return permute.permute(list(sources), order, variant.lanes.cell_bytes)
+
+    picked: Value = vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
+    if variant.lanes.is_sum:
+        return picked.where(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) < 0, 0.0)
+    return picked
+
+
+@operation(VECTOR)
+def totals(variant: Variant, scratch: Memory, at: Value) -> Value:
+    """Reduce each of `width` stored vectors to one lane, as a tree whose every step fills a whole vector."""
+    lanes = variant.lanes
+    vectors = [load(variant, scratch, at + lane * lanes.count) for lane in range(lanes.count)]
+    parts = vectors[0].count // lanes.count
+    even = [2 * parts * cell + part for cell in range(lanes.count) for part in range(parts)]
+    odd = [element + parts for element in even]
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [lanes.combine(a.shuffle(even, b), a.shuffle(odd, b)) for a, b in pairs]
+    return vectors[0]

@@ -1,0 +1,205 @@
+"""Every CPU kernel against the oracle, with the input and the outputs hard against unreadable pages."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from poolserve.kernels import cpu
+from poolserve.kernels.cpu import narrow, program, separable, wide
+from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
+from tests import oracle
+from tests.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
+
+GUARD = 0xA5
+KINDS = [
+    *(("max", dtype, indices) for dtype in DTYPES for indices in (False, True)),
+    *((reduction, dtype, False) for reduction in ("avg", "lp") for dtype in FLOATS),
+]
+QUICK = settings(max_examples=settings().max_examples * 2 // 5)
+
+
+def fenced(shape, dtype):
+    """An array that ends where an unreadable page starts, and the guard bytes before it."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    room = (size // mmap.PAGESIZE + 2) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+    memory[:] = GUARD
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + room), mmap.PAGESIZE, 0) == 0
+    return memory[room - size : room].view(dtype).reshape(shape), memory[: room - size]
+
+
+def run_fenced(plan, x, parts):
+    """Shares run last to first, so that one which wrote past its end would spoil the next."""
+    arrays = [fenced(plan.input_shape, plan.dtype), fenced(plan.output_shape, plan.dtype)]
+    arrays += [fenced(plan.output_shape, plan.index_dtype)] if plan.indexing else []
+    source, output, *indices = (array for array, _ in arrays)
+    source[...] = x
+    for part in reversed(range(parts)):
+        cpu.fill(plan, source, output, *indices, part=part, parts=parts)
+    assert all((guard == GUARD).all() for _, guard in arrays)
+    assert source.tobytes() == x.tobytes()
+    return output, *(indices or [None])
+
+
+def check_each_kernel(plan, x, parts):
+    lanes, expected, ran = program.Program(plan).lanes, oracle.expect(plan, x), []
+    for kernel in program.kernels_for(lanes):
+        if kernel.cycles(program.Geometry.of(plan, lanes.count), lanes) < np.inf:
+            plan.memo["cpu"] = program.Program(plan, (lanes, kernel))
+            expected(run_fenced(plan, x, parts))
+            ran.append(kernel)
+    assert separable in ran
+    return ran
+
+
+@pytest.mark.parametrize(("reduction", "dtype", "indices"), KINDS)
+@QUICK
+@given(data=st.data(), parts=st.sampled_from([1, 1, 2, 3, 7]))
+def test_kernels_match_the_oracle(reduction, dtype, indices, data, parts):
+    plan = data.draw(plans(reduction, dtype, indices))
+    check_each_kernel(plan, data.draw(inputs(plan)), parts)
+
+
+@pytest.mark.parametrize(("reduction", "dtype"), [("max", "float32"), ("max", "float16"), ("avg", "float32")])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pad"), [(2, 2, 0), (2, 1, 1), (3, 1, 1), (3, 2, 1), (3, 3, 0), (5, 1, 2)]
+)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_unrolled_windows_at_every_tail(reduction, dtype, kernel, stride, pad, rank):
+    for width in [*range(3, 19), 31, 32, 33, 63, 65, 67]:
+        axes = [fixed_axis(size, kernel, stride, pad) for size in (4, 6, width)[-rank:]]
+        plan = make_plan(reduction, dtype, axes, outer=3)
+        assert narrow in check_each_kernel(plan, make_input(plan, width, "special"), 1 + width % 2)
+
+
+TILED = {
+    "several bands": ([fixed_axis(300, 21, 1, 10), fixed_axis(20, 7, 1, 3)], None),
+    "several column tiles": ([fixed_axis(2, 2), fixed_axis(5000, 70, 3, 30)], None),
+    "every doubling level": ([fixed_axis(1500, 255, 1, 127)], None),
+    "dilated sweeps": ([fixed_axis(90, 9, 2, 5, dilation=3), fixed_axis(60, 6, 1, 2, dilation=4)], None),
+    "swept depth": ([fixed_axis(30, 9, 1, 4), fixed_axis(12, 7, 1, 3), fixed_axis(9, 3, 2, 1)], None),
+    "swept width": ([fixed_axis(6, 3, 2, 1), fixed_axis(50, 11, 1, 5)], 200),
+    "a few channels": ([fixed_axis(9, 3), fixed_axis(900, 31, 2, 15)], 3),
+    "long adaptive row": ([Axis.spread(9001, 5000)], None),
+}
+
+
+@pytest.mark.parametrize("reduction", ["max", "avg"])
+@pytest.mark.parametrize("name", TILED)
+def test_seams_between_tiles(name, reduction):
+    axes, channels = TILED[name]
+    plan = make_plan(reduction, "float32", axes, 2, channels, divisor=Divisor.REAL)
+    check_each_kernel(plan, make_input(plan), 3)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "uint8"])
+def test_global_pooling_at_every_tail(dtype):
+    for cells in [*range(1, 70), 127, 128, 129, 255, 256, 257, 321, 600]:
+        plan = make_plan("max", dtype, [Axis.whole(cells)], outer=70)
+        assert wide in check_each_kernel(plan, make_input(plan, cells), 2)
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])
+def test_a_cell_affects_only_its_own_windows(poison):
+    plan = make_plan("avg", "float32", [fixed_axis(100, 31, 1, 15)] * 2, divisor=Divisor.REAL)
+    x = np.ones(plan.input_shape, np.float32)
+    x[0, 40, 50] = poison
+    untouched = np.ones(plan.output_shape, bool)
+    untouched[0, 25:56, 35:66] = False
+    np.testing.assert_array_equal(cpu.run(plan, x)[0] == 1, untouched)
+
+
+@pytest.mark.parametrize("channels", [None, 3, 32])
+@pytest.mark.parametrize("axes", [[Axis.whole(700)] * 2, [fixed_axis(9000, 8000), fixed_axis(20, 2)]])
+def test_long_sums_stay_accurate(axes, channels):
+    plan = make_plan("avg", "float32", axes, channels=channels)
+    np.testing.assert_allclose(cpu.run(plan, np.full(plan.input_shape, 0.1, np.float32))[0], 0.1, rtol=2e-6)
+
+
+def test_every_float16_survives_and_rounds_to_even():
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    for reduction in "max", "avg":
+        np.testing.assert_array_equal(
+            cpu.run(make_plan(reduction, "float16", [Axis(x.size, x.size)]), x[None])[0][0], x
+        )
+    with np.errstate(all="ignore"):
+        sums = x[:-1].astype(np.float32) + x[1:]
+        for divisor in 1, 2:
+            plan = make_plan("avg", "float16", [fixed_axis(x.size, 2)], divisor=divisor)
+            np.testing.assert_array_equal(cpu.run(plan, x[None])[0][0], (sums / divisor).astype(np.float16))
+
+
+@pytest.mark.parametrize("power", [0.5, 1.5, 4.0, 5.0, 7.3, -1.0, -2.0, -2.5])
+def test_powers_over_the_whole_range(power):
+    x = np.concatenate([np.logspace(-40, 40, 300), -np.logspace(-3, 3, 9), [0.0, np.inf, np.nan, 5e-324, 1e308]])
+    plan = make_plan("lp", "float64", [Axis(x.size, x.size)], norm=Norm(power, absolute=False, rescale=False))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(cpu.run(plan, x[None])[0][0], (x**power) ** (1 / power), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("power", [np.inf, -np.inf])
+def test_infinite_powers_pick_a_magnitude(dtype, power):
+    axes = [fixed_axis(9, 2, 2, ceil=True), fixed_axis(40, 3, 2, ceil=True)]
+    plan = make_plan("lp", dtype, axes, 3, norm=Norm(power, absolute=True, rescale=False))
+    check_each_kernel(plan, make_input(plan, 1, "special"), 2)
+
+
+def test_the_first_zero_wins_and_keeps_its_sign():
+    plan = make_plan("max", "float32", [Axis.whole(3)], outer=2, indexing=Indexing())
+    output, indices = cpu.run(plan, np.array([[-1, -0.0, 0.0], [0.0, -0.0, -1]], np.float32))
+    assert (np.signbit(output).ravel().tolist(), indices.ravel().tolist()) == ([True, False], [1, 0])
+
+
+@pytest.mark.parametrize("reduction", ["max", "avg"])
+@pytest.mark.parametrize(("kernel", "dilation", "pad"), [(10**9 + 1, 1, 5 * 10**8), (3, 10**9, 10**9)])
+def test_huge_windows_need_no_huge_memory(reduction, kernel, dilation, pad):
+    plan = make_plan(reduction, "float32", [fixed_axis(4, kernel, 1, pad, dilation=dilation)] * 3)
+    check_each_kernel(plan, make_input(plan), 1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+@QUICK
+@given(data=st.data(), parts=st.integers(1, 3))
+def test_unpooling_matches_the_oracle(dtype, data, parts):
+    plan = data.draw(plans("unpool", dtype))
+    x, positions, (output, guard) = make_input(plan), make_positions(plan), fenced(plan.output_shape, plan.dtype)
+    for part in range(parts):
+        cpu.fill(plan, x, output, positions, part, parts)
+    oracle.assert_matches(plan, x, (output, None), positions)
+    assert (guard == GUARD).all()
+
+
+@pytest.mark.parametrize("position", [-1, 4, 2**62])
+def test_unpooling_refuses_an_index_outside_its_plane(position):
+    plan = make_plan("unpool", "float32", [Axis(2, 4)], outer=2, indexing=Indexing())
+    with pytest.raises(PositionError, match=f"holds {position}, but only 0 to 3"):
+        cpu.run(plan, np.ones((2, 2), np.float32), np.array([[0, position], [0, 1]]))
+
+
+def test_run_takes_any_memory_and_byte_order():
+    plan = make_plan("max", "float32", [fixed_axis(9, 3, 2)] * 2, outer=2)
+    x = make_input(plan)
+    for form in np.asfortranarray(x), x.astype(">f4"), np.repeat(x, 2, axis=2)[..., ::2], np.broadcast_to(x, x.shape):
+        oracle.assert_matches(plan, x, cpu.run(plan, form))
+
+
+def test_arrays_that_do_not_fit_the_plan_are_refused():
+    plan = make_plan("max", "float32", [fixed_axis(8, 2, 2)], indexing=Indexing())
+    x, output = make_input(plan), np.empty(4, np.float32)
+    with pytest.raises(ValueError, match="shape"):
+        cpu.run(plan, x[:, :4])
+    with pytest.raises(TypeError, match="int32"):
+        cpu.run(plan, x.astype(np.int32))
+    for indices in None, np.empty(3, np.int64), np.empty(4, np.int32), np.empty(8, np.int64)[::2]:
+        with pytest.raises(ValueError, match="4 int64"):
+            cpu.fill(plan, x, output, indices)
+
+
+def test_an_empty_batch_gives_an_empty_output():
+    plan = make_plan("max", "float32", [fixed_axis(4, 2, 2)], outer=0, indexing=Indexing())
+    assert [array.shape for array in cpu.run(plan, make_input(plan))] == [(0, 2), (0, 2)]
