@@ -1,0 +1,8 @@
+"""Operators as Pydantic models that check their framework's rules and lower to plans."""
+
+from poolserve.schemas.base import Operator
+from poolserve.schemas.frameworks import ascend, mindspore, onnx, tensorflow, torch
+
+OPERATORS: dict[str, type[Operator]] = {
+    model.name: model for framework in (torch, mindspore, ascend, onnx, tensorflow) for model in framework.OPERATORS
+}

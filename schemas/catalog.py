@@ -1,0 +1,77 @@
+"""What the operators are, for people and programs that browse them."""
+
+from typing import Any
+
+from pydantic import Field
+
+from poolserve.kernels.plan import Reduction
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.base import Operator
+from poolserve.schemas.rules import Level, Record
+from poolserve.schemas.validation import TensorSpec, find_operator
+
+
+class OperatorSummary(Record):
+    name: str
+    framework: str
+    summary: str
+    reductions: list[Reduction]
+    source: str
+    takes_indices: bool
+
+
+class OperatorList(Record):
+    operators: list[OperatorSummary]
+
+
+class RuleInfo(Record):
+    id: str
+    description: str
+    params: list[str]
+    level: Level = Field(description="A `limit` is a note that `strict` validation makes a violation.")
+    error_type: str | None
+    source: str
+
+
+class ExampleCall(TensorSpec):
+    params: dict[str, Any]
+    indices: list[int] | None = Field(description="Unpooling's second tensor, flat.")
+
+
+class OperatorInfo(OperatorSummary):
+    dtypes: list[str]
+    ranks: list[int]
+    parameters: dict[str, Any] = Field(description="The JSON schema of `params`.")
+    example: ExampleCall
+    rules: list[RuleInfo]
+
+
+def _summary(model: type[Operator]) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in OperatorSummary.model_fields} | {"framework": model.framework.name}
+
+
+def list_operators() -> OperatorList:
+    return OperatorList(operators=[OperatorSummary(**_summary(model)) for model in OPERATORS.values()])
+
+
+def describe(operator: str) -> OperatorInfo:
+    model = find_operator(operator)
+    rules = [
+        RuleInfo(
+            id=model.id_of(rule),
+            description=model.text_of(rule),
+            params=list(rule.params),
+            level=rule.level,
+            error_type=None if rule.level is Level.NOTE else model.error_of(rule),
+            source=model.source,
+        )
+        for rule in model.all_rules()
+    ]
+    return OperatorInfo(
+        **_summary(model),
+        dtypes=list(model.dtypes),
+        ranks=list(model.ranks),
+        parameters=model.model_json_schema(),
+        example=ExampleCall(**model.example._asdict()),
+        rules=rules,
+    )

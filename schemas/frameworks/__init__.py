@@ -1,0 +1,1 @@
+"""One module per framework: its operators' parameters and rules."""

@@ -1,0 +1,232 @@
+"""ONNX's pooling operators at opset 22. Parameters are their attributes."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from poolserve.kernels.plan import Divisor, Indexing, Norm, Reduction
+from poolserve.schemas.base import Example, Framework, Operator, Wish
+from poolserve.schemas.common_rules import empty_window_value, output_not_empty
+from poolserve.schemas.geometry import SAME, Adaptive, Geometry, Rounding, Sliding, Unpooling
+from poolserve.schemas.inputs import FLOATS, Input
+from poolserve.schemas.parameters import Choice, Flag, Integers, Json, Switch
+from poolserve.schemas.rules import Fault, Level, Rule, rule, show
+
+ONNX = Framework("ONNX", "onnx", "https://onnx.ai/onnx/operators/onnx__{last}.html")
+ANY_RANK = range(3, 65)  # as far as NumPy goes
+AUTO_PADS = {"VALID": Rounding.FLOOR, "SAME_UPPER": Rounding.SAME_UPPER, "SAME_LOWER": Rounding.SAME_LOWER}
+AUTO_PAD = "NOTSET uses `pads`. The SAME modes give ceil(size / stride) windows, with an odd pad last or first."
+KERNEL = "The window's size on each pooled axis."
+STRIDES = "The step between windows on each pooled axis; 1 if left out."
+PADS = "Cells added at the start of each pooled axis, then at the end of each; 0 if left out."
+
+List = tuple[int, ...]
+Power = Annotated[int, Integers("The power p.", 1)]
+
+
+def _list(about: str, low: int, lengths: Sequence[int], nullable: bool = True) -> Integers:
+    return Integers(about, low, lengths=lambda _: lengths, scalar=False, nullable=nullable)
+
+
+def _lengths_agree(*names: str) -> Rule:
+    @rule("Lists have one entry for each axis of `kernel_shape`, and `pads` has two.", *names, each=True)
+    def lengths_agree(op: "Windowed", x: Input, name: str) -> Fault | None:
+        if (value := getattr(op, name)) is None:
+            return None
+        if len(value) == (length := len(op.kernel_shape) * (2 if name == "pads" else 1)):
+            return None
+        message = f"{name} has length {len(value)}, but kernel_shape {list(op.kernel_shape)} needs {length}"
+        return Fault(name, message, list(value) * (length // len(value)) if length % len(value) == 0 else None, True)
+
+    return lengths_agree
+
+
+@rule("`kernel_shape` has one entry for each of the input's axes after the batch and the channels.", "kernel_shape")
+def kernel_matches_input(op: "Windowed", x: Input) -> Fault | None:
+    rank, kernel = len(x.sizes), op.kernel_shape
+    if len(kernel) == rank:
+        return None
+    message = f"kernel_shape has length {len(kernel)}, but the input {show(x.shape)} needs {rank}"
+    return Fault("kernel_shape", message, [kernel[0]] * rank if len(set(kernel)) == 1 else None, spoils=True)
+
+
+@rule("`pads` is left out, or all 0, unless `auto_pad` is NOTSET.", "pads", "auto_pad")
+def pads_or_auto_pad(op: "Pool", x: Input) -> Fault | None:
+    if op.auto_pad == "NOTSET" or not op.pads or not any(op.pads):
+        return None
+    return Fault("auto_pad", f"auto_pad is '{op.auto_pad}', but pads {list(op.pads)} needs 'NOTSET'", "NOTSET")
+
+
+@rule("The specification allows a pad as large as the kernel, but ONNX Runtime does not.", "pads", level=Level.NOTE)
+def pads_reach_kernel(op: "Pool", x: Input) -> Fault | None:
+    if not op.pads or all(pad < kernel for pad, kernel in zip(op.pads, op.kernel_shape * 2, strict=True)):
+        return None
+    return Fault("pads", f"ONNX Runtime refuses pads {list(op.pads)}: it needs each below {list(op.kernel_shape)}")
+
+
+@rule(
+    "By the specification, `ceil_mode` changes nothing under VALID; ONNX Runtime rounds up.",
+    "ceil_mode",
+    level=Level.NOTE,
+)
+def ceil_ignored(op: "Pool", x: Input) -> Fault | None:
+    if op.auto_pad != "VALID" or not op.ceil_mode:
+        return None
+    return Fault("ceil_mode", "under auto_pad VALID the specification ignores ceil_mode, but ONNX Runtime rounds up")
+
+
+@rule("`output_shape` has the input's rank, batch and channels.", "output_shape")
+def output_shape_matches_input(op: "MaxUnpool", x: Input) -> Fault | None:
+    if (asked := op.output_shape) is None or (len(asked) == len(x.shape) and asked[:2] == x.shape[:2]):
+        return None
+    message = f"output_shape is {show(asked)}, but must have length {len(x.shape)} and start with {x.shape[:2]}"
+    suggestion = [*x.shape[:2], *asked[-len(x.sizes) :]] if len(asked) >= len(x.sizes) else None
+    return Fault("output_shape", message, suggestion, spoils=True)
+
+
+class Windowed(Operator):
+    framework = ONNX
+    example = Example({"kernel_shape": [2, 2], "strides": [2, 2]}, (1, 1, 4, 4))
+    roundings = (Rounding.FLOOR,)
+
+    kernel_shape: Annotated[List, _list(KERNEL, 1, (1, 2, 3), nullable=False)]
+    strides: Annotated[List | None, _list(STRIDES, 1, (1, 2, 3))] = None
+    pads: Annotated[List | None, _list(PADS, 0, (2, 4, 6))] = None
+
+    def steps_and_pads(self) -> tuple[List, List, List]:
+        rank = len(self.kernel_shape)
+        pads = self.pads or (0, 0) * rank
+        return self.strides or (1,) * rank, pads[:rank], pads[rank:]
+
+    def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
+        return "kernel_shape", kernels
+
+    @classmethod
+    def spell(cls, wish: Wish) -> Json:
+        """Every attribute of the family. Translation keeps those that the operator has."""
+        pads, dilations, same = wish.each("before") + wish.each("after"), wish.each("dilation"), wish.rounding in SAME
+        return {
+            "kernel_shape": wish.each("kernel"),
+            "strides": wish.each("stride"),
+            "pads": pads if any(pads) and not same else None,
+            "dilations": dilations if max(dilations) > 1 else None,
+            "auto_pad": wish.rounding.name if same else "NOTSET",
+            "ceil_mode": int(wish.rounding is Rounding.CEIL),
+            "count_include_pad": int(wish.divisor is Divisor.PADDED and any(pads)),
+            "p": round(wish.power),
+            "return_indices": wish.indexing is not None,
+            "storage_order": int(wish.indexing is not None and wish.indexing.column_major),
+            "output_shape": list(wish.output_shape),
+        }
+
+
+class Pool(Windowed):
+    ranks = (3, 4, 5)
+    roundings = (Rounding.FLOOR, Rounding.CEIL)
+    rules = (
+        _lengths_agree("strides", "pads", "dilations"),
+        pads_or_auto_pad,
+        kernel_matches_input,
+        output_not_empty,
+        empty_window_value,
+        pads_reach_kernel,
+        ceil_ignored,
+    )
+
+    dilations: Annotated[List | None, _list("The step between a window's taps; 1 if left out.", 1, (1, 2, 3))] = None
+    auto_pad: Annotated[str, Choice(AUTO_PAD, ("NOTSET", *AUTO_PADS))] = "NOTSET"
+    ceil_mode: Annotated[int, Switch("1 rounds the output's size up instead of down.")] = 0
+
+    def windows(self, x: Input) -> Sequence[Geometry]:
+        rank, (strides, before, after) = len(self.kernel_shape), self.steps_and_pads()
+        rounding = AUTO_PADS.get(self.auto_pad) or (Rounding.CEIL if self.ceil_mode else Rounding.FLOOR)
+        dilations = self.dilations or (1,) * rank
+        return list(map(Sliding, self.kernel_shape, strides, dilations, before, after, (rounding,) * rank))
+
+
+class MaxPool(Pool):
+    summary = "The maximum of each window."
+    reductions = (Reduction.MAX,)
+    dtypes = (*FLOATS, "int8", "uint8")
+
+    storage_order: Annotated[int, Switch("1 counts indices column by column within a plane.")] = 0
+    return_indices: Annotated[bool, Flag("Also return the second output: indices into the whole tensor.")] = False
+
+    def options(self, x: Input) -> Json:
+        if not self.__dict__.get("return_indices"):
+            return {}
+        return {"indexing": Indexing(whole_tensor=True, column_major=bool(self.storage_order))}
+
+
+class AveragePool(Pool):
+    summary = "The average of each window."
+    reductions = (Reduction.AVG,)
+
+    count_include_pad: Annotated[int, Switch("1 counts padding in the divisor, but not what `ceil_mode` adds.")] = 0
+
+    def options(self, x: Input) -> Json:
+        return {"divisor": Divisor.PADDED if self.count_include_pad else Divisor.REAL}
+
+
+class LpPool(Pool):
+    summary = "The p-norm of each window's absolute values."
+    reductions = (Reduction.LP,)
+
+    p: Power = 2
+
+    def options(self, x: Input) -> Json:
+        return {"norm": Norm(float(self.p), absolute=True, rescale=False)}
+
+
+class MaxUnpool(Windowed):
+    summary = "Puts each value back at its index, counted flat over the whole output, and zeros elsewhere."
+    example = Example(Windowed.example.params, (1, 1, 1, 2), indices=[1, 2])
+    reductions = (Reduction.UNPOOL,)
+    ranks = ANY_RANK
+    takes_indices = True
+    rules = (_lengths_agree("strides", "pads"), kernel_matches_input, output_shape_matches_input, output_not_empty)
+
+    kernel_shape: Annotated[List, _list(KERNEL, 1, range(1, 63), nullable=False)]
+    strides: Annotated[List | None, _list(STRIDES, 1, range(1, 63))] = None
+    pads: Annotated[List | None, _list(PADS, 0, range(2, 125))] = None
+    output_shape: Annotated[List | None, _list("The third input: the output's whole shape.", 0, ANY_RANK)] = None
+
+    def windows(self, x: Input) -> Sequence[Geometry]:
+        outs = self.output_shape[2:] if self.output_shape else [None] * len(x.sizes)
+        return list(map(Unpooling, self.kernel_shape, *self.steps_and_pads(), outs))
+
+    def options(self, x: Input) -> Json:
+        return {"indexing": Indexing(whole_tensor=True)}
+
+
+class GlobalPool(Operator):
+    framework = ONNX
+    example = Example({}, (1, 2, 4, 4))
+    ranks = ANY_RANK
+
+    def windows(self, x: Input) -> Sequence[Geometry]:
+        return [Adaptive(1)] * len(x.sizes)
+
+
+class GlobalLpPool(GlobalPool):
+    summary = "The p-norm of each whole plane's absolute values."
+    reductions = (Reduction.LP,)
+
+    p: Power = 2
+
+    def options(self, x: Input) -> Json:
+        return {"norm": Norm(float(self.p), absolute=True, rescale=False)}
+
+    @classmethod
+    def spell(cls, wish: Wish) -> Json:
+        return {"p": round(wish.power)}
+
+
+OPERATORS: list[type[Operator]] = [
+    MaxPool.named("onnx.MaxPool"),
+    AveragePool.named("onnx.AveragePool"),
+    LpPool.named("onnx.LpPool"),
+    GlobalPool.named("onnx.GlobalMaxPool", summary="The maximum of each whole plane.", reductions=(Reduction.MAX,)),
+    GlobalPool.named("onnx.GlobalAveragePool", summary="The average of each whole plane.", reductions=(Reduction.AVG,)),
+    GlobalLpPool.named("onnx.GlobalLpPool"),
+    MaxUnpool.named("onnx.MaxUnpool"),
+]

@@ -1,0 +1,204 @@
+"""torch.nn's pooling layers, as torch 2.13 has them."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
+
+from poolserve.kernels.plan import MAX_PARAMETER, Norm, Reduction
+from poolserve.schemas.base import Example, Framework, Wish
+from poolserve.schemas.common_rules import empty_window_value, output_not_empty
+from poolserve.schemas.frameworks import torch_style as style
+from poolserve.schemas.frameworks.torch_style import TorchStyle, divisor_not_zero, padding_within_half_kernel
+from poolserve.schemas.geometry import Adaptive, Geometry, Unpooling
+from poolserve.schemas.inputs import FLOATS, NUMBERS, Input
+from poolserve.schemas.parameters import Integers, Ints, Json, Number, like
+from poolserve.schemas.rules import Fault, Level, rule, show
+
+TORCH = Framework(
+    "PyTorch", "torch", "https://docs.pytorch.org/docs/stable/generated/{name}.html", "RuntimeError", "RuntimeError"
+)
+OUTPUT_SIZE = "The output's size."
+
+# To torch, an empty list is another way to leave the stride out.
+Stride = Annotated[Ints | None, Integers(style.STRIDE_OR_KERNEL, 1, lengths=lambda rank: (0, 1, rank), nullable=True)]
+FullKernel = Annotated[Ints, Integers(style.KERNEL, 1, lengths=style.one_each)]
+OutputSizes = Annotated[
+    int | tuple[int | None, ...],
+    Integers(f"{OUTPUT_SIZE} None in a list keeps that axis's size.", 0, lengths=style.one_each, holes=True),
+]
+
+
+@rule("torch's CPU build has no kernel for this dtype, although poolserve computes it.", level=Level.NOTE)
+def dtype_missing_on_cpu(op: TorchStyle, x: Input) -> Fault | None:
+    if op.reductions[0] is not Reduction.MAX:
+        missing = x.dtype == "float16"
+    elif op.rank == 1 and not op.given("return_indices"):
+        missing = x.dtype in NUMBERS and x.dtype not in FLOATS
+    else:
+        missing = x.dtype in ("uint16", "uint32", "uint64")
+    return Fault("input", f"torch 2.13 has no CPU kernel for this layer in {x.dtype}") if missing else None
+
+
+@rule("`kernel_size` is at most the unpadded input's size.", "kernel_size")
+def kernel_within_input(op: TorchStyle, x: Input) -> Fault | None:
+    sizes, kernels = x.sizes, op.per_axis("kernel_size")
+    legal = list(map(min, kernels, sizes))
+    if tuple(legal) == kernels:
+        return None
+    name, value = op.smaller_kernel(legal)
+    return Fault(name, f"kernel_size is {show(kernels)}, but the input allows at most {sizes}, padded or not", value)
+
+
+@rule(f"`norm_type` is not 0, and at most {MAX_PARAMETER} either side of it.", "norm_type")
+def norm_type_finite(op: "LPPool", x: Input) -> Fault | None:
+    if 0 < abs(op.norm_type) <= MAX_PARAMETER:
+        return None
+    message = f"norm_type is {show(op.norm_type)}, but must be finite, at most {MAX_PARAMETER} in size, and not 0"
+    return Fault("norm_type", f"{message}; for the infinity norm, use max pooling on the absolute values")
+
+
+@rule("`output_size` is less than one stride away from the size that the other parameters give.", "output_size")
+def output_size_within_stride(op: "MaxUnpool", x: Input) -> Fault | None:
+    if op.output_size is None:
+        return None
+    naturals = [window.natural(size) for size, window in zip(x.sizes, op.windows(x), strict=True)]
+    lows = [max(size - stride + 1, 1) for size, stride in zip(naturals, op.per_axis("stride"), strict=True)]
+    highs = [size + stride - 1 for size, stride in zip(naturals, op.per_axis("stride"), strict=True)]
+    asked = op.output_size[-op.rank :]
+    legal = tuple(map(min, map(max, asked, lows), highs))
+    if legal == asked:
+        return None
+    suggestion = list(legal) if min(legal) > 0 and max(legal) <= MAX_PARAMETER else None
+    return Fault("output_size", f"output_size is {list(asked)}, but must be from {lows} to {highs}", suggestion)
+
+
+class Torch(TorchStyle):
+    framework = TORCH
+
+
+class MaxPool(Torch):
+    summary = "The maximum of each window."
+    reductions = (Reduction.MAX,)
+    dtypes = NUMBERS
+    rules = (padding_within_half_kernel, output_not_empty, empty_window_value, dtype_missing_on_cpu)
+
+    kernel_size: style.Kernel
+    stride: Stride = None
+    padding: style.Padding = 0
+    dilation: style.Dilation = 1
+    return_indices: style.ReturnIndices = False
+    ceil_mode: style.CeilMode = False
+
+
+class AvgPool1d(Torch):
+    summary = "The average of each window."
+    reductions = (Reduction.AVG,)
+    rules = (padding_within_half_kernel, output_not_empty)
+
+    kernel_size: style.Kernel
+    stride: Stride = None
+    padding: style.Padding = 0
+    ceil_mode: style.CeilMode = False
+    count_include_pad: style.CountIncludePad = True
+
+
+class AvgPool(AvgPool1d):
+    rules = (divisor_not_zero, *AvgPool1d.rules)
+
+    divisor_override: style.DivisorOverride = None
+
+
+class LPPool(Torch):
+    summary = "The p-norm of each window, with no absolute value taken; a clipped window is scaled up to a whole one."
+    reductions = (Reduction.LP,)
+    rules = (norm_type_finite, output_not_empty)
+    example_params: ClassVar[Json] = {"norm_type": 2, "kernel_size": 2}
+
+    norm_type: Annotated[float, Number("The power p.")]
+    kernel_size: FullKernel
+    stride: Stride = None
+    ceil_mode: style.CeilMode = False
+
+    def options(self, x: Input) -> Json:
+        return {"norm": Norm(float(self.norm_type), absolute=False, rescale=True)}
+
+
+class AdaptiveAvgPool1d(Torch):
+    summary = "The average of each of a given number of windows, spread over the input."
+    reductions = (Reduction.AVG,)
+    roundings = ()
+    example_params: ClassVar[Json] = {"output_size": 3}
+
+    output_size: Annotated[int | tuple[int | None, ...], Integers(OUTPUT_SIZE, 0, lengths=style.one_each)]
+
+    def windows(self, x: Input) -> Sequence[Geometry]:
+        return list(map(Adaptive, self.per_axis("output_size")))
+
+    @classmethod
+    def spell(cls, wish: Wish) -> Json:
+        return {"output_size": like(0, wish.output_shape[-cls.rank :]), "return_indices": wish.indexing is not None}
+
+
+class AdaptiveAvgPool(AdaptiveAvgPool1d):
+    output_size: OutputSizes
+
+
+class AdaptiveMaxPool1d(AdaptiveAvgPool1d):
+    summary = "The maximum of each of a given number of windows, spread over the input."
+    reductions = (Reduction.MAX,)
+
+    return_indices: style.ReturnIndices = False
+
+
+class AdaptiveMaxPool(AdaptiveMaxPool1d):
+    output_size: OutputSizes
+
+
+class MaxUnpool(Torch):
+    summary = "Puts each value back at its index, counted flat within its plane, and zeros elsewhere."
+    reductions = (Reduction.UNPOOL,)
+    takes_indices = True
+    rules = (output_size_within_stride, output_not_empty)
+
+    kernel_size: FullKernel
+    stride: Annotated[Ints | None, Integers(style.STRIDE_OR_KERNEL, 1, lengths=style.one_each, nullable=True)] = None
+    padding: Annotated[Ints, Integers("The padding that pooling had.", 0, lengths=style.one_each)] = 0
+    output_size: Annotated[
+        tuple[int, ...] | None,
+        Integers(
+            f"{OUTPUT_SIZE} A batch and channels in front are ignored.",
+            0,
+            lengths=lambda rank: (rank, rank + 2),
+            scalar=False,
+            nullable=True,
+        ),
+    ] = None
+
+    def windows(self, x: Input) -> Sequence[Unpooling]:
+        pads, outs = self.per_axis("padding"), self.per_axis("output_size")[-self.rank :]
+        return list(map(Unpooling, self.per_axis("kernel_size"), self.per_axis("stride"), pads, pads, outs))
+
+    def options(self, x: Input) -> Json:
+        return {"indexing": self.indexing}
+
+    @classmethod
+    def spell(cls, wish: Wish) -> Json:
+        return super().spell(wish) | {"output_size": list(wish.output_shape[-cls.rank :])}
+
+
+def _layers(rank: int) -> list[type[Torch]]:
+    average, adaptive_average, adaptive_maximum = (
+        (AvgPool1d, AdaptiveAvgPool1d, AdaptiveMaxPool1d) if rank == 1 else (AvgPool, AdaptiveAvgPool, AdaptiveMaxPool)
+    )
+    extra = (kernel_within_input, dtype_missing_on_cpu) if rank == 3 else ()
+    unpool_example = Example(MaxUnpool.example_params, (*[1] * (rank + 1), 2), indices=[1, 2])
+    return [
+        MaxPool.at_rank(f"torch.nn.MaxPool{rank}d", rank),
+        average.at_rank(f"torch.nn.AvgPool{rank}d", rank, rules=average.rules + extra),
+        adaptive_average.at_rank(f"torch.nn.AdaptiveAvgPool{rank}d", rank),
+        adaptive_maximum.at_rank(f"torch.nn.AdaptiveMaxPool{rank}d", rank),
+        LPPool.at_rank(f"torch.nn.LPPool{rank}d", rank, rules=LPPool.rules + extra),
+        MaxUnpool.at_rank(f"torch.nn.MaxUnpool{rank}d", rank, example=unpool_example),
+    ]
+
+
+OPERATORS = [layer for ranks in zip(*map(_layers, (1, 2, 3)), strict=True) for layer in ranks]

@@ -1,0 +1,118 @@
+"""The parameters that torch defined and MindSpore borrowed: one number for all axes, or one for each."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Reduction
+from poolserve.schemas.base import Example, Operator, Wish
+from poolserve.schemas.geometry import Geometry, Rounding, Sliding
+from poolserve.schemas.inputs import Input
+from poolserve.schemas.parameters import Flag, Integers, Ints, Json, like
+from poolserve.schemas.rules import Fault, rule, show
+
+KERNEL = "The window's size."
+STRIDE = "The step between windows."
+STRIDE_OR_KERNEL = f"{STRIDE} None means `kernel_size`."
+PADDING = "Cells added at both ends of each pooled axis."
+DILATION = "The step between a window's taps."
+DIVISOR = "Divide each sum by this instead of the window's size."
+INDICES = Indexing()
+
+
+def one_or_each(rank: int) -> tuple[int, ...]:
+    return 1, rank
+
+
+def one_each(rank: int) -> tuple[int, ...]:
+    return (rank,)
+
+
+Kernel = Annotated[Ints, Integers(KERNEL, 1, lengths=one_or_each)]
+Stride = Annotated[Ints | None, Integers(STRIDE_OR_KERNEL, 1, lengths=one_or_each, nullable=True)]
+Padding = Annotated[Ints, Integers(PADDING, 0, lengths=one_or_each)]
+Dilation = Annotated[Ints, Integers(DILATION, 1, lengths=one_or_each)]
+CeilMode = Annotated[bool, Flag("Round the output's size up instead of down.")]
+ReturnIndices = Annotated[bool, Flag("Also return where each maximum lies, counted flat within its plane.")]
+CountIncludePad = Annotated[bool, Flag("Count padding in the divisor. What `ceil_mode` adds never counts.")]
+DivisorOverride = Annotated[int | None, Integers(DIVISOR, -MAX_PARAMETER, nullable=True)]
+
+
+class TorchStyle(Operator):
+    """Subclasses declare those of the parameters that they have; the rest keep torch's defaults."""
+
+    roundings = (Rounding.FLOOR, Rounding.CEIL)
+    indexing: ClassVar[Indexing] = INDICES
+    example_params: ClassVar[Json] = {"kernel_size": 2, "stride": 2}
+
+    @classmethod
+    def at_rank(cls, name: str, rank: int, **settings: Any) -> type[Self]:
+        example = Example(cls.example_params, (1, 1, *[4] * rank))
+        return cls.named(name, **{"rank": rank, "ranks": (rank + 1, rank + 2), "example": example} | settings)
+
+    def given(self, name: str, otherwise: Any = None) -> Any:
+        return getattr(self, name) if name in self.parameters() else otherwise
+
+    def per_axis(self, name: str, otherwise: Any = None) -> tuple[Any, ...]:
+        value = self.given(name, otherwise)
+        if name == "stride" and not value:
+            return self.per_axis("kernel_size")
+        if type(value) is not tuple:
+            return (value,) * self.rank
+        return value * self.rank if len(value) == 1 else value
+
+    def rounding(self) -> Rounding:
+        return Rounding.CEIL if self.given("ceil_mode") else Rounding.FLOOR
+
+    def divisor(self) -> Divisor | int:
+        return self.given("divisor_override") or (Divisor.PADDED if self.given("count_include_pad") else Divisor.REAL)
+
+    def windows(self, x: Input) -> Sequence[Geometry]:
+        pads, roundings = self.per_axis("padding", 0), (self.rounding(),) * self.rank
+        kernels, strides, dilations = (
+            self.per_axis("kernel_size"),
+            self.per_axis("stride"),
+            self.per_axis("dilation", 1),
+        )
+        return list(map(Sliding, kernels, strides, dilations, pads, pads, roundings))
+
+    def options(self, x: Input) -> Json:
+        if self.reductions[0] is Reduction.AVG:
+            return {"divisor": self.divisor()}
+        return {"indexing": self.indexing} if self.__dict__.get("return_indices") else {}
+
+    def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
+        return "kernel_size", like(self.given("kernel_size"), kernels)
+
+    @classmethod
+    def spell(cls, wish: Wish) -> Json:
+        """Every parameter of this style. Translation keeps those that the operator has."""
+        return {
+            "norm_type": int(wish.power) if wish.power % 1 == 0 else wish.power,
+            "kernel_size": wish.packed("kernel"),
+            "stride": wish.packed("stride"),
+            "padding": wish.packed("before"),
+            "dilation": wish.packed("dilation"),
+            "ceil_mode": wish.rounding is Rounding.CEIL,
+            "count_include_pad": wish.divisor is not Divisor.REAL,
+            "divisor_override": None if isinstance(wish.divisor, Divisor) else wish.divisor,
+            "return_indices": wish.indexing is not None,
+        }
+
+
+@rule("`padding` is at most half of `kernel_size`, whatever the dilation.", "padding")
+def padding_within_half_kernel(op: TorchStyle, x: Input) -> Fault | None:
+    pads, kernels = op.per_axis("padding"), op.per_axis("kernel_size")
+    legal = [min(pad, kernel // 2) for pad, kernel in zip(pads, kernels, strict=True)]
+    if tuple(legal) == pads:
+        return None
+    padding, kernel = op.given("padding"), op.given("kernel_size")
+    most = like(kernel, [kernel // 2 for kernel in kernels])
+    message = f"padding is {show(padding)}, but kernel_size {show(kernel)} allows at most {most}"
+    return Fault("padding", message, like(padding, legal))
+
+
+@rule("`divisor_override` is not 0.", "divisor_override")
+def divisor_not_zero(op: TorchStyle, x: Input) -> Fault | None:
+    if op.given("divisor_override") != 0:
+        return None
+    return Fault("divisor_override", "divisor_override is 0, but must be another integer or None", 1)
