@@ -53,8 +53,9 @@ class Document:
         if (size := sum(map(len, pieces))) > max_bytes:
             raise LimitError("the JSON text's size in bytes, base64 aside,", "max_json_bytes", max_bytes, size)
         self._text = b"".join(pieces)
-        self._openings = self._text.count(b"[") + self._text.count(b"{")
-        self.parsed_bytes = 2 * size + 64 * self._text.count(b",") + 200 * self._openings  # roughly, as Python objects
+        commas, lists, objects = (int(np.count_nonzero(np.frombuffer(self._text, np.uint8) == c)) for c in b",[{")
+        self._openings = lists + objects
+        self.parsed_bytes = 2 * size + 64 * commas + 200 * self._openings  # roughly, as Python objects
 
     def parse(self, max_depth: int = 64) -> dict[str, Any]:
         if self._openings > max_depth and (depth := _depth(self._text)) > max_depth:

@@ -46,7 +46,7 @@ def _floats(values: list[Any], kinds: set[type], dtype: DType) -> Array:
     for text in {value for value in values if type(value) is str} if str in kinds else ():
         if text.lower() not in _SPECIALS:
             raise TensorError(f'data holds the text {reprlib.repr(text)}; only "NaN" and "[-]Infinity" may be text')
-    return cast(np.array(values, np.float64), dtype)
+    return cast(np.fromiter(values, np.float64, len(values)), dtype)
 
 
 def _integers(values: list[Any], kinds: set[type], dtype: DType) -> Array:
