@@ -105,7 +105,7 @@ class Operator(BaseModel):
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
     takes_indices: ClassVar[bool] = False
     rules: ClassVar[tuple[Rule, ...]] = ()  # beyond those of each parameter alone and of any input
-    roundings: ClassVar[tuple[Rounding, ...]] = ()  # those it can spell, the most natural first
+    roundings: ClassVar[tuple[Rounding | None, ...]] = (None,)  # those it can spell, best first; None is no kernel
     has_channels_last: ClassVar[bool] = False
     largest_window: ClassVar[Sliding | None] = None  # translation splits a larger kernel or stride into steps
 

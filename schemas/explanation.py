@@ -8,6 +8,7 @@ from pydantic import Field
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction
 from poolserve.schemas.geometry import Sliding, ceil_div, cells, counted, taps
 from poolserve.schemas.inputs import Input
+from poolserve.schemas.parameters import json_number
 from poolserve.schemas.rules import Record
 
 MOST_LISTED = 64
@@ -57,7 +58,7 @@ class Resolved(Record):
     reduction: Reduction
     channels_last: bool
     divisor: Divisor | int | None = Field(description="What an average counts: `real` cells, `padded` too, or this.")
-    power: float | None
+    power: float | str | None
     indices: str | None = Field(description="How indices count.")
     axes: list[ResolvedAxis]
 
@@ -68,7 +69,7 @@ def explain(x: Input, plan: Plan) -> Resolved:
         reduction=plan.reduction,
         channels_last=plan.channels_last,
         divisor=divisor,
-        power=plan.norm.power if plan.norm else None,
+        power=json_number(plan.norm.power) if plan.norm else None,
         indices=index_convention(plan.indexing) if plan.indexing else None,
         axes=[_axis(x, index, divisor) for index in range(len(x.axes))],
     )

@@ -1,6 +1,7 @@
 """The kinds of parameter. Each gives its own rules, its JSON schema and its reading of typed text."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -12,6 +13,11 @@ from poolserve.schemas.rules import Cause, Fault, Rule, closest, listed, show
 Json = dict[str, Any]
 Ints = int | tuple[int, ...]
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}  # JSON has no number for them
+
+
+def json_number(number: float) -> float | str:
+    return INFINITIES.get(number) or (int(number) if number.is_integer() and abs(number) <= MAX_PARAMETER else number)
 
 
 def items(value: Any) -> tuple[Any, ...]:
@@ -86,13 +92,16 @@ class Flag(Kind):
 @dataclass(frozen=True)
 class Number(Kind):
     def nouns(self) -> list[str]:
-        return ["a number"]
+        return ["a number", *map(repr, INFINITIES.values())]
 
     def has_type(self, value: Any) -> bool:
-        return type(value) in (int, float)
+        return type(value) in (int, float) or (type(value) is str and value in INFINITIES.values())
 
     def schemas(self, rank: int) -> list[Json]:
-        return [{"type": "number"}]
+        return [{"type": "number"}, {"type": "string", "enum": list(INFINITIES.values())}]
+
+    def from_text(self, value: Any) -> Any:
+        return INFINITIES.get(value, value) if type(value) is float else value
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ class Pooling(Operator):
     example = Example({"kernel_size": 2, "stride": 2}, (1, 1, 4, 4), "float16")
     reductions = (Reduction.MAX, Reduction.AVG)
     rank, ranks, dtypes = 2, (4,), ("float16",)
-    roundings = (Rounding.FLOOR, Rounding.CEIL, Rounding.CEIL_KEEP)
+    roundings = (None, Rounding.FLOOR, Rounding.CEIL, Rounding.CEIL_KEEP)
     largest_window = Sliding(MAX_KERNEL, MAX_STRIDE)
     rules = (
         one_kernel_spelling,

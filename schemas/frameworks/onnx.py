@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from poolserve.kernels.plan import Divisor, Indexing, Norm, Reduction
+from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Norm, Reduction
 from poolserve.schemas.base import Example, Framework, Operator, Wish
 from poolserve.schemas.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.geometry import SAME, Adaptive, Geometry, Rounding, Sliding, Unpooling
@@ -25,6 +25,10 @@ Power = Annotated[int, Integers("The power p.", 1)]
 
 def _list(about: str, low: int, lengths: Sequence[int], nullable: bool = True) -> Integers:
     return Integers(about, low, lengths=lambda _: lengths, scalar=False, nullable=nullable)
+
+
+def _whole_power(wish: Wish) -> int:
+    return round(min(max(wish.power, 1), MAX_PARAMETER))
 
 
 def _lengths_agree(*names: str) -> Rule:
@@ -112,7 +116,7 @@ class Windowed(Operator):
             "auto_pad": wish.rounding.name if same else "NOTSET",
             "ceil_mode": int(wish.rounding is Rounding.CEIL),
             "count_include_pad": int(wish.divisor is Divisor.PADDED and any(pads)),
-            "p": round(wish.power),
+            "p": _whole_power(wish),
             "return_indices": wish.indexing is not None,
             "storage_order": int(wish.indexing is not None and wish.indexing.column_major),
             "output_shape": list(wish.output_shape),
@@ -218,7 +222,7 @@ class GlobalLpPool(GlobalPool):
 
     @classmethod
     def spell(cls, wish: Wish) -> Json:
-        return {"p": round(wish.power)}
+        return {"p": _whole_power(wish)}
 
 
 OPERATORS: list[type[Operator]] = [

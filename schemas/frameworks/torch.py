@@ -1,5 +1,6 @@
 """torch.nn's pooling layers, as torch 2.13 has them."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
@@ -48,12 +49,12 @@ def kernel_within_input(op: TorchStyle, x: Input) -> Fault | None:
     return Fault(name, f"kernel_size is {show(kernels)}, but the input allows at most {sizes}, padded or not", value)
 
 
-@rule(f"`norm_type` is not 0, and at most {MAX_PARAMETER} either side of it.", "norm_type")
-def norm_type_finite(op: "LPPool", x: Input) -> Fault | None:
-    if 0 < abs(op.norm_type) <= MAX_PARAMETER:
+@rule(f"`norm_type` is infinite, or within {MAX_PARAMETER} of 0 but not 0.", "norm_type")
+def norm_type_range(op: "LPPool", x: Input) -> Fault | None:
+    if isinstance(op.norm_type, str) or abs(op.norm_type) == math.inf or 0 < abs(op.norm_type) <= MAX_PARAMETER:
         return None
-    message = f"norm_type is {show(op.norm_type)}, but must be finite, at most {MAX_PARAMETER} in size, and not 0"
-    return Fault("norm_type", f"{message}; for the infinity norm, use max pooling on the absolute values")
+    message = f"norm_type is {show(op.norm_type)}, but must be infinite, or within {MAX_PARAMETER} of 0 but not 0"
+    return Fault("norm_type", message)
 
 
 @rule("`output_size` is less than one stride away from the size that the other parameters give.", "output_size")
@@ -110,22 +111,23 @@ class AvgPool(AvgPool1d):
 class LPPool(Torch):
     summary = "The p-norm of each window, with no absolute value taken; a clipped window is scaled up to a whole one."
     reductions = (Reduction.LP,)
-    rules = (norm_type_finite, output_not_empty)
+    rules = (norm_type_range, output_not_empty)
     example_params: ClassVar[Json] = {"norm_type": 2, "kernel_size": 2}
 
-    norm_type: Annotated[float, Number("The power p.")]
+    norm_type: Annotated[float | str, Number("The power p. Infinite, it takes the largest or smallest absolute value.")]
     kernel_size: FullKernel
     stride: Stride = None
     ceil_mode: style.CeilMode = False
 
     def options(self, x: Input) -> Json:
-        return {"norm": Norm(float(self.norm_type), absolute=False, rescale=True)}
+        power = float(self.norm_type)
+        return {"norm": Norm(power, absolute=math.isinf(power), rescale=math.isfinite(power))}
 
 
 class AdaptiveAvgPool1d(Torch):
     summary = "The average of each of a given number of windows, spread over the input."
     reductions = (Reduction.AVG,)
-    roundings = ()
+    roundings = (None,)
     example_params: ClassVar[Json] = {"output_size": 3}
 
     output_size: Annotated[int | tuple[int | None, ...], Integers(OUTPUT_SIZE, 0, lengths=style.one_each)]

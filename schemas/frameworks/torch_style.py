@@ -7,7 +7,7 @@ from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Reduction
 from poolserve.schemas.base import Example, Operator, Wish
 from poolserve.schemas.geometry import Geometry, Rounding, Sliding
 from poolserve.schemas.inputs import Input
-from poolserve.schemas.parameters import Flag, Integers, Ints, Json, like
+from poolserve.schemas.parameters import Flag, Integers, Ints, Json, json_number, like
 from poolserve.schemas.rules import Fault, rule, show
 
 KERNEL = "The window's size."
@@ -87,7 +87,7 @@ class TorchStyle(Operator):
     def spell(cls, wish: Wish) -> Json:
         """Every parameter of this style. Translation keeps those that the operator has."""
         return {
-            "norm_type": int(wish.power) if wish.power % 1 == 0 else wish.power,
+            "norm_type": json_number(float(wish.power)),
             "kernel_size": wish.packed("kernel"),
             "stride": wish.packed("stride"),
             "padding": wish.packed("before"),

@@ -1,0 +1,153 @@
+"""Find one call of the target that pools a layout's lines. The target spells each guess, and its plan is the judge."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+from itertools import islice, product
+from typing import NamedTuple
+
+from poolserve.kernels.plan import Divisor, Indexing, Plan, Reduction, Shape
+from poolserve.schemas.base import Operator, Wish
+from poolserve.schemas.geometry import Rounding, Sliding
+from poolserve.schemas.parameters import Json
+from poolserve.schemas.translation.layouts import Layout, shape_after, shape_before
+from poolserve.schemas.translation.lines import (
+    Line,
+    Term,
+    canonical,
+    distance,
+    lines_of,
+    same_weights,
+    same_windows,
+    weight_ratio,
+)
+from poolserve.schemas.translation.spellings import Reach, spellings
+
+MOST_COMBINATIONS = 4096
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What is asked of the target, apart from the windows."""
+
+    target: type[Operator]
+    reduction: Reduction
+    term: Term
+    dtype: str
+    strict: bool = True
+    exact: bool = True
+
+    def spell(self, wish: Wish) -> Json:
+        known, defaults = self.target.parameters(), self.target.defaults()
+        spelled = self.target.spell(wish)
+        return {name: spelled[name] for name in known if name in spelled and spelled[name] != defaults.get(name, ...)}
+
+    def lower(self, params: Json, shape: Shape) -> tuple[Plan, list[Line]] | None:
+        """The target's plan for a guess, if it is legal and has the right power."""
+        x, findings = self.target.review(params, shape, self.dtype, advice=self.strict, strict=self.strict)
+        if findings.violations:
+            return None
+        plan = x.operator.lower(x)
+        return None if plan.norm and plan.norm.power != self.term.power else (plan, lines_of(x, plan))
+
+
+class Match(NamedTuple):
+    layout: Layout
+    params: Json
+    plan: Plan
+    lines: list[Line]  # what the target does to each of the layout's lines
+
+    def is_exact(self, term: Term) -> bool:
+        """Whether it has the layout's windows and, for a sum, its divisors."""
+        if not all(map(same_windows, self.layout.lines, self.lines)):
+            return False
+        return term.power is None or same_weights(self.layout.lines, self.lines)
+
+    def error(self) -> tuple[int, int]:
+        pairs = list(zip(self.layout.lines, self.lines, strict=True))
+        weights = sum(want.weight(window) != got.weight(window) for want, got in pairs for window in want.landmarks)
+        return sum(distance(want, got) for want, got in pairs), weights
+
+
+def match(goal: Goal, layout: Layout, indexing: Indexing | None = None) -> Match | None:
+    """The first exact call or, if the goal allows, the nearest with the right shape."""
+    if goal.exact:
+        found = (one for reach in (Reach.OWN, Reach.EQUAL) for one in _guesses(goal, layout, indexing, reach))
+        return next((one for one in found if one.is_exact(goal.term)), None)
+    return min(_guesses(goal, layout, indexing, Reach.NEAR), key=Match.error, default=None)
+
+
+def _guesses(goal: Goal, layout: Layout, indexing: Indexing | None, reach: Reach) -> Iterator[Match]:
+    shape, lines = shape_before(layout.dims), layout.lines
+    plain = Wish(goal.reduction, (), shape_after(layout.dims), layout.channels_last, power=goal.term.power or 1)
+    for rounding, divisor in product(goal.target.roundings, _divisors(goal, lines)):
+        style = plain._replace(divisor=divisor)
+        for wish in _wishes(goal, style, lines, rounding, reach) if rounding else [style]:
+            params = goal.spell(wish._replace(indexing=indexing))
+            if (lowered := goal.lower(params, shape)) and lowered[0].output_shape == wish.output_shape:
+                yield Match(layout, params, *lowered)
+
+
+def _divisors(goal: Goal, lines: Sequence[Line]) -> list[Divisor | int]:
+    """1 stands for any fixed divisor."""
+    if goal.reduction is not Reduction.AVG:
+        return [Divisor.PADDED]
+    padded = any(line.axis.pad_before or line.axis.pad_after for line in lines)
+    real = padded and all(line.divisor is Divisor.REAL for line in lines)
+    counted: list[Divisor | int] = [Divisor.REAL, Divisor.PADDED] if real else [Divisor.PADDED, Divisor.REAL]
+    return counted + [1] * ("divisor_override" in goal.target.parameters())
+
+
+def _wishes(goal: Goal, style: Wish, lines: Sequence[Line], rounding: Rounding, reach: Reach) -> Iterator[Wish]:
+    """Combine each line's legal spellings. A divisor that is too large on one axis may be made up for on another."""
+    if not all(spellings(line, rounding, reach) for line in lines):
+        return
+    options: dict[int, list[tuple[Sliding, Fraction]]] = {}
+    bare = style._replace(output_shape=())
+    for index in sorted(range(len(lines)), key=lambda index: len(spellings(lines[index], rounding, reach))):
+        options[index] = _options(goal, bare, lines[index], index, len(lines), rounding, reach)
+        if not options[index]:
+            return
+    for combination in islice(product(*(options[index] for index in sorted(options))), MOST_COMBINATIONS):
+        wish = style._replace(windows=[window for window, _ in combination])
+        ratio = math.prod(ratio for _, ratio in combination)
+        if style.divisor == 1 and ratio.denominator == 1:
+            yield wish._replace(divisor=ratio.numerator)
+        elif ratio == 1 or not goal.exact:
+            yield wish
+
+
+@lru_cache(maxsize=1024)
+def _options(
+    goal: Goal, style: Wish, line: Line, index: int, rank: int, rounding: Rounding, reach: Reach
+) -> list[tuple[Sliding, Fraction]]:
+    """Spellings that the target takes on this axis, each with the ratio of the wanted weights to its own."""
+    found: dict[tuple[Fraction, bool], Sliding] = {}
+    seen = set()
+    for window in spellings(line, rounding, reach):
+        # With one window, the stride changes no weight; with no weights, only having a pad can matter to other axes.
+        key = window._replace(stride=int(line.axis.out > 1) * window.stride) if goal.term.power else window.before > 0
+        if key in seen or not (got := _probe(goal, style, line.axis.size, window, index, rank)):
+            continue
+        seen.add(key)
+        if not goal.exact:
+            return [(window, Fraction(line.weight(line.axis.out // 2)))]
+        if ratio := weight_ratio(line, got) if goal.term.power else Fraction(1):
+            found.setdefault((ratio, window.before > 0), window)
+    return sorted(((window, ratio) for (ratio, _), window in found.items()), key=lambda option: option[1] != 1)
+
+
+def _probe(goal: Goal, style: Wish, size: int, window: Sliding, index: int, rank: int) -> Line | None:
+    """The target's line for one spelling, with its other axes left at size 1, if it takes the spelling as it is."""
+    windows = [window if other == index else Sliding(rounding=window.rounding) for other in range(rank)]
+    sizes = [size if other == index else 1 for other in range(rank)]
+    shape = (1, *sizes, 1) if style.channels_last else (1, 1, *sizes)
+    if not (lowered := goal.lower(goal.spell(style._replace(windows=windows)), shape)):
+        return None
+    lines, wanted = lowered[1], canonical(window.lower(size))
+    # Whether Ascend drops a last window depends on the other axis too, so the count is left to the final check.
+    if replace(lines[index].axis, out=wanted.out) != wanted:
+        return None
+    return replace(lines[index], axis=wanted, scale=math.prod(line.scale for line in lines))
