@@ -117,7 +117,7 @@ class Body:
             self._inflater = zlib_ng.decompressobj(_GZIP_WINDOW)  # gzip files may be joined end to end
         try:
             data = self._inflater.decompress(self._compressed, _INFLATE_STEP)
-        except zlib_ng.error:
+        except zlib_ng.error:  # type: ignore[misc]  # its stub declares an instance
             raise Problem(400, "Content-Encoding is gzip, but the body is damaged or not gzip") from None
         self._compressed = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
         if self.all_received and not (data or self._compressed or self._inflater.eof):

@@ -1,6 +1,5 @@
 """What happens around every request: the key, its id, errors as problem documents, metrics and the log."""
 
-import asyncio
 import hashlib
 import hmac
 import random
@@ -45,8 +44,7 @@ class Middleware:
             del scope["poolserve.call"]
         if problem:
             await answer.refuse(problem)
-        # The transport writes when this turn of the loop ends, and the client should not wait for bookkeeping.
-        asyncio.get_running_loop().call_soon(answer.record, problem)
+        answer.record(problem)
 
     def _check_key(self, call: Call, path: str) -> None:
         if self._key_digest and not OPEN_PATHS.fullmatch(path):

@@ -32,7 +32,7 @@ def _between(body: memoryview, delimiter: bytes) -> Iterator[memoryview]:
         if end < 0:
             raise Problem(400, "the multipart form is cut short, or does not use the boundary that it declares")
         start = end + len(delimiter)
-        if body[start : start + 2] == b"--":
+        if bytes(body[start : start + 2]) == b"--":
             return
         if (end := find(body, b"\r\n" + delimiter, start)) >= 0:
             yield body[start:end]

@@ -56,10 +56,9 @@ class PoolReply(BaseModel):
 
 def describe(app: FastAPI) -> Json:
     document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
-    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [
-        *((model, "validation") for model in (*OPERATORS.values(), ValidateRequest, TranslateRequest)),
-        *((model, "serialization") for model in (Verdict, PoolReply, problems.ProblemDocument)),
-    ]
+    requests: list[type[BaseModel]] = [*OPERATORS.values(), ValidateRequest, TranslateRequest]
+    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
+    models += [(model, "serialization") for model in (Verdict, PoolReply, problems.ProblemDocument)]
     found, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")
     links = {model: link for (model, _), link in found.items()}
     schemas = document["components"]["schemas"] = definitions["$defs"] | document["components"]["schemas"]

@@ -22,6 +22,18 @@ _MAX_PIPELINED = 1024
 _scratch = memoryview(bytearray(1 << 18))  # one for all connections: what is read into it is copied out at once
 
 
+class _OneWrite:
+    """Stands in for the transport, to send a reply's head and body as one packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head, self.close = transport, b"", transport.close
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.write(self._head + data)
+        self._head = data
+
+
 class Http(HttpToolsProtocol):
     """Once a head has declared a length, the body's bytes bypass the parser, which is then replaced."""
 
@@ -51,6 +63,10 @@ class Http(HttpToolsProtocol):
             return self._filled
         finally:
             self._target = None
+
+    def expect_small_reply(self) -> None:
+        """Promise that the reply's whole body will follow its head in one message."""
+        self._running.transport = _OneWrite(self.transport)  # type: ignore[assignment, union-attr]
 
     def get_buffer(self) -> memoryview:
         if not self._remaining:

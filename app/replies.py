@@ -31,13 +31,15 @@ class Reply(Response):
         self.raw_headers += [(name.lower().encode(), value.encode()) for name, value in headers.items()]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call = Call.of(scope)
+        call.lease.keep(self._length if self._length > SMALL else 0)
+        connection = call.body.connection
+        if connection and self._length <= SMALL and scope["method"] != "HEAD":
+            connection.expect_small_reply()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if self._length <= SMALL:
             await send({"type": "http.response.body", "body": b"".join(self._pieces)})
             return
-        call = Call.of(scope)
-        call.lease.keep(self._length)
-        connection = call.body.connection
         for step in self._steps():
             if connection and connection.transport.is_closing():
                 raise ClientGone
@@ -57,9 +59,9 @@ def acceptable(accept: bytes) -> tuple[str, ...]:
     """The media types that an Accept header likes best. A more exact range overrides a wider one (RFC 9110)."""
     weights: dict[str, float] = {}
     for item in accept.lower().split(b",") if accept.strip() else [b"*/*"]:
-        kind, options = parse_options_header(item)
+        wanted, options = parse_options_header(item)
         try:
-            weights[kind.decode("latin-1").strip()] = float(options.get(b"q", 1))
+            weights[wanted.decode("latin-1").strip()] = float(options.get(b"q", 1))
         except ValueError:
             raise Problem(400, "a q in the Accept header is not a number") from None
     ranks = {}

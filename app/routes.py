@@ -1,6 +1,7 @@
 """The /v1 API, health and metrics."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
 from fastapi import APIRouter, Request, Response
@@ -30,40 +31,36 @@ class DeviceList(BaseModel):
     devices: list[DeviceInfo]
 
 
-class _Endpoint:
-    """Bare ASGI for the calls that come by the thousand: FastAPI's wrapping would double a small one's time."""
+class _OperatorRoute(Route):
+    """Bare ASGI for the calls that come by the thousand, as FastAPI's wrapping is a large part of a small one."""
+
+    def __init__(self, path: str, answer: Callable[[Call, bytes], Awaitable[Response]]) -> None:
+        super().__init__(path, self, methods=["POST"])
+        self._answer = answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = Call.of(scope)
+        scope["route"], call = self, Call.of(scope)
         call.begin(scope["path_params"]["operator"])
-        reply = await self.answer(call, scope["query_string"])
+        reply = await self._answer(call, scope["query_string"])
         await reply(scope, receive, send)
 
-    async def answer(self, call: Call, query: bytes) -> Response:
-        raise NotImplementedError
+
+async def _pool(call: Call, query: bytes) -> Response:
+    kinds = replies.acceptable(call.headers.get(b"accept", b""))
+    order = await forms.read_order(call, query)
+    x, positions = order.tensors["input"], order.tensors.get("indices")
+    output, indices = await call.pool(order.params, x, positions, order.device, order.cast)
+    return await replies.encode(call, output, indices, order.form, kinds)
 
 
-class _Pool(_Endpoint):
-    async def answer(self, call: Call, query: bytes) -> Response:
-        kinds = replies.acceptable(call.headers.get(b"accept", b""))
-        order = await forms.read_order(call, query)
-        x, positions = order.tensors["input"], order.tensors.get("indices")
-        output, indices = await call.pool(order.params, x, positions, order.device, order.cast)
-        return await replies.encode(call, output, indices, order.form, kinds)
-
-
-class _Validate(_Endpoint):
-    async def answer(self, call: Call, query: bytes) -> Response:
-        if any(pair and not pair.startswith(b"device=") for pair in query.split(b"&")):
-            raise Problem(400, "validation reads its parameters from params in the JSON body, not from the query")
-        return _as_json(validation.validate(call.operator, await _read_model(call, validation.ValidateRequest)))
+async def _validate(call: Call, query: bytes) -> Response:
+    if any(pair and not pair.startswith(b"device=") for pair in query.split(b"&")):
+        raise Problem(400, "validation reads its parameters from params in the JSON body, not from the query")
+    return _as_json(validation.validate(call.operator, await _read_model(call, validation.ValidateRequest)))
 
 
 # openapi.py describes these once for each operator.
-operator_routes = [
-    Route("/v1/pool/{operator}", _Pool(), methods=["POST"]),
-    Route("/v1/validate/{operator}", _Validate(), methods=["POST"]),
-]
+operator_routes = [_OperatorRoute("/v1/pool/{operator}", _pool), _OperatorRoute("/v1/validate/{operator}", _validate)]
 
 
 async def _read_model(call: Call, model: type[Model]) -> Model:

@@ -10,7 +10,7 @@ from poolserve.app.settings import Settings
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Plan
 
-_INSTANT_SECONDS = 250e-6  # below this, waking a thread and being woken by it costs more than the job
+_INSTANT_SECONDS = 150e-6  # below this, waking a thread and being woken by it costs more than the job
 _SPLIT_SECONDS = 500e-6
 _PART_SECONDS = 10e-3  # about the longest that a small job waits for a worker
 _MAX_PARTS = 1024

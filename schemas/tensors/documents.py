@@ -66,8 +66,8 @@ class Document:
             raise TensorError(f"the body is not valid JSON: {error}") from None
         if not isinstance(fields, dict):
             raise TensorError("the JSON body must be an object")
-        for tensor in map(fields.get, _TENSOR_FIELDS):
-            for form in ("b64", "npy") if isinstance(tensor, dict) else ():
+        for tensor in (fields[name] for name in _TENSOR_FIELDS if isinstance(fields.get(name), dict)):
+            for form in ("b64", "npy"):
                 if isinstance(tensor.get(form), str):
                     tensor[form] = self._strings.pop(tensor[form], tensor[form])
         return fields

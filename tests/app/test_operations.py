@@ -15,6 +15,7 @@ from tests.service import ROOT, from_npy, running, to_npy, wait_until
 
 BODY = to_npy(tensor())
 JOB = {"operator": "torch.nn.MaxPool2d", "device": "cpu"}
+ROUTE = "/v1/pool/{operator}"
 
 
 def total(server, name, **labels):
@@ -53,7 +54,7 @@ def test_a_request_id_is_reused_only_if_it_is_safe(server, given, kept):
     assert name == given if kept else re.fullmatch("[0-9a-f]{32}", name)
     assert re.fullmatch(r"queue;dur=[\d.]+, compute;dur=[\d.]+, total;dur=[\d.]+", reply.headers["server-timing"])
     [event] = wait_until(lambda: [event for event in server.events("request") if event["id"] == name])
-    assert (event["status"], event["operator"], event["received"]) == (200, JOB["operator"], len(BODY))
+    assert (event["route"], event["status"], event["received"]) == (ROUTE, 200, len(BODY))
 
 
 @pytest.mark.parametrize(
