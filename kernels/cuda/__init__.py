@@ -1,0 +1,1 @@
+"""Numba CUDA kernels. Importing any module here loads numba-cuda, so look for a GPU first."""
