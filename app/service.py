@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import gc
 import os
@@ -24,6 +25,7 @@ from poolserve.schemas.tensors.elements import DType, LimitError, TensorError, c
 from poolserve.schemas.validation import plan_for
 
 MAX_PARAMS_BYTES = 1 << 14
+_LONG_AXIS = 2048
 
 
 class Service:
@@ -34,7 +36,7 @@ class Service:
         self.metrics = Metrics()
         self.draining = self._warm = False
         self._folder = Path(os.environ[SHARED_FOLDER]) if settings.workers > 1 and SHARED_FOLDER in os.environ else None
-        self._cached_plan = functools.lru_cache(1024)(self._make_plan)
+        self._cached_plan = functools.lru_cache(512)(self._make_plan)
 
     @contextlib.asynccontextmanager
     async def running(self, _: object = None) -> AsyncIterator[None]:
@@ -73,7 +75,9 @@ class Service:
         text = pydantic_core.to_json(params)  # as a key, it tells 1 from 1.0 and true
         if len(text) > MAX_PARAMS_BYTES:
             raise Problem(413, f"the parameters are longer than {MAX_PARAMS_BYTES} bytes")
-        return self._cached_plan(operator, text, shape, dtype)
+        plan = self._cached_plan(operator, text, shape, dtype)
+        # Back ends keep tables on a plan, and for a long axis the cache must not keep those alive.
+        return plan if all(axis.size + axis.out <= _LONG_AXIS for axis in plan.axes) else dataclasses.replace(plan)
 
     def _make_plan(self, operator: str, params: bytes, shape: Shape, dtype: DType) -> Plan:
         plan = plan_for(operator, pydantic_core.from_json(params), shape, dtype.newbyteorder("="))

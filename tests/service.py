@@ -15,7 +15,10 @@ from pathlib import Path
 import httpx
 import numpy as np
 
+from poolserve.app.settings import Settings
+
 ROOT = Path(__file__).parent.parent
+VARIABLES = {f"POOLSERVE_{name.upper()}" for name in Settings.model_fields}
 
 
 @dataclass
@@ -57,7 +60,7 @@ def wait_until(condition, seconds=30):
 def running(env=None, command=("-m", "poolserve.app.server"), until="ready", **settings):
     """A server on a free loopback port. Keywords are settings; `command` is what follows `python`."""
     settings = {"port": free_port(), "drain_seconds": 0} | settings
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("POOLSERVE_")}
+    inherited = {name: value for name, value in os.environ.items() if name not in VARIABLES}
     variables = inherited | {f"POOLSERVE_{name.upper()}": str(value) for name, value in settings.items()} | (env or {})
     headers = {"authorization": f"Bearer {settings['api_key']}"} if "api_key" in settings else {}
     url = f"http://127.0.0.1:{settings['port']}"

@@ -28,6 +28,10 @@ class DeviceFailure(Problem):
         super().__init__(503, detail)
 
 
+class QueueFull(Problem):
+    pass
+
+
 @dataclass
 class Job:
     """Arrays are C-ordered, native-endian, aligned and writable. `output` holds old bytes: write every one."""
@@ -109,19 +113,16 @@ class Device(ABC):
     async def run(self, job: Job) -> tuple[float, float]:
         """Returns the seconds spent waiting and computing."""
         arrived = time.perf_counter()
-        await self._take_place()
         self._counts["active"] += 1
         try:
-            plan, parts = job.plan, self.parts(job.plan)
-            if not self.is_compiled(plan):
-                await self._compiler.run(lambda _: self.compile_for(plan), 1, 0)
-            began = await self.workers.run(lambda n: self.execute(job, n, parts), parts, self.estimate_seconds(plan))
+            if not self.is_compiled(job.plan):
+                await self._compiler.run(lambda _: self.compile_for(job.plan), 1, 0)
+            began = await self._run_in_queue(job, self.parts(job.plan))
         except BaseException as error:
             self._record_failure(error)
             raise
         finally:
             self._counts["active"] -= 1
-            self._places.release()
         return self._record(arrived, began)
 
     async def start(self) -> None:
@@ -148,13 +149,16 @@ class Device(ABC):
             **self._counts,
         )
 
-    async def _take_place(self) -> None:
+    async def _run_in_queue(self, job: Job, parts: int) -> float:
         try:
             async with asyncio.timeout(self._settings.room_wait_seconds):
                 await self._places.acquire()
         except TimeoutError:
-            self._counts["rejected"] += 1
-            raise Problem(503, f"the queue of {self.name} is full (max_queued_jobs)") from None
+            raise QueueFull(503, f"the queue of {self.name} is full (max_queued_jobs)") from None
+        try:
+            return await self.workers.run(lambda n: self.execute(job, n, parts), parts, self.estimate_seconds(job.plan))
+        finally:
+            self._places.release()
 
     def _record(self, arrived: float, began: float) -> tuple[float, float]:
         queued, computed = began - arrived, time.perf_counter() - began
@@ -164,7 +168,7 @@ class Device(ABC):
         return queued, computed
 
     def _record_failure(self, error: BaseException) -> None:
-        self._counts["dropped" if isinstance(error, asyncio.CancelledError) else "failed"] += 1
+        self._counts[{asyncio.CancelledError: "dropped", QueueFull: "rejected"}.get(type(error), "failed")] += 1
         if isinstance(error, DeviceFailure):
             self._mark_unhealthy(error)
 

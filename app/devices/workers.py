@@ -29,9 +29,8 @@ class Workers:
         self.count = count
         self._queue: queue.PriorityQueue[tuple[float, int, _Task | None]] = queue.PriorityQueue()
         self._order = itertools.count()
-        self._threads = [threading.Thread(target=self._work, name=f"{name}-{n}", daemon=True) for n in range(count)]
-        for thread in self._threads:
-            thread.start()
+        for number in range(count):
+            threading.Thread(target=self._work, name=f"{name}-{number}", daemon=True).start()
 
     async def run(self, run_part: Callable[[int], None], parts: int, seconds: float) -> float:
         """Run every part and return when the first began. Cancelling, or an error, drops those not yet begun."""
@@ -43,10 +42,9 @@ class Workers:
         return task.started
 
     def close(self) -> None:
-        for _ in self._threads:
+        """Waits for nothing: a warm-up that is under way must not delay the process's exit."""
+        for _ in range(self.count):
             self._queue.put((math.inf, next(self._order), None))
-        for thread in self._threads:
-            thread.join()
 
     def _put(self, task: _Task, seconds_left: float) -> None:
         # The earliest possible finish goes first: short work overtakes long work, but never for ever.

@@ -91,6 +91,15 @@ def test_sigterm_turns_readiness_off_and_finishes_requests_in_flight():
         assert server.process.wait(30) == 0
 
 
+def test_sigterm_does_not_wait_for_the_compiler(tmp_path):
+    with running(until="live", env={"POOLSERVE_CACHE_DIR": str(tmp_path)}) as server:
+        assert "compiled" in problem(server.http.get("/health/ready"), 503)
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+        assert not server.events("ready")
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) < 5
+
+
 def test_workers_share_the_cores_and_their_metrics_add_up():
     with running(workers=2) as server:
         assert len(wait_until(lambda: server.events("ready")[1:])) == 1
