@@ -3,7 +3,7 @@
 import numpy as np
 
 from poolserve.kernels.cpu import compiler
-from poolserve.kernels.cpu.lanes import IndexedMaximum, Magnitude, Maximum, PowerSum, Sum
+from poolserve.kernels.cpu.lanes import IndexedMaximum, LongSum, Magnitude, Maximum, PowerSum, Sum
 from poolserve.kernels.cpu.program import Program, kernels_for
 from poolserve.kernels.cpu.unpool import Unpooling
 from poolserve.kernels.plan import Array, Axis, Indexing, Plan, Reduction
@@ -65,7 +65,14 @@ def warm_up() -> None:
     for dtype in map(np.dtype, ("float32", "float16")):
         one_cell = dtype, (1,), (1,), (Axis(1, 1),)
         compile_for(Plan(Reduction.UNPOOL, *one_cell, indexing=Indexing()))
-        for lanes in Maximum(dtype), Magnitude(dtype), IndexedMaximum(dtype, 4), Sum(dtype), PowerSum(dtype):
+        for lanes in (
+            Maximum(dtype),
+            Magnitude(dtype),
+            IndexedMaximum(dtype, 4),
+            Sum(dtype),
+            LongSum(dtype),
+            PowerSum(dtype),
+        ):
             for kernel in kernels_for(lanes):
                 Program(Plan(Reduction.MAX, *one_cell), (lanes, kernel)).prepare()
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.lanes import Lanes, Options
+from poolserve.kernels.cpu.lanes import Options
 from poolserve.kernels.plan import Array, Axis, Divisor, Plan, real_taps, taps_before
 
 for _function in (taps_before, real_taps):
@@ -43,6 +43,12 @@ class Job(NamedTuple):
     options: Options
 
 
+class Loop(NamedTuple):
+    times: int
+    read: int  # how far each turn moves
+    write: int
+
+
 class Box(NamedTuple):
     """The outputs that one call computes."""
 
@@ -59,6 +65,12 @@ class Box(NamedTuple):
 @inlined
 def is_interior(line: Line, o: int) -> bool:
     return line.interior_start <= o < line.interior_end
+
+
+@inlined
+def alike_until(line: Line, o: int, end: int) -> int:
+    """The first window after `o`, or else `end`, that is not just `o` moved by the stride."""
+    return min(line.interior_end, end) if is_interior(line, o) else o + 1
 
 
 @inlined
@@ -208,7 +220,3 @@ class Layout(NamedTuple):
     columns: int  # the units that a `Box` counts along the width
     scratch_cells: int = 0
     constants: Array | None = None  # in place of scratch space
-
-
-def round_up(cells: int, lanes: Lanes) -> int:
-    return -(-cells // lanes.count) * lanes.count

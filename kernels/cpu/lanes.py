@@ -52,6 +52,11 @@ class Lanes(ABC):
         """To the bits of output cells, and their indices."""
 
     @property
+    def load_cycles(self) -> float:
+        """For choosing a kernel."""
+        return 1.1 if self.is_cheap else 4
+
+    @property
     def name(self) -> str:
         return f"{type(self).__name__}-{self.dtype.name}-{self.cell_bytes}"
 
@@ -215,13 +220,13 @@ class Sum(Lanes):
 
     @property
     def identity(self) -> list[float]:
-        return [0.0] * self.count
+        return [-0.0] * self.count  # adding it folds away, as adding 0.0 does not
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         return self._number(raw).to(self.element)
 
     def combine(self, a: Value, b: Value) -> Value:
-        return a.wrap(a.builder.fadd(a.llvm, b.llvm, flags=["nsz"]))
+        return a + b
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
         return self._bits(cells / divisors), None
@@ -234,14 +239,19 @@ class Sum(Lanes):
 
 
 @dataclass(frozen=True)
-class PowerSum(Sum):
-    """Sums of powers in float64: p-norms and, with a power of 1, averages too long for float32."""
-
-    is_cheap: ClassVar[bool] = False
+class LongSum(Sum):
+    """Sums in float64, for windows so long that float32's rounding would show."""
 
     @property
     def cell_bytes(self) -> int:
         return 8
+
+
+@dataclass(frozen=True)
+class PowerSum(LongSum):
+    """Sums of powers: p-norms and, with a power of 1, averages that go through float16."""
+
+    is_cheap: ClassVar[bool] = False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         number = self._number(raw)

@@ -9,7 +9,7 @@ import numpy as np
 from poolserve.kernels.cpu import compiler, narrow, separable, target, wide
 from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
 from poolserve.kernels.cpu.job import Box, Geometry, Job, may_be_empty
-from poolserve.kernels.cpu.lanes import IndexedMaximum, Lanes, Magnitude, Maximum, PowerSum, Sum
+from poolserve.kernels.cpu.lanes import IndexedMaximum, Lanes, LongSum, Magnitude, Maximum, PowerSum, Sum
 from poolserve.kernels.plan import Array, Plan, Reduction
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
@@ -19,8 +19,7 @@ open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
 
 
 def kernels_for(lanes: Lanes) -> list[ModuleType]:
-    # Powers cost too much to be worth raising a cell once per window, as the narrow kernel would.
-    return [wide, separable] if isinstance(lanes, PowerSum) else [narrow, wide, separable]
+    return [wide, separable] if type(lanes) is LongSum else [narrow, wide, separable]
 
 
 def _lanes_for(plan: Plan) -> Lanes:
@@ -37,7 +36,7 @@ def _cheapest(plan: Plan, lanes: Lanes) -> tuple[Lanes, ModuleType]:
     shape = Geometry.of(plan, lanes.count)
     kernel = min(kernels_for(lanes), key=lambda kernel: kernel.cycles(shape, lanes))
     if lanes.is_sum and lanes.cell_bytes == 4 and kernel.longest_chain(shape, lanes) > LONGEST_FLOAT32_CHAIN:
-        return _cheapest(plan, PowerSum(plan.dtype))
+        return _cheapest(plan, LongSum(plan.dtype))
     return lanes, kernel
 
 
@@ -79,7 +78,8 @@ class Program:
         self.name = f"{self.kernel.__name__.rpartition('.')[2]}-{self.lanes.name}"
         self.shape = Geometry.of(plan, self.lanes.count)
         self.job = self.shape.job(plan)
-        self.empty_maximum = plan.empty_maximum if any(map(may_be_empty, plan.axes)) else None
+        empty = 0.0 if self.lanes.is_sum else plan.empty_maximum
+        self.empty = empty if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
         moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
         cycles = self.kernel.cycles(self.shape, self.lanes)
         self.seconds: float = CALL_SECONDS + max(cycles / CYCLES_PER_SECOND, moved / BYTES_PER_SECOND)
@@ -104,7 +104,7 @@ class Program:
         scratch = np.empty(scratch_bytes, np.uint8) if constants is None else constants
         index_bytes = NOTHING if indices is None else indices.view(np.uint8)
         entry(self.lanes, x, output, index_bytes, scratch, self.job, box, details)
-        if self.empty_maximum is not None:
+        if self.empty is not None:
             self._mark_empty_windows(output, counts, box)
 
     def _mark_empty_windows(self, output: Array, counts: list[int], box: Box) -> None:
@@ -112,4 +112,4 @@ class Program:
         share = output.reshape(*counts, -1)[planes, *spans]
         for position, (axis, span) in enumerate(zip(self.shape.axes, spans, strict=True), start=1):
             empty = axis.windows(np.arange(span.start, span.stop))[1] == 0
-            np.moveaxis(share, position, 0)[empty] = self.empty_maximum
+            np.moveaxis(share, position, 0)[empty] = self.empty

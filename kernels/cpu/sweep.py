@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.linking import inlined, outlined
-from poolserve.kernels.cpu.job import Line, group_size, period, window
+from poolserve.kernels.cpu.job import Line, Loop, group_size, period, window
 from poolserve.kernels.plan import Axis
 
 NOWHERE = -1
@@ -30,65 +30,133 @@ def rows_read(axis: Axis) -> float:
     )
 
 
+class Step(NamedTuple):
+    """Row `into` becomes row `seed` combined with `count` source rows; row `also` then takes it in too."""
+
+    at: int
+    count: int
+    seed: int
+    into: int
+    also: int
+
+
 @inlined
-def _fold(source: Any, at: int, end: int, step: int, scratch: Any, seed: int, into: int, also: int, cells: int) -> None:
-    """Row `into` becomes row `seed` combined with the source's rows up to `end`; `also` takes it in too."""
+def _fold(
+    source: Any,
+    scratch: Any,
+    step: Step,
+    apart: int,
+    ahead: int,
+    outer: Loop,
+    inner: Loop,
+    wanted: int,
+    count: int,
+    seeded: bool,
+    shared: bool,
+) -> None:
+    for turn in range(outer.times):
+        read, write = step.at + turn * outer.read, turn * outer.write
+        for _ in range(inner.times):
+            total = v.identity()
+            for row in range(count):
+                total = v.combine(total, v.load(source, read + row * apart, wanted))
+                v.prefetch(source, read + row * apart + ahead)
+            if seeded:
+                total = v.combine(total, v.load(scratch, step.seed + write))
+            v.store(scratch, step.into + write, total)
+            if shared:
+                v.store(scratch, step.also + write, v.combine(total, v.load(scratch, step.also + write)))
+            read, write = read + inner.read, write + inner.write
+
+
+@inlined
+def _take(source: Any, scratch: Any, step: Step, apart: int, ahead: int, cells: int, copies: Loop) -> None:
+    """One step on each copy: its whole vectors, then its last one. The longer loop goes inside."""
+    width, whole = v.width(), cells & -v.width()
+    columns, wanted = Loop(whole // width, width, width), width
     while True:
-        stop = min(end, at + ROWS_AT_ONCE * step)
-        cell = 0
-        while cell < cells:
-            total, row = v.identity(), at
-            while row < stop:
-                total = v.combine(total, v.load(source, row + cell))
-                row += step
-            if seed != NOWHERE:
-                total = v.combine(total, v.load(scratch, seed + cell))
-            v.store(scratch, into + cell, total)
-            if also != NOWHERE and stop == end:
-                v.store(scratch, also + cell, v.combine(total, v.load(scratch, also + cell)))
-            cell += v.width()
-        if stop == end:
+        outer, inner = (copies, columns) if columns.times >= copies.times else (columns, copies)
+        common, kind = (
+            (source, scratch, step, apart, ahead, outer, inner, wanted),
+            (step.count, step.seed >= 0, step.also >= 0),
+        )
+        # The compiler unrolls a copy of the loop wherever it knows the numbers.
+        if kind == (1, True, False):
+            _fold(*common, 1, True, False)
+        elif kind == (1, True, True):
+            _fold(*common, 1, True, True)
+        elif v.is_cheap() and kind == (2, False, False):
+            _fold(*common, 2, False, False)
+        elif v.is_cheap() and kind == (3, False, False):
+            _fold(*common, 3, False, False)
+        else:
+            _fold(*common, *kind)
+        if wanted < width or whole == cells:
             return
-        at, seed = stop, into
+        seed, also = step.seed + whole * (step.seed >= 0), step.also + whole * (step.also >= 0)
+        step, columns, wanted = (
+            Step(step.at + whole, step.count, seed, step.into + whole, also),
+            Loop(1, 0, 0),
+            cells - whole,
+        )
 
 
 @outlined
-def sweep(source: Any, read: Rows, scratch: Any, write: Rows, cells: int, line: Line, start: int, end: int) -> None:
-    """Pool windows `start` to `end` into rows 0 onwards of `write`. Scratch starts with room for one row."""
-    step, apart = line.dilation * read.pitch, line.period
-    for o in range(start, min(start + max(apart, 1), end)):
+def _run(source: Any, scratch: Any, step: Step, apart: int, direction: int, cells: int, copies: Loop) -> None:
+    at, left, seed, into, also = step
+    while True:
+        count = min(left, ROWS_AT_ONCE)
+        ahead = direction * count * apart if copies.times == 1 else copies.times * copies.read
+        _take(
+            source,
+            scratch,
+            Step(at, count, seed, into, also if count == left else NOWHERE),
+            apart,
+            ahead,
+            cells,
+            copies,
+        )
+        at, left, seed = at + count * apart, left - count, into
+        if left == 0:
+            return
+
+
+@inlined
+def _rows_between(line: Line, start: int, end: int) -> int:
+    return end - start if line.dilation == 1 else (end - start) // line.dilation
+
+
+@outlined
+def sweep(
+    source: Any, read: Rows, scratch: Any, write: Rows, cells: int, copies: Loop, line: Line, start: int, end: int
+) -> None:
+    """Pool windows `start` to `end` into rows 0 onwards of `write`, for each of several copies.
+
+    The forward pass keeps its row at the start of the scratch space.
+    """
+    apart, period = line.dilation * read.pitch, max(line.period, 1)
+    for o in range(start, min(start + period, end)):
         while o < end:
             first, count = window(line, o)
             pivot, last = first + count * line.dilation, o
-            while apart and last + apart < end:
-                first, count = window(line, last + apart)
+            while line.period and last + period < end:
+                first, count = window(line, last + period)
                 if count == 0 or first >= pivot:
                     break
-                last += apart
-            member, seed, reached = last, NOWHERE, read.start + pivot * read.pitch
+                last += period
+            member, seed, reached = last, NOWHERE, pivot
             while member >= o:
-                at, into = (
-                    read.start + window(line, member)[0] * read.pitch,
-                    write.start + (member - start) * write.pitch,
-                )
-                _fold(source, at, reached, step, scratch, seed, into, NOWHERE, cells)
-                member, seed, reached = member - max(apart, 1), into, at
-            member, seed, reached = o + max(apart, 1), NOWHERE, read.start + pivot * read.pitch
+                first, into = window(line, member)[0], write.start + (member - start) * write.pitch
+                step = Step(read.start + first * read.pitch, _rows_between(line, first, reached), seed, into, NOWHERE)
+                _run(source, scratch, step, apart, -1 if last > o else 1, cells, copies)
+                member, seed, reached = member - period, into, first
+            member, seed, reached = o + period, NOWHERE, pivot
             while member <= last:
                 first, count = window(line, member)
-                until = read.start + first * read.pitch + count * step
-                if until > reached or seed != NOWHERE:
-                    _fold(
-                        source,
-                        reached,
-                        until,
-                        step,
-                        scratch,
-                        seed,
-                        0,
-                        write.start + (member - start) * write.pitch,
-                        cells,
-                    )
+                until, also = first + count * line.dilation, write.start + (member - start) * write.pitch
+                if until > pivot:
+                    step = Step(read.start + reached * read.pitch, _rows_between(line, reached, until), seed, 0, also)
+                    _run(source, scratch, step, apart, 1, cells, copies)
                     seed, reached = 0, until
-                member += apart
-            o = last + max(apart, 1)
+                member += period
+            o = last + period

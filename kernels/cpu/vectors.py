@@ -4,7 +4,7 @@ from llvmlite import ir
 from numba import types
 
 from poolserve.kernels.cpu import access, permute
-from poolserve.kernels.cpu.binding import SOURCE, TARGET, VECTOR, Memory, Variant, operation
+from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, VECTOR, Memory, Variant, operation
 from poolserve.kernels.cpu.value import I8, I32, I64, Value, bits_of
 
 
@@ -51,36 +51,32 @@ def _scratch_pointer(variant: Variant, scratch: Memory, at: Value) -> Value:
     return access.pointer(scratch.data, at * variant.lanes.cell_bytes, variant.lanes.vector)
 
 
-def _load_source(variant: Variant, source: Memory, at: Value, may_overhang: bool) -> Value:
+@operation(VECTOR)
+def load(variant: Variant, memory: Memory, at: Value, wanted: Value | None = None) -> Value:
+    """A vector from the scratch space or the input. Lanes past `wanted` hold anything, and need not exist."""
     lanes = variant.lanes
+    if memory.kind is not SOURCE:
+        return access.read(_scratch_pointer(variant, memory, at), lanes.vector)
     raw = ir.VectorType(lanes.raw, lanes.count)
-    pointer = access.pointer(source.data, at * lanes.dtype.itemsize, raw)
-    source.check(at, at.like(0) if may_overhang else at + lanes.count)
-    if may_overhang:
-        fits = at <= source.size - lanes.count
-        bits = fits.branch(lambda: access.read(pointer, raw), lambda: access.read(pointer, raw, source.size - at), True)
-    else:
-        bits = access.read(pointer, raw)
-    return lanes.encode(bits, at, source.options)
+    address = access.pointer(memory.data, at * lanes.dtype.itemsize, raw)
+    memory.check(at, at + (lanes.count if wanted is None else wanted.apply("smin", lanes.count)))
+    bits = access.read(address, raw) if wanted is None else access.read_part(address, raw, wanted, memory.size - at)
+    return lanes.encode(bits, at, memory.options)
 
 
 @operation(VECTOR)
-def load(variant: Variant, memory: Memory, at: Value) -> Value:
-    """A vector from the scratch space or the input. Lanes past the input's end are not read, and hold anything."""
-    if memory.kind is SOURCE:
-        return _load_source(variant, memory, at, may_overhang=True)
-    return access.read(_scratch_pointer(variant, memory, at), variant.lanes.vector)
-
-
-@operation(VECTOR)
-def load_inside(variant: Variant, source: Memory, at: Value) -> Value:
-    """A vector that is known to end inside the input."""
-    return _load_source(variant, source, at, may_overhang=False)
+def constant(variant: Variant, table: Memory, at: Value) -> Value:
+    """A vector that nothing writes to, and that may therefore stay in a register."""
+    vector: Value = load(variant, table, at)
+    vector.llvm.set_metadata("invariant.load", variant.builder.module.add_metadata([]))
+    return vector
 
 
 @operation()
 def prefetch(variant: Variant, memory: Memory, at: Value) -> None:
     """Ask for the cache line of an input or output cell, which need not exist."""
+    if memory.kind is SCRATCH:
+        return
     address = access.pointer(memory.data, at * variant.lanes.dtype.itemsize, I8)
     flags = memory.kind is TARGET, 3, 1
     at.call("llvm.prefetch.p0", address, *(variant.constant(I32, int(flag)) for flag in flags), returns=ir.VoidType())
@@ -92,15 +88,16 @@ def store(variant: Variant, scratch: Memory, at: Value, vector: Value) -> None:
 
 
 @operation()
-def emit(variant: Variant, output: Memory, at: Value, end: Value, vector: Value, divisors: Value) -> None:
-    """Write finished cells, and their indices, from `at` but not past `end`."""
+def emit(
+    variant: Variant, output: Memory, at: Value, vector: Value, divisors: Value, count: Value | None = None
+) -> None:
+    """Finish and write up to `count` cells, and their indices."""
     bits, indices = variant.lanes.decode(vector, divisors, output.options)
-    output.check(at, end)
+    output.check(at, at + (bits.count if count is None else count.apply("smin", bits.count)))
 
     def write(data: Value, values: Value) -> None:
-        pointer = access.pointer(data, at * (bits_of(values.element) // 8), values.llvm.type)
-        fits = at <= end - values.count
-        fits.branch(lambda: access.write(pointer, values), lambda: access.write(pointer, values, end - at), True)
+        address = access.pointer(data, at * (bits_of(values.element) // 8), values.llvm.type)
+        access.write(address, values) if count is None else access.write_part(address, values, count)
 
     write(output.data, bits)
     if indices:
@@ -128,7 +125,8 @@ def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value
 
     picked: Value = vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
     if variant.lanes.is_sum:
-        return picked.where(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) < 0, 0.0)
+        bits = picked.view(ir.IntType(8 * variant.lanes.cell_bytes))
+        return bits.like(0).where(access.pinned(order.view(bits.element) >= 0), bits)
     return picked
 
 

@@ -4,24 +4,22 @@ Each window is combined into one vector, and a vector's worth of windows are the
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from poolserve.kernels.cpu import vectors as v
-from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, counted, is_interior, may_be_empty, window
+from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, alike_until, counted, may_be_empty, window
 from poolserve.kernels.cpu.lanes import Lanes
-from poolserve.kernels.plan import Array
+from poolserve.kernels.cpu.linking import inlined
 
-
-def _loads(shape: Geometry, lanes: Lanes) -> int:
-    return shape.depth.most_taps * shape.height.most_taps * -(-shape.width.most_taps // lanes.count)
+AHEAD_VECTORS = 64
 
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
     if shape.inner > 1 or shape.width.dilation > 1 or any(map(may_be_empty, shape.axes)):
         return math.inf
-    rows = shape.depth.most_taps * shape.height.most_taps
-    return shape.rows * (20 + shape.width.out * (3 + rows * 1.5 + _loads(shape, lanes) * (1 if lanes.is_cheap else 4)))
+    rows, vectors = shape.depth.most_taps * shape.height.most_taps, -(-shape.width.most_taps // lanes.count)
+    window = 2 + 12 * (rows > 1 or shape.width.adaptive) + rows * (1 + 2 * (rows > 1) + vectors * lanes.load_cycles)
+    return shape.rows * (20 + 1.5 * lanes.count + shape.width.out * window)
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
@@ -32,56 +30,77 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     return Layout(None, shape.width.out, (lanes.count + 2) * lanes.count)
 
 
+class Row(NamedTuple):
+    """What the windows of one row of outputs share."""
+
+    read: int
+    write: int
+    slices: int
+    rows: int
+    divisor: float
+
+
 @inlined
-def _combine_span(source: Any, at: int, cells: int) -> Any:
+def _load(source: Any, at: int) -> Any:
+    v.prefetch(source, at + AHEAD_VECTORS * v.width())
+    return v.load(source, at)
+
+
+@inlined
+def _combine_span(source: Any, at: int, whole: int, rest: int) -> Any:
+    """`whole` vectors and then `rest` cells."""
     width = v.width()
-    last = at + ((cells - 1) & -width)
-    total = v.keep_first(v.load(source, last), ((cells - 1) & width - 1) + 1)
-    while at + 4 * width <= last:
-        first_half = v.combine(v.load_inside(source, at), v.load_inside(source, at + width))
-        second_half = v.combine(v.load_inside(source, at + 2 * width), v.load_inside(source, at + 3 * width))
-        total = v.combine(total, v.combine(first_half, second_half))
-        at += 4 * width
+    total = v.keep_first(v.load(source, at + whole * width, rest), rest)
+    for _ in range(whole >> 2):
+        first_half = v.combine(_load(source, at), _load(source, at + width))
+        second_half = v.combine(_load(source, at + 2 * width), _load(source, at + 3 * width))
+        total, at = v.combine(total, v.combine(first_half, second_half)), at + 4 * width
     for extra in range(3):
-        if at + extra * width < last:
-            total = v.combine(total, v.load_inside(source, at + extra * width))
+        if extra < whole & 3:
+            total = v.combine(total, _load(source, at + extra * width))
     return total
 
 
 @inlined
-def _pool_row(
-    source: Any,
-    output: Any,
-    scratch: Any,
-    job: Job,
-    box: Box,
-    read: int,
-    write: int,
-    slices: int,
-    rows: int,
-    divisor: float,
-) -> None:
-    width, line = v.width(), job.width
-    divisors_at = width * width
+def _combine_spans(source: Any, scratch: Any, at: int, stride: int, windows: int, whole: int, rest: int) -> None:
+    for lane in range(windows):
+        v.store(scratch, lane * v.width(), _combine_span(source, at + lane * stride, whole, rest))
+
+
+@inlined
+def _split(cells: int) -> tuple[int, int]:
+    return (cells - 1) // v.width(), (cells - 1) % v.width() + 1
+
+
+@inlined
+def _pool_row(source: Any, output: Any, scratch: Any, job: Job, box: Box, row: Row) -> None:
+    width, line, divisors_at = v.width(), job.width, v.width() * v.width()
     for start in range(box.x_start, box.x_end, width):
-        end = min(start + width, box.x_end)
-        if slices * rows == 1 and is_interior(line, start) and is_interior(line, end - 1):
-            at = read + window(line, start)[0]
-            for lane in range(end - start):
-                v.store(scratch, lane * width, _combine_span(source, at + lane * line.stride, line.kernel))
-            v.store(scratch, divisors_at, v.divisors_of(divisor * counted(line, start, line.kernel)))
+        windows = min(width, box.x_end - start)
+        if row.slices * row.rows == 1 and alike_until(line, start, box.x_end) >= start + windows:
+            first, cells = window(line, start)
+            common, (whole, rest) = (source, scratch, row.read + first, line.stride, windows), _split(cells)
+            # The compiler drops the long loop where it knows that a window is short.
+            if whole < 4:
+                _combine_spans(*common, whole & 3, rest)
+            else:
+                _combine_spans(*common, whole, rest)
+            divisors = v.divisors_of(row.divisor * counted(line, start, cells))
         else:
-            for lane in range(end - start):
-                first, cells = window(line, start + lane)
-                total = v.identity()
-                for z in range(slices):
-                    for y in range(rows):
+            for lane in range(windows):
+                (first, cells), total = window(line, start + lane), v.identity()
+                whole, rest = _split(cells)
+                for z in range(row.slices):
+                    for y in range(row.rows):
                         at = z * job.depth.dilation * job.depth.step + y * job.height.dilation * job.height.step
-                        total = v.combine(total, _combine_span(source, read + first + at, cells))
+                        total = v.combine(total, _combine_span(source, row.read + first + at, whole, rest))
                 v.store(scratch, lane * width, total)
                 if v.is_sum():
-                    v.store(scratch, divisors_at + lane, v.divisors_of(divisor * counted(line, start + lane, cells)))
-        v.emit(output, write + start, write + end, v.totals(scratch, 0), v.load(scratch, divisors_at))
+                    v.store(
+                        scratch, divisors_at + lane, v.divisors_of(row.divisor * counted(line, start + lane, cells))
+                    )
+            divisors = v.load(scratch, divisors_at)
+        v.emit(output, row.write + start, v.totals(scratch, 0), divisors, windows)
 
 
 @inlined
@@ -95,4 +114,4 @@ def kernel(source: Any, output: Any, scratch: Any, job: Job, box: Box, _: None) 
                 read = (plane * depth.size + first_slice) * depth.step + first_row * height.step
                 write = ((plane * depth.out + z) * height.out + y) * job.width.out
                 divisor = job.divisor * counted(depth, z, slices) * counted(height, y, rows)
-                _pool_row(source, output, scratch, job, box, read, write, slices, rows, divisor)
+                _pool_row(source, output, scratch, job, box, Row(read, write, slices, rows, divisor))

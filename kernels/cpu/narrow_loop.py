@@ -1,0 +1,146 @@
+"""The narrow kernel's inner loop, which pools one strip of outputs per turn."""
+
+import functools
+from typing import Any, NamedTuple
+
+from poolserve.kernels.cpu import vectors as v
+from poolserve.kernels.cpu.job import Job, Loop
+from poolserve.kernels.cpu.linking import inlined
+
+Pair = tuple[Any, Any]
+
+
+class Size(NamedTuple):
+    slices: int
+    rows: int
+    carried: int  # rows that the next turn's window shares, kept combined in registers
+    taps: int
+    vectors: int
+
+
+# The compiler unrolls a copy of the loop for each of these. Only they carry rows.
+UNROLLED = [
+    Size(1, 3, 2, 3, 1),
+    Size(1, 3, 1, 3, 2),
+    Size(1, 2, 0, 2, 2),
+    Size(1, 5, 4, 5, 1),
+    Size(1, 5, 4, 5, 2),
+    Size(1, 3, 0, 3, 1),
+    Size(1, 3, 0, 3, 2),
+    Size(1, 3, 1, 3, 1),
+    Size(1, 2, 0, 2, 1),
+    Size(1, 1, 0, 3, 2),
+    Size(2, 2, 0, 2, 2),
+    Size(3, 3, 1, 3, 2),
+]
+
+
+class Group(NamedTuple):
+    """Strips that are alike, in three nested loops."""
+
+    read: int
+    write: int
+    readable: int  # cells that a strip may read from each row
+    writable: int
+    top: int  # the row of the first window's first tap, which a loop that carries rows allows on the padding
+    ahead: int  # how far on the next block starts
+    pattern: int
+    divisor: float
+    outer: Loop
+    middle: Loop
+    inner: Loop
+
+
+@inlined
+def _row(source: Any, job: Job, group: Group, size: Size, at: int) -> Pair:
+    """One row of the window, combined over its slices."""
+    low = high = v.identity()
+    for _ in range(size.slices):
+        low = v.combine(low, v.load(source, at, group.readable))
+        v.prefetch(source, at + group.ahead)
+        if size.vectors == 2:
+            high = v.combine(high, v.load(source, at + v.width(), group.readable - v.width()))
+            v.prefetch(source, at + group.ahead + v.width())
+        at += job.depth.dilation * job.depth.step
+    return low, high
+
+
+@inlined
+def _both(a: Pair, b: Pair) -> Pair:
+    return v.combine(a[0], b[0]), v.combine(a[1], b[1])
+
+
+@inlined
+def _carry(carry: tuple[Pair, ...], row: Pair, carried: int) -> tuple[Pair, ...]:
+    """`carry[i]` is what has been seen of the window `i + 1` turns on."""
+    return (
+        _both(carry[1], row) if carried > 1 else row,
+        _both(carry[2], row) if carried > 2 else row,
+        _both(carry[3], row) if carried > 3 else row,
+        row,
+    )
+
+
+@inlined
+def _across(patterns: Any, group: Group, size: Size, columns: Pair) -> Any:
+    result = v.identity()
+    for tap in range(1, size.taps + 1):
+        order = v.constant(patterns, group.pattern + tap * v.width())
+        result = v.combine(result, v.pick(columns[0], columns[1], size.vectors, order))
+    return result
+
+
+@inlined
+def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
+    row_step, nothing = job.height.dilation * job.height.step, (v.identity(), v.identity())
+    divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
+    turns = group.inner.times
+    if size.carried and size.rows - size.carried == 1:  # the last turns may bring only padding
+        turns = max(min(turns, job.height.size - group.top - size.carried), 0)
+    for outer in range(group.outer.times):
+        for middle in range(group.middle.times):
+            read = group.read + outer * group.outer.read + middle * group.middle.read
+            write = group.write + outer * group.outer.write + middle * group.middle.write
+            carry: tuple[Pair, ...] = nothing, nothing, nothing, nothing
+            for y in range(size.carried):
+                row = _row(source, job, group, size, read) if 0 <= group.top + y < job.height.size else nothing
+                carry, read = _carry(carry, row, size.carried), read + row_step
+            for _ in range(turns):
+                columns, row = carry[0] if size.carried else nothing, nothing
+                for y in range(size.rows - size.carried):
+                    row = _row(source, job, group, size, read + y * row_step)
+                    columns = _both(columns, row)
+                v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
+                carry, read, write = (
+                    _carry(carry, row, size.carried),
+                    read + group.inner.read,
+                    write + group.inner.write,
+                )
+            for _ in range(group.inner.times - turns):
+                v.emit(output, write, _across(patterns, group, size, carry[0]), divisors, group.writable)
+                carry, write = _carry(carry, nothing, size.carried), write + group.inner.write
+
+
+@inlined
+def _pool_any(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
+    slices, rows, _, taps, vectors = size
+    if v.is_cheap() and (slices, vectors) == (1, 1):
+        _pool(source, output, patterns, job, group, Size(1, rows, 0, taps, 1))
+    elif slices == 1 and vectors == 2:
+        _pool(source, output, patterns, job, group, Size(1, rows, 0, taps, 2))
+    else:
+        _pool(source, output, patterns, job, group, Size(slices, rows, 0, taps, vectors))
+
+
+def _unrolling(otherwise: Any, known: Size) -> Any:
+    @inlined
+    def pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
+        if v.is_cheap() and size == known:
+            _pool(source, output, patterns, job, group, known)
+        else:
+            otherwise(source, output, patterns, job, group, size)
+
+    return pool
+
+
+pool_group = functools.reduce(_unrolling, reversed(UNROLLED), _pool_any)
