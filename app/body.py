@@ -14,7 +14,7 @@ from poolserve.app.problems import ClientGone, Problem
 from poolserve.app.protocol import EXTENSION, Http
 from poolserve.schemas.tensors.elements import ALIGNMENT, LimitError
 
-_GZIP_WINDOW = 31
+_GZIP_OR_ZLIB = 32 + 15  # the window bits that take either header
 _INFLATE_STEP = 1 << 18
 _LINGER_SECONDS, _LINGER_QUIET_SECONDS = 30, 2
 
@@ -29,7 +29,7 @@ class Body:
         self.connection: Http | None = scope.get("extensions", {}).get(EXTENSION)
         self._declared = int(headers[b"content-length"]) if b"content-length" in headers else None
         self._encoding = headers.get(b"content-encoding", b"identity").lower()
-        self._inflater = None if self._encoding == b"identity" else zlib_ng.decompressobj(_GZIP_WINDOW)
+        self._inflater = None if self._encoding == b"identity" else zlib_ng.decompressobj(_GZIP_OR_ZLIB)
         self.length = None if self._inflater else self._declared
         self.received = self._decoded = 0
         self.all_received = self._ended = False
@@ -42,8 +42,8 @@ class Body:
     async def peek(self, size: int = SMALL) -> bytes:
         """The next bytes, left unread: at least `size` of them unless the body ends first."""
         self.check_size(self._declared or 0)
-        if self._encoding not in (b"identity", b"gzip", b"x-gzip"):
-            raise Problem(415, "the only Content-Encoding that is read is gzip", {"accept-encoding": "gzip"})
+        if self._encoding not in (b"identity", b"gzip", b"x-gzip", b"deflate"):
+            raise Problem(415, "Content-Encoding must be gzip or deflate", {"accept-encoding": "gzip, deflate"})
         while len(self._pending) < size and not self._ended:
             self._pending += await self._next()
         return self._pending
@@ -55,11 +55,13 @@ class Body:
             size = self.length - self._decoded + len(self._pending)
         room, shift = self._limit + 1 if size is None else size, -align_at % ALIGNMENT
         buffer, filled = self._lease.buffers.take(shift + room).data[shift:], 0
+        held = self._lease.held
         while filled < room and (self._pending or not self._ended):
             # Memory is reserved in doubling steps, so a client holds little more than it has sent.
             step = min(max(filled, HUGE_PAGE), room - filled)
             await self._lease.reserve(step, later=(size or 0) and room - filled - step)
             filled += await self._fill(buffer[filled : filled + step])
+        self._lease.keep(held + filled)
         return buffer[:filled]
 
     async def _fill(self, target: memoryview) -> int:
@@ -114,14 +116,14 @@ class Body:
         if self._inflater.eof:
             if not self._compressed:
                 return b""
-            self._inflater = zlib_ng.decompressobj(_GZIP_WINDOW)  # gzip files may be joined end to end
+            self._inflater = zlib_ng.decompressobj(_GZIP_OR_ZLIB)  # gzip files may be joined end to end
         try:
             data = self._inflater.decompress(self._compressed, _INFLATE_STEP)
         except zlib_ng.error:  # type: ignore[misc]  # its stub declares an instance
-            raise Problem(400, "Content-Encoding is gzip, but the body is damaged or not gzip") from None
+            raise Problem(400, "the body is damaged, or not compressed as Content-Encoding says") from None
         self._compressed = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
         if self.all_received and not (data or self._compressed or self._inflater.eof):
-            raise Problem(400, "the gzip body is cut short")
+            raise Problem(400, "the compressed body is cut short")
         return data
 
     async def discard(self) -> bool:

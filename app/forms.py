@@ -48,9 +48,7 @@ class Order:
 
 
 async def read_order(call: Call, query: bytes) -> Order:
-    if len(query) > MAX_PARAMS_BYTES:
-        raise Problem(414, f"the query string is longer than {MAX_PARAMS_BYTES} bytes")
-    order, content_type = _read_query(call.operator, query), call.headers.get(b"content-type", b"")
+    order, content_type = read_query(call.operator, query), call.headers.get(b"content-type", b"")
     start = await call.body.peek(npy.MAX_HEADER)
     if content_type.lower().startswith(b"multipart/"):
         order = await _read_form(call, order, await _read_aligned(call, start), content_type)
@@ -72,20 +70,22 @@ def _name_unreadable(start: bytes) -> str:
         return "the body is compressed with gzip, but the header Content-Encoding: gzip is missing"
     if npy.MAGIC.startswith(start):
         return "the npy file is cut short within its header" if start else "the body is empty"
-    return "the body is not an npy or npz file, a JSON object or a multipart form"
+    return "the body is not an npy or npz file or a multipart form, and does not start with the { of a JSON object"
 
 
 @functools.lru_cache(256)
-def _read_query(operator: str, query: bytes) -> Order:
-    return _read_fields(operator, parse_qsl(query.decode(errors="replace"), keep_blank_values=True))
+def read_query(operator: str, query: bytes) -> Order:
+    if len(query) > MAX_PARAMS_BYTES:
+        raise Problem(414, f"the query string is longer than {MAX_PARAMS_BYTES} bytes")
+    return read_fields(operator, parse_qsl(query.decode(errors="replace"), keep_blank_values=True))
 
 
-def _read_fields(operator: str, fields: list[tuple[str, str]]) -> Order:
-    options = _merge((name, value.strip().lower()) for name, value in fields if name in _OPTIONS and value)
+def read_fields(operator: str, fields: list[tuple[str, str]]) -> Order:
+    options = merge((name, value.strip().lower()) for name, value in fields if name in _OPTIONS and value)
     return Order(parse_params(operator, [pair for pair in fields if pair[0] not in _OPTIONS]), options)
 
 
-def _merge(*groups: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def merge(*groups: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for name, value in (pair for group in groups for pair in group):
         if name in merged and merged[name] != value:
@@ -167,10 +167,10 @@ async def _read_form(call: Call, query: Order, body: memoryview, content_type: b
             _check_names([name], TENSORS, "as a file, the form")
         elif content:  # a browser also sends the fields that were left empty
             fields.append((name, str(content, "utf-8", "replace")))
-    form = _read_fields(call.operator, fields)
+    form = read_fields(call.operator, fields)
     params, options = (
-        _merge(query.params.items(), form.params.items()),
-        _merge(query.options.items(), form.options.items()),
+        merge(query.params.items(), form.params.items()),
+        merge(query.options.items(), form.options.items()),
     )
     return Order(params, options, tensors)
 
@@ -184,4 +184,4 @@ async def _read_json(call: Call, query: Order, fields: dict[str, Any]) -> Order:
     size = call.body.length or 0
     tensors = {name: await in_turn(size, documents.read_tensor, tensor) for name, tensor in given.items()}
     form = documents.form_of(given["input"]) if "input" in given else None
-    return Order(_merge(query.params.items(), params.items()), query.options, tensors, form)
+    return Order(merge(query.params.items(), params.items()), query.options, tensors, form)

@@ -56,21 +56,21 @@ async def _pool(call: Call, query: bytes) -> Response:
 async def _validate(call: Call, query: bytes) -> Response:
     if any(pair and not pair.startswith(b"device=") for pair in query.split(b"&")):
         raise Problem(400, "validation reads its parameters from params in the JSON body, not from the query")
-    return _as_json(validation.validate(call.operator, await _read_model(call, validation.ValidateRequest)))
+    return as_json(validation.validate(call.operator, await read_model(call, validation.ValidateRequest)))
 
 
 # openapi.py describes these once for each operator.
 operator_routes = [_OperatorRoute("/v1/pool/{operator}", _pool), _OperatorRoute("/v1/validate/{operator}", _validate)]
 
 
-async def _read_model(call: Call, model: type[Model]) -> Model:
+async def read_model(call: Call, model: type[Model]) -> Model:
     """A request without tensors, read like any other JSON: whatever its Content-Type, and within the limits."""
     if len(await call.body.peek(MAX_PARAMS_BYTES + 1)) > MAX_PARAMS_BYTES:
         raise Problem(413, f"the body is longer than {MAX_PARAMS_BYTES} bytes; send the input's shape, not its data")
     return model.model_validate(await call.parse_json(await call.body.read()))
 
 
-def _as_json(model: BaseModel) -> Response:
+def as_json(model: BaseModel) -> Response:
     return replies.Reply([model.model_dump_json().encode()], "application/json")
 
 
@@ -79,8 +79,8 @@ async def translate(request: Request) -> Response:
     """Give the steps that compute one operator's result with another, and say how exactly they do."""
     call = Call.of(request)
     call.service.check_accepting()
-    wanted = await _read_model(call, translation.TranslateRequest)
-    return _as_json(await asyncio.to_thread(translation.translate, wanted))
+    wanted = await read_model(call, translation.TranslateRequest)
+    return as_json(await asyncio.to_thread(translation.translate, wanted))
 
 
 @router.get("/v1/operators", tags=["service"])

@@ -15,7 +15,6 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from poolserve.app import logs
-from poolserve.app.factory import create_app
 from poolserve.app.metrics import SHARED_FOLDER
 from poolserve.app.protocol import Connection
 from poolserve.app.settings import Settings
@@ -64,6 +63,8 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _load_app(settings: Settings) -> ASGIApp:
     """Runs in each worker, after uvicorn has installed its signal handlers."""
+    from poolserve.app.factory import create_app  # it loads Numba, which a supervising process does not need
+
     app = create_app(settings)
     uvicorn_handler: Any = signal.getsignal(signal.SIGTERM)
 

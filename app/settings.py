@@ -23,7 +23,7 @@ class Limits(BaseModel):
     )
     max_json_depth: int = Field(32, gt=0, le=128, description="Deepest nesting of JSON lists and objects.")
     max_inflight_bytes: ByteSize = Field(
-        ByteSize(512 * MIB), gt=0, description="Memory for the tensors of all requests, shared out among the workers."
+        ByteSize(384 * MIB), gt=0, description="Memory for the tensors of all requests, shared out among the workers."
     )
     max_queued_jobs: int = Field(256, gt=0, description="Most jobs waiting or running on one device of one worker.")
     room_wait_seconds: float = Field(3, ge=0, description="How long a request waits for memory or a queue place.")

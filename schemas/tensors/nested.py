@@ -45,7 +45,9 @@ def _flatten(data: object) -> tuple[Shape, list[Any], set[type]]:
 def _floats(values: list[Any], kinds: set[type], dtype: DType) -> Array:
     for text in {value for value in values if type(value) is str} if str in kinds else ():
         if text.lower() not in _SPECIALS:
-            raise TensorError(f'data holds the text {reprlib.repr(text)}; only "NaN" and "[-]Infinity" may be text')
+            raise TensorError(
+                f"data holds the text {reprlib.repr(text)}; only NaN, Infinity and -Infinity may be quoted"
+            )
     return cast(np.fromiter(values, np.float64, len(values)), dtype)
 
 

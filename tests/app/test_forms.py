@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+import zlib
 
 import numpy as np
 import pytest
@@ -44,6 +45,7 @@ FORMS = {
     "chunked": lambda x: {"content": in_chunks(to_npy(x))},
     "chunked Fortran": lambda x: {"content": in_chunks(to_npy(np.asfortranarray(x)))},
     "gzip": lambda x: {"content": gzip.compress(to_npy(x), 1), "headers": GZIP},
+    "deflate": lambda x: {"content": zlib.compress(to_npy(x), 1), "headers": {"content-encoding": "deflate"}},
     "joined gzip": lambda x: {"content": (gzip.compress(each, 1) for each in in_chunks(to_npy(x))), "headers": GZIP},
     "npz": lambda x: {"content": saved(x=x)},
     "compressed npz": lambda x: {"content": saved(np.savez_compressed, input=np.asfortranarray(x))},
@@ -113,7 +115,7 @@ BAD = [
     (HALVE, {"content": to_npy(X.astype(np.complex64))}, 422, "complex64"),
     (HALVE, {"content": gzip.compress(to_npy(X))}, 400, "Content-Encoding"),
     (HALVE, {"content": gzip.compress(to_npy(X))[:-4], "headers": GZIP}, 400, "cut short"),
-    (HALVE, {"content": to_npy(X), "headers": GZIP}, 400, "not gzip"),
+    (HALVE, {"content": to_npy(X), "headers": GZIP}, 400, "not compressed"),
     (HALVE, {"content": to_npy(X), "headers": {"content-encoding": "br"}}, 415, "gzip"),
     (HALVE, {"content": saved(a=X, b=X)}, 400, "only input, indices"),
     (HALVE, {"content": saved(input=X)[:-30]}, 400, "npz"),
