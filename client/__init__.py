@@ -1,0 +1,9 @@
+"""Call a poolserve service from Python: `Client(url).pool("torch.nn.MaxPool2d", x, kernel_size=2)`."""
+
+from poolserve.client.asynchronous import AsyncClient
+from poolserve.client.blocking import Client
+from poolserve.client.errors import ServiceError, TooLarge, Unavailable
+from poolserve.schemas.rules import RuleError
+from poolserve.schemas.validation import UnknownOperator
+
+__all__ = ["AsyncClient", "Client", "RuleError", "ServiceError", "TooLarge", "Unavailable", "UnknownOperator"]

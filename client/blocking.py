@@ -1,0 +1,106 @@
+"""The client that blocks. It sends the pieces of a large tensor on threads."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from typing import Any, Concatenate, ParamSpec, Self, cast
+
+import httpx
+
+from poolserve.client.session import Pair, Pool, Session, http_options
+from poolserve.client.steps import Pause, Step, Steps, T, Together, Work
+from poolserve.client.wire import Reply, Request, read_in_large_chunks
+from poolserve.kernels.plan import Array
+
+P = ParamSpec("P")
+
+
+def _blocking(call: Callable[Concatenate[Session, P], Steps[T]]) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(call)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._run(call(self._session, *args, **kwargs), threading.Event())
+
+    return method
+
+
+class Client:
+    """Calls the service at `url`. Threads may share one client.
+
+    `timeout` bounds each silence of the service, `retries` the repeats of each request, and `concurrency` the
+    pieces of one tensor that are under way. Other keywords, such as `verify` or `proxy`, go to `httpx.Client`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = 120,
+        retries: int = 5,
+        concurrency: int = 4,
+        **http: Any,
+    ) -> None:
+        self._session, self._concurrency = Session(retries), max(concurrency, 1)
+        self._http = httpx.Client(**http_options(url, api_key, timeout, http))
+        weakref.finalize(self, self._http.close)
+
+    pool = cast("Pool[Array, Pair]", _blocking(Session.pool))
+    validate = _blocking(Session.validate)
+    translate = _blocking(Session.translate)
+    operators = _blocking(Session.operators)
+    describe = _blocking(Session.describe)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, steps: Steps[T], abandoned: threading.Event) -> T:
+        try:
+            step = next(steps)
+            while not abandoned.is_set():
+                try:
+                    outcome = self._do(step, abandoned)
+                except Exception as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(outcome)
+        except StopIteration as end:
+            return cast(T, end.value)
+        raise CancelledError
+
+    def _do(self, step: Step, abandoned: threading.Event) -> Any:
+        match step:
+            case Request():
+                return self._send(step)
+            case Pause():
+                return abandoned.wait(step.seconds)
+            case Work():
+                return step.function()
+            case Together():
+                return self._run_together(step)
+
+    def _send(self, request: Request) -> Reply:
+        with self._http.stream(**request.arguments(asynchronous=False)) as response:
+            reply = Reply(request, response)
+            read_in_large_chunks(response)
+            for chunk in response.iter_bytes():
+                reply.feed(chunk)
+        return reply
+
+    def _run_together(self, step: Together) -> None:
+        threads, abandoned = ThreadPoolExecutor(self._concurrency, "poolserve"), threading.Event()
+        try:
+            futures = [threads.submit(self._run, task, abandoned) for task in step.tasks]
+            for done, future in enumerate(as_completed(futures), 1):
+                future.result()
+                step.report(done / len(futures))
+        finally:
+            abandoned.set()
+            threads.shutdown(wait=False, cancel_futures=True)  # an error or Ctrl-C waits for no reply
