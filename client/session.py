@@ -62,6 +62,7 @@ class Session:
 
     def pool(
         self,
+        /,
         operator: str,
         x: ArrayLike,
         indices: ArrayLike | None = None,
@@ -93,6 +94,7 @@ class Session:
 
     def validate(
         self,
+        /,
         operator: str,
         shape: Iterable[int] | Array | None = None,
         dtype: DTypeLike | None = None,
@@ -106,7 +108,7 @@ class Session:
         return self._ask(f"/v1/validate/{find_operator(operator).name}", Verdict.model_validate_json, body)
 
     def translate(
-        self, source: str, target: str, shape: Iterable[int] | Array, dtype: DTypeLike | None = None, **params: Any
+        self, /, source: str, target: str, shape: Iterable[int] | Array, dtype: DTypeLike | None = None, **params: Any
     ) -> Steps[Translation]:
         """The steps that give the result of `source`, with these parameters, by means of `target`."""
         spec = _tensor_spec(source, shape, dtype)
@@ -179,7 +181,7 @@ def _tensor_spec(operator: str, shape: Iterable[int] | Array | None, dtype: DTyp
         raise TypeError("a dtype is checked only together with a shape")
     usual = find_operator(operator).example.dtype
     if isinstance(shape, np.ndarray) and shape.ndim > 1:
-        shape, usual = shape.shape, shape.dtype.name
+        usual, shape = shape.dtype.name, shape.shape
     return {"shape": list(shape), "dtype": dtype_name(dtype or usual)}
 
 

@@ -1,0 +1,146 @@
+"""Replies and errors as text for people."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from poolserve.app.cli.terminal import Status, Stop, say
+from poolserve.kernels.plan import PositionError
+from poolserve.schemas.explanation import ResolvedAxis
+from poolserve.schemas.parameters import span
+from poolserve.schemas.rules import Level, Note, RuleError, Violation, listed
+from poolserve.schemas.tensors.elements import CastError
+from poolserve.schemas.validation import TensorSpec, UnknownOperator, Verdict
+
+if TYPE_CHECKING:
+    from poolserve.schemas.catalog import OperatorInfo, OperatorSummary
+    from poolserve.schemas.translation import Step, Translation
+
+_MOST_RANGES = 6
+
+
+class Outcome(NamedTuple):
+    colour: str
+    status: Status
+
+
+VERDICTS = {  # from the best to the worst
+    "valid": Outcome("green", Status.OK),
+    "exact": Outcome("green", Status.OK),
+    "approximate": Outcome("yellow", Status.APPROXIMATE),
+    "unknown": Outcome("yellow", Status.FAILED),
+    "impossible": Outcome("red", Status.INVALID),
+    "invalid": Outcome("red", Status.INVALID),
+}
+
+
+def as_stop(error: Exception) -> Stop | None:
+    match error:
+        case Stop():
+            return error
+        case RuleError() | CastError() | PositionError():
+            return Stop(str(error), Status.INVALID)
+        case UnknownOperator():
+            return Stop(str(error), Status.USAGE)
+        case MemoryError():
+            return Stop(f"out of memory: {error}")
+        case BrokenPipeError():  # the reader, such as `head`, has seen enough; Typer ends quietly
+            return None
+        case OSError():
+            return Stop(str(error))
+    return None
+
+
+def value_text(value: Any, nested: bool = False) -> str:
+    """As it can be typed back."""
+    if isinstance(value, list | tuple):
+        items = ",".join(value_text(item, nested=True) for item in value)
+        return items if len(value) > 1 and not nested else f"[{items}]"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def call_text(operator: str, params: Mapping[str, Any]) -> str:
+    return " ".join([operator, *(f"{name}={value_text(value)}" for name, value in params.items())])
+
+
+def spec_text(spec: TensorSpec) -> str:
+    return f"{spec.dtype} {'x'.join(map(str, spec.shape))}"
+
+
+def headline(word: str, text: str) -> None:
+    say(text, f"{word}{': ' * bool(text)}", VERDICTS[word].colour)
+
+
+def verdict(found: Verdict, given: TensorSpec | None) -> None:
+    shapes = f"{spec_text(given)} -> {spec_text(found.output)}" if given and found.output else ""
+    headline("valid" if found.valid else "invalid", shapes)
+    violations(found.violations, indent=2)
+    if resolved := found.resolved:
+        for axis in resolved.axes:
+            say(axis.formula, f"{axis.name}: ", indent=2)
+            for remark in _remarks(axis):
+                say(remark, indent=4 + len(axis.name))
+        if resolved.indices:
+            say(resolved.indices, "indices: ", indent=2)
+    notes(found.notes)
+    if found.unchecked:
+        say(", ".join(found.unchecked), "unchecked without --shape: ", "yellow", indent=2)
+
+
+def _remarks(axis: ResolvedAxis) -> Iterable[str]:
+    if axis.pad_before or axis.pad_after:
+        yield f"padding is {axis.pad_before} before and {axis.pad_after} after"
+    if axis.overhang:
+        yield f"the last window hangs {axis.overhang} beyond the padding"
+    if ranges := axis.unread.ranges:
+        runs = [str(start) + f"-{stop - 1}" * (stop - start > 1) for start, stop in ranges[:_MOST_RANGES]]
+        yield f"cells that no window reads: {', '.join(runs)}{', ...' * (len(ranges) > _MOST_RANGES)}"
+
+
+def violations(broken: Sequence[Violation], indent: int = 0, err: bool = False) -> None:
+    for each in broken:
+        message = each.message.replace("?cast=", "--cast ")
+        say(f"{message} [{each.rule}]", f"{each.error_type}: ", "red", indent, err)
+        if each.suggestion is not None and each.param != "input":
+            say(f"try {each.param}={value_text(each.suggestion)}", indent=indent + 2, err=err)
+
+
+def notes(advice: Sequence[Note]) -> None:
+    for note in advice:
+        say(f"{note.message} [{note.rule}]", "note: ", "yellow", indent=2)
+
+
+def translation(found: "Translation") -> None:
+    headline(found.verdict, found.reason)
+    steps(found.steps)
+
+
+def steps(found: Sequence["Step"]) -> None:
+    for number, step in enumerate(found, 1):
+        (kind, value), *params = dict(step).items()
+        say(call_text(value, params[0][1]) if params else f"{kind} {value_text(value)}", f"{number}. ", indent=2)
+
+
+def operators(found: Sequence["OperatorSummary"]) -> None:
+    width = max(len(each.name) for each in found) + 2
+    for each in found:
+        say(each.summary, each.name.ljust(width))
+
+
+def operator(info: "OperatorInfo") -> None:
+    say(info.summary, f"{info.name}: ")
+    say(f"rank {span(info.ranks)}; {listed(info.dtypes)}", "input:   ")
+    say(f"{call_text(info.name, info.example.params)} --shape {value_text(info.example.shape)}", "example: ")
+    say(info.source, "source:  ")
+    say()
+    say(head="Parameters")
+    for name, schema in info.parameters["properties"].items():
+        say(head=f"{name}={value_text(schema['default'])}" if "default" in schema else f"{name} (required)", indent=2)
+        about = schema["description"]
+        for rule in info.rules:  # they are listed below, each once
+            about = about.replace(f" {rule.description}", "")
+        say(about, indent=6)
+    say()
+    say(head="Rules")
+    for rule in info.rules:
+        say(f"({rule.error_type if rule.level is Level.ERROR else rule.level})", f"{rule.id} ", indent=2)
+        say(rule.description, indent=6)
