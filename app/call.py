@@ -56,8 +56,8 @@ class Call:
         self.operator = operator
         self.service.check_accepting()
 
-    async def parse_json(self, text: memoryview) -> dict[str, Any]:
-        document = await in_turn(len(text) // 4, documents.Document, text, self.settings.max_json_bytes)
+    async def parse_json(self, text: memoryview, long_lists: bool = False) -> dict[str, Any]:
+        document = await in_turn(len(text) // 4, documents.Document, text, self.settings.max_json_bytes, long_lists)
         await self.lease.reserve(size := document.parsed_bytes)
         return await in_turn(size, document.parse, self.settings.max_json_depth)
 

@@ -10,6 +10,8 @@ from starlette.exceptions import HTTPException
 
 from poolserve.app import openapi, routes
 from poolserve.app.middleware import Middleware
+from poolserve.app.oip import routes as oip
+from poolserve.app.playground import routes as playground
 from poolserve.app.problems import Problem
 from poolserve.app.service import Service
 from poolserve.app.settings import Settings
@@ -32,7 +34,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.service = service
     app.add_middleware(Middleware, service=service)
     app.router.routes[:0] = routes.operator_routes  # routes are tried in order
-    app.include_router(routes.router)
+    for router in (routes.router, oip.router, playground.router):
+        app.include_router(router)
+    app.mount("/static/playground", playground.files)
     app.openapi = functools.cache(functools.partial(openapi.describe, app))  # type: ignore[method-assign]
     return app
 

@@ -22,7 +22,7 @@ from poolserve.schemas.typed_text import parse_params
 
 TENSORS = ("input", "indices")
 _OPTIONS = ("device", "cast")
-_SLABS = 8
+_SLABS = 16
 _JSON_LEAD = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space, and what a byte-order mark or UTF-16 puts first
 
 
@@ -57,7 +57,7 @@ async def read_order(call: Call, query: bytes) -> Order:
     elif start.startswith(npz.MAGIC):
         order = replace(order, tensors=await _read_npz(call, await _read_aligned(call, start)))
     elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
-        order = await _read_json(call, order, await call.parse_json(await call.body.read()))
+        order = await _read_json(call, order, await call.parse_json(await call.body.read(), long_lists=True))
     else:
         raise Problem(400, _name_unreadable(start))
     if "input" not in order.tensors:

@@ -12,6 +12,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from poolserve.app import problems
 from poolserve.app.middleware import OPEN_PATHS
+from poolserve.app.oip.messages import InferRequest
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.tensors import documents, npy, npz
 from poolserve.schemas.tensors.elements import NUMBER_NAMES
@@ -56,7 +57,7 @@ class PoolReply(BaseModel):
 
 def describe(app: FastAPI) -> Json:
     document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
-    requests: list[type[BaseModel]] = [*OPERATORS.values(), ValidateRequest, TranslateRequest]
+    requests: list[type[BaseModel]] = [*OPERATORS.values(), ValidateRequest, TranslateRequest, InferRequest]
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
     models += [(model, "serialization") for model in (Verdict, PoolReply, problems.ProblemDocument)]
     found, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")

@@ -66,7 +66,7 @@ class Http(HttpToolsProtocol):
 
     def expect_small_reply(self) -> None:
         """Promise that the reply's whole body will follow its head in one message."""
-        self._running.transport = _OneWrite(self.transport)  # type: ignore[assignment, union-attr]
+        self._running.transport = _OneWrite(self.transport)  # type: ignore[union-attr]
 
     def get_buffer(self) -> memoryview:
         if not self._remaining:

@@ -1,4 +1,4 @@
-"""JSON documents that hold tensors. Base64 strings bypass the JSON parser, in both directions."""
+"""JSON documents that hold tensors. Their bulk bypasses the JSON parser, in both directions."""
 
 import json
 import re
@@ -27,7 +27,7 @@ Form = Literal["b64", "npy", "data"]
 FORMS: tuple[Form, ...] = ("b64", "npy", "data")
 MEDIA_TYPE = "application/json"
 
-_BASE64_START = re.compile(rb'"(?:b64|npy)"\s*:\s*"')
+_BULK_START = re.compile(rb'"(?:(?:b64|npy)"\s*:\s*"|data"\s*:\s*\[)')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _STEPS_IN_AND_OUT = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
@@ -35,27 +35,29 @@ _TENSOR_FIELDS = ("input", "indices", "output")
 
 
 class Document:
-    """A JSON object, split into its base64 strings and the text around them. Only that text counts as its size."""
+    """A JSON object whose base64 strings, and with `long_lists` its long `data` lists, are kept from the parser.
 
-    def __init__(self, body: Piece, max_bytes: int = 2**62) -> None:
+    `parse` puts them back as views, for `read_tensor`. Base64 does not count towards `max_bytes`.
+    """
+
+    def __init__(self, body: Piece, max_bytes: int = 2**62, long_lists: bool = False) -> None:
         body = _as_utf8(memoryview(body), max_bytes)
         pieces: list[Piece] = []
-        self._strings: dict[str, memoryview] = {}
-        at = 0
-        for number in range(len(_TENSOR_FIELDS)):
-            opening = _BASE64_START.search(body, at, at + max_bytes)
-            if not opening or (end := find(body, b'"', opening.end())) < 0:
-                break
-            self._strings[f"\0{number}"] = body[opening.end() : end]
-            pieces += [body[at : opening.end()], b"\\u0000%d" % number]
+        self._kept: dict[tuple[bool, str], memoryview] = {}
+        at = listed = 0
+        for number, (start, end) in enumerate(_bulk_values(body, max_bytes, long_lists)):
+            is_list = body[start] == ord("[")
+            listed += (end - start) * is_list
+            self._kept[is_list, f"\0{number}"] = body[start:end] if is_list else body[start + 1 : end - 1]
+            pieces += [body[at:start], b'"\\u0000%d"' % number]
             at = end
         pieces.append(body[at:])
-        if (size := sum(map(len, pieces))) > max_bytes:
+        if (size := listed + sum(map(len, pieces))) > max_bytes:
             raise LimitError("the JSON text's size in bytes, base64 aside,", "max_json_bytes", max_bytes, size)
         self._text = b"".join(pieces)
-        commas, lists, objects = (int(np.count_nonzero(np.frombuffer(self._text, np.uint8) == c)) for c in b",[{")
-        self._openings = lists + objects
-        self.parsed_bytes = 2 * size + 64 * commas + 200 * self._openings  # roughly, as Python objects
+        self._openings = self._text.count(b"[") + self._text.count(b"{")
+        # About the most memory that parsing, and reading the tensors, can take.
+        self.parsed_bytes = 5 * size + 64 * self._text.count(b",") + 200 * self._openings
 
     def parse(self, max_depth: int = 64) -> dict[str, Any]:
         if self._openings > max_depth and (depth := _depth(self._text)) > max_depth:
@@ -67,10 +69,30 @@ class Document:
         if not isinstance(fields, dict):
             raise TensorError("the JSON body must be an object")
         for tensor in (fields[name] for name in _TENSOR_FIELDS if isinstance(fields.get(name), dict)):
-            for form in ("b64", "npy"):
+            for form in FORMS:
                 if isinstance(tensor.get(form), str):
-                    tensor[form] = self._strings.pop(tensor[form], tensor[form])
+                    tensor[form] = self._kept.pop((form == "data", tensor[form]), tensor[form])
         return fields
+
+
+def _bulk_values(body: memoryview, max_bytes: int, long_lists: bool) -> Iterator[tuple[int, int]]:
+    at = 0
+    for _ in _TENSOR_FIELDS:
+        if not (opening := _BULK_START.search(body, at, at + max_bytes)):
+            return
+        start, at = opening.end() - 1, opening.end()
+        is_list = body[start] == ord("[")
+        if (long_lists or not is_list) and (end := _end_of_list(body, start) if is_list else find(body, b'"', at) + 1):
+            yield start, end
+            at = end
+
+
+def _end_of_list(body: memoryview, start: int) -> int:
+    """Past the last bracket before the object's end or next key; 0 for a short or an unfinished list."""
+    if (stop := find(body, b"}", start)) >= 0 and (colon := find(body[:stop], b":", start)) >= 0:
+        stop = colon
+    last = bytes(body[stop - 100 : stop]).rfind(b"]") if stop - start > nested.STEP else -1
+    return stop - 99 + last if last >= 0 else 0
 
 
 def _as_utf8(body: memoryview, max_bytes: int) -> memoryview:

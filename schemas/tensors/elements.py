@@ -42,12 +42,16 @@ def find_dtype(name: object, field: str = "dtype") -> DType:
     return DTYPES[name]
 
 
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise TensorError(f"the tensor has {rank} axes, but at most {MAX_RANK} are possible")
+
+
 def check_shape(shape: object) -> Shape:
     if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
         given = "missing" if shape is None else reprlib.repr(shape)
         raise TensorError(f"shape is {given}, but must be a list of integers, none of them negative")
-    if len(shape) > MAX_RANK:
-        raise TensorError(f"shape has {len(shape)} axes, but at most {MAX_RANK} are possible")
+    check_rank(len(shape))
     if math.prod(size or 1 for size in shape) >= 2**58:
         raise TensorError(f"shape {reprlib.repr(shape)} is too large for any array")
     return tuple(shape)

@@ -3,32 +3,83 @@
 import itertools
 import math
 import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import orjson
+import pydantic_core
 
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas.tensors.elements import CastError, DType, TensorError, cast, check_shape
+from poolserve.schemas.tensors.elements import CastError, DType, TensorError, cast, check_rank, check_shape, find
 
+STEP = 1 << 16
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[,]"))
 _SPECIALS = {"nan", "infinity", "+infinity", "-infinity", "inf", "+inf", "-inf"}
 _JSON_NAMES = {bool: "true or false", type(None): "null", dict: "an object", str: "text"}
 
 
 def read(data: object, dtype: DType, shape: Shape | None = None) -> Array:
-    """With `shape`, the data may also be one flat list. Integers stay exact, and nothing wraps or is truncated."""
-    found, values, kinds = _flatten(data)
-    flat_or_empty = len(found) <= 1 or not values
-    if shape is not None and shape != found and not (flat_or_empty and math.prod(shape) == len(values)):
-        raise TensorError(f"shape is {list(shape)}, but data has the shape {list(found)}")
+    """From lists, or a view of their JSON text. With `shape`, they may also be one flat list.
+
+    Integers stay exact, and nothing wraps or is truncated.
+    """
+    array = _from_text(data, dtype) if isinstance(data, memoryview) else _from_lists(data, dtype)
+    if shape is None or shape == array.shape:
+        return array
+    if (array.ndim > 1 and array.size) or math.prod(shape) != array.size:
+        raise TensorError(f"shape is {list(shape)}, but data has the shape {list(array.shape)}")
+    return array.reshape(shape)
+
+
+def _from_text(text: memoryview, dtype: DType) -> Array:
+    """A step at a time, so that the numbers never all exist as Python objects."""
+    shape = _shape_of(b"".join(step.translate(None, _NOT_PUNCTUATION) for step in _steps(text)))
+    array, filled = np.empty(math.prod(shape), dtype), 0
+    for step in _steps(text):
+        numbers = step.removeprefix(b",").replace(b"[", b" ").replace(b"]", b" ")
+        try:
+            values = pydantic_core.from_json(b"[%b]" % numbers)
+        except ValueError:
+            break
+        array[filled : filled + len(values)] = _from_lists(values, dtype)
+        filled += len(values)
+    if filled != array.size:
+        raise TensorError("data is not valid JSON: a value is missing or is not a number")
+    return array.reshape(shape)
+
+
+def _steps(text: memoryview) -> Iterator[bytes]:
+    start = 0
+    while (comma := find(text, b",", start + STEP)) >= 0:
+        yield bytes(text[start:comma])
+        start = comma
+    yield bytes(text[start:])
+
+
+def _shape_of(punctuation: bytes) -> Shape:
+    """From the innermost list outwards, the first list at each depth must repeat its own first item."""
+    rank = len(punctuation) - len(punctuation.lstrip(b"["))
+    check_rank(rank)
+    shape, item = [], b""
+    for depth in range(1, rank + 1):
+        first = punctuation[rank - depth : punctuation.find(b"]" * depth) + depth if depth < rank else None]
+        shape.append((len(first) - 1) // (len(item) + 1))
+        if first != b"[%b%b]" % ((item + b",") * (shape[-1] - 1), item):
+            raise TensorError("data is ragged, or its brackets do not match")
+        item = first
+    return tuple(reversed(shape))
+
+
+def _from_lists(data: object, dtype: DType) -> Array:
+    shape, values, kinds = _flatten(data)
     allowed = {"f": {int, float, str}, "c": {int, float}, "b": {int, bool}}.get(dtype.kind, {int, float})
     if odd := kinds - allowed:
         raise TensorError(f"data holds {_JSON_NAMES[odd.pop()]} where {dtype.name} needs a number")
     try:
-        array = _integers(values, kinds, dtype) if dtype.kind in "iu" else _floats(values, kinds, dtype)
+        return (_integers if dtype.kind in "iu" else _floats)(values, kinds, dtype).reshape(shape)
     except (OverflowError, CastError):
         raise TensorError(f"data holds a number outside the range of {dtype.name}") from None
-    return array.reshape(found if shape is None else shape)
 
 
 def _flatten(data: object) -> tuple[Shape, list[Any], set[type]]:

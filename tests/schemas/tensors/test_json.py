@@ -2,6 +2,7 @@ import base64
 import contextlib
 import json
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ def text_of(x, form):
 
 
 def read(text):
-    return documents.read_tensor(documents.Document(text).parse().get("input"))
+    return documents.read_tensor(documents.Document(text, long_lists=True).parse().get("input"))
 
 
 @pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
@@ -120,6 +121,42 @@ def test_data_as_people_type_it():
 def test_a_bad_tensor_names_its_cause(tensor, cause):
     with pytest.raises(TensorError, match=cause):
         read(json.dumps({"input": tensor}).encode())
+
+
+def outcome(read, *arguments):
+    try:
+        array = read(*arguments)
+    except ValueError:
+        return None
+    return array.shape, array.dtype, nested.write(array)
+
+
+LISTS = st.recursive(st.integers(-9, 300) | st.sampled_from([1.5, "NaN", "a,]", None]), st.lists, max_leaves=12)
+
+
+@given(st.lists(LISTS) | ARRAYS.filter(np.ndim).map(np.ndarray.tolist), st.sampled_from(["uint8", "float32", "int64"]))
+def test_lists_read_in_steps_from_text_are_read_as_parsed_lists_are(data, name):
+    expected = outcome(nested.read, data, np.dtype(name))
+    with mock.patch.object(nested, "STEP", 5):
+        found = outcome(nested.read, memoryview(json.dumps(data, indent=1).encode()), np.dtype(name))
+    assert found == (None if expected and 0 in expected[0] else expected)
+
+
+@pytest.mark.parametrize("keys", [("dtype", "shape", "data"), ("data", "shape", "dtype")])
+def test_long_lists_bypass_the_parser(keys):
+    x = np.arange(2**64 - 6000, 2**64, dtype=np.uint64).reshape(3, 1, 20, 100)
+    fields = {"dtype": "uint64", "shape": x.shape, "data": x.tolist()}
+    text = json.dumps({name: {key: fields[key] for key in keys} for name in ("input", "indices")}).encode()
+    for tensor in documents.Document(text, long_lists=True).parse().values():
+        assert isinstance(tensor["data"], memoryview)
+        assert_array_equal(documents.read_tensor(tensor), x, strict=True)
+    for old, new, cause in [
+        (b"15]]]]", b"15, 1]]]]", "ragged"),
+        (b"51615", b"5 1615", "valid"),
+        (b"51615", b"51616", "range"),
+    ]:
+        with pytest.raises(TensorError, match=cause):
+            read(text.replace(old, new))
 
 
 def test_the_size_limit_leaves_base64_out():
