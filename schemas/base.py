@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,9 +15,11 @@ from poolserve.schemas import common_rules as common
 from poolserve.schemas.geometry import Geometry, Rounding, Sliding
 from poolserve.schemas.inputs import FLOATS, Input
 from poolserve.schemas.parameters import Json, Kind, like, span
-from poolserve.schemas.rules import Cause, Fault, Level, Note, Rule, RuleError, Unavailable, Violation, listed
+from poolserve.schemas.review import Review
+from poolserve.schemas.rules import Cause, Level, Rule, Unavailable, listed
 
-MOST_UNKNOWN_NAMES = 16
+Rules = tuple[Rule, ...]
+Roundings = tuple[Rounding | None, ...]  # None stands for needing no kernel
 
 
 class Framework(NamedTuple):
@@ -60,27 +60,14 @@ class Wish(NamedTuple):
         return like(0, self.each(field))
 
 
-@dataclass
-class Findings:
-    violations: list[Violation] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
-
-
 class Parameter(NamedTuple):
     kind: Kind
-    rules: tuple[Rule, ...]  # those that need no other parameter
-
-
-def _plain(value: Any, depth: int = 2) -> Any:
-    """Lists as tuples, and NumPy's scalars as Python's."""
-    if isinstance(value, list | tuple) and depth:
-        return tuple([item if type(item) is int else _plain(item, depth - 1) for item in value])
-    return value.item() if isinstance(value, np.generic) else value
+    rules: Rules  # those that need no other parameter
 
 
 def _fill_schema(schema: Json, model: type["Operator"]) -> None:
-    schema.update(title=model.name, description=" ".join([model.summary, *map(model.text_of, model.rules_on())]))
+    on_input = [model.text_of(rule) for rule in model.joint_rules(advice=False) if not rule.params]
+    schema.update(title=model.name, description=" ".join([model.summary, *on_input]))
     for name, (kind, _) in model.parameters().items():
         forms = kind.schemas(model.rank) + [{"type": "null"}] * kind.nullable
         others = [model.text_of(rule) for rule in model.rules if name in rule.params]
@@ -104,14 +91,14 @@ class Operator(BaseModel):
     ranks: ClassVar[Sequence[int]]  # of the input
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
     takes_indices: ClassVar[bool] = False
-    rules: ClassVar[tuple[Rule, ...]] = ()  # beyond those of each parameter alone and of any input
-    roundings: ClassVar[tuple[Rounding | None, ...]] = (None,)  # those it can spell, best first; None is no kernel
+    rules: ClassVar[Rules] = ()  # beyond those of each parameter alone and of any input
+    roundings: ClassVar[Roundings] = (None,)  # those that it can spell, the most natural first
     has_channels_last: ClassVar[bool] = False
     largest_window: ClassVar[Sliding | None] = None  # translation splits a larger kernel or stride into steps
 
     def plan(self, shape: Iterable[int], dtype: DTypeLike) -> Plan:
         """Lower to a plan for this input, or raise `RuleError`."""
-        return self.plan_of(vars(self), shape, dtype)
+        return Review(type(self), vars(self), shape, dtype).plan()
 
     def dims(self, ndim: int) -> range:
         """The input's pooled axes."""
@@ -156,15 +143,12 @@ class Operator(BaseModel):
     def all_rules(cls) -> list[Rule]:
         alone = [rule for parameter in cls.parameters().values() for rule in parameter.rules]
         required = [common.required_parameters] * (len(cls.defaults()) < len(cls.parameters()))
-        return [common.known_parameters, *required, *alone, *cls._joint_rules(True)]
-
-    @classmethod
-    def rules_on(cls) -> list[Rule]:
-        return [rule for rule in cls._joint_rules(True) if not rule.params]
+        return [common.known_parameters, *required, *alone, *cls.joint_rules(advice=True)]
 
     @classmethod
     @cache
-    def _joint_rules(cls, advice: bool) -> list[Rule]:
+    def joint_rules(cls, advice: bool) -> list[Rule]:
+        """Those on the input or on several parameters, in the order in which they run."""
         rules = [*common.INPUT_RULES, *cls.rules, common.output_fits_memory]
         return [rule for rule in rules if advice or rule.level is Level.ERROR]
 
@@ -181,72 +165,13 @@ class Operator(BaseModel):
         errors = {Cause.VALUE: cls.framework.value_error, Cause.DTYPE: cls.framework.dtype_error}
         return errors.get(rule.cause, "TypeError")
 
-    @classmethod
-    def plan_of(cls, params: Mapping[str, Any], shape: Iterable[int], dtype: DTypeLike, strict: bool = False) -> Plan:
-        x, findings = cls.review(params, shape, dtype, advice=strict, strict=strict)
-        if findings.violations:
-            raise RuleError(findings.violations)
-        return x.operator.lower(x)
-
-    @classmethod
-    def review(
-        cls,
-        params: Mapping[str, Any],
-        shape: Iterable[int] | None = None,
-        dtype: DTypeLike | None = None,
-        advice: bool = False,
-        strict: bool = False,
-    ) -> tuple[Input, Findings]:
-        """Run every rule that can run. The model is built unchecked, and loses each field that proves unusable."""
-        parameters, findings, operator = cls.parameters(), Findings(), cls.__new__(cls)
-        values = cls.defaults() | {name: _plain(params[name]) for name in parameters if name in params}
-        object.__setattr__(operator, "__dict__", values)
-        object.__setattr__(operator, "__pydantic_fields_set__", params.keys())
-        x = Input(operator, shape, dtype)
-
-        def run(rule: Rule, *name: str) -> None:
-            try:
-                fault = rule.check(operator, x, *name)
-            except Unavailable as missing:
-                if shape is None and missing.args == ("input",) and cls.id_of(rule) not in findings.unchecked:
-                    findings.unchecked.append(cls.id_of(rule))
-                return
-            if fault:
-                cls._report(rule, fault, findings, strict)
-                if fault.spoils:
-                    x.forget(str(fault.param))
-
-        for name in islice((name for name in params if name not in parameters), MOST_UNKNOWN_NAMES):
-            run(common.known_parameters, name)
-        for name, (kind, rules) in parameters.items():
-            if name not in values:
-                run(common.required_parameters, name)
-            elif name in params and not (kind.nullable and values[name] is None):
-                for rule in rules:
-                    run(rule)
-        for rule in cls._joint_rules(advice):
-            if rule.each:
-                for name in rule.params:
-                    run(rule, name)
-            else:
-                run(rule)
-        return x, findings
-
-    @classmethod
-    def _report(cls, rule: Rule, fault: Fault, findings: Findings, strict: bool) -> None:
-        if rule.level is Level.ERROR or (strict and rule.level is Level.LIMIT):
-            details = {"param": fault.param, "message": fault.message, "suggestion": fault.suggestion}
-            findings.violations.append(Violation(rule=cls.id_of(rule), error_type=cls.error_of(rule), **details))
-        else:
-            findings.notes.append(Note(rule=cls.id_of(rule), message=fault.message))
-
     def lower(self, x: Input) -> Plan:
         """The plan for an input that broke no rule."""
         axes = x.axes
         if len(axes) > 3:  # only global pooling and unpooling get here, and neither cares how a plane is folded
             size, out = math.prod(axis.size for axis in axes[:-2]), math.prod(axis.out for axis in axes[:-2])
             axes = (Axis(size, out) if self.takes_indices else Axis.whole(size), *axes[-2:])
-        options = {"reduction": self.reductions[0], "channels_last": x.dims.stop < len(x.shape)} | self.options(x)
+        options: Json = {"reduction": self.reductions[0], "channels_last": x.dims.stop < len(x.shape)} | self.options(x)
         return Plan(dtype=np.dtype(x.dtype), input_shape=x.shape, output_shape=x.output_shape, axes=axes, **options)
 
     @model_validator(mode="before")
@@ -254,14 +179,14 @@ class Operator(BaseModel):
     def _obey_rules(cls, params: Any) -> Any:
         if not isinstance(params, Mapping):
             return params
-        x, findings = cls.review(params)
+        review = Review(cls, params)
         errors = [
             InitErrorDetails(type=PydanticCustomError(found.rule, found.message), loc=(found.param or "",), input=None)
-            for found in findings.violations
+            for found in review.violations
         ]
         if errors:
             raise ValidationError.from_exception_data(cls.name, errors, hide_input=True)
-        return {name: getattr(x.operator, name) for name in params}
+        return {name: getattr(review.operator, name) for name in params}
 
     if not TYPE_CHECKING:
 

@@ -106,7 +106,7 @@ def output_not_empty(op: "Operator", x: Input) -> Fault | None:
     return Fault(name, f"{message}; {name} {value} would fit", value)
 
 
-@rule("A window lies wholly on padding or beyond the input, where frameworks give different values.", level=Level.NOTE)
+@rule("Frameworks give different values for a window that holds no input cell.", level=Level.NOTE)
 def empty_window_value(op: "Operator", x: Input) -> Fault | None:
     for index, axis in enumerate(x.axes):
         if (window := empty_window(axis)) is not None:

@@ -1,21 +1,25 @@
 """A plan in readable form, with enough of each axis to draw it. Its size does not grow with the input's."""
 
 import math
-from itertools import groupby, islice
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Annotated
 
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction
-from poolserve.schemas.geometry import Sliding, ceil_div, cells, counted, taps
+from poolserve.schemas.geometry import Sliding, Unpooling, ceil_div, cells, counted, taps
 from poolserve.schemas.inputs import Input
 from poolserve.schemas.parameters import json_number
 from poolserve.schemas.rules import Record
 
-MOST_LISTED = 64
+FIRST, LAST = 48, 16  # how many of a long list are shown
+MOST_LISTED = FIRST + LAST
 MOST_SCANNED = 1024
 
 
-class Window(Record):
+class Window(TypedDict):
     """Taps lie at `start + i * step`, in the input's coordinates; `cells` of them, from `first`, are on the input."""
 
     index: int
@@ -24,7 +28,7 @@ class Window(Record):
     taps: int
     first: int | None
     cells: int
-    divisor: int | None = Field(description="This axis's factor of an average's divisor.")
+    divisor: Annotated[int | None, Field(description="This axis's factor of an average's divisor.")]
 
 
 class Unread(Record):
@@ -50,7 +54,7 @@ class ResolvedAxis(Record):
     overhang: int = Field(description="How far the last window reaches beyond the padding.")
     dropped_window: int | None = Field(description="Where a last window would have started, if it is dropped.")
     unread: Unread
-    windows: list[Window] = Field(description=f"All, or the first {MOST_LISTED - 1} and the last.")
+    windows: list[Window] = Field(description=f"All, or the first {FIRST} and the last {LAST}.")
     windows_complete: bool
 
 
@@ -80,10 +84,13 @@ def index_convention(indexing: Indexing) -> str:
     return f"{indexing.dtype}, flat {scope}, {'column' if indexing.column_major else 'row'}-major"
 
 
+def _ends(items: range) -> Sequence[int]:
+    return items if len(items) <= MOST_LISTED else [*items[:FIRST], *items[-LAST:]]
+
+
 def _axis(x: Input, index: int, divisor: Divisor | int | None) -> ResolvedAxis:
     axis, geometry = x.axes[index], x.windows[index]
-    count = 0 if x.operator.takes_indices else axis.out
-    shown = range(count) if count <= MOST_LISTED else [*range(MOST_LISTED - 1), count - 1]
+    count = 0 if isinstance(geometry, Unpooling) else axis.out
     return ResolvedAxis(
         **vars(axis) | ({"kernel": axis.most_taps} if axis.adaptive else {}),
         name=x.axis_name(index),
@@ -92,13 +99,14 @@ def _axis(x: Input, index: int, divisor: Divisor | int | None) -> ResolvedAxis:
         overhang=max(taps(axis, count - 1)[-1] + 1 - axis.size - axis.pad_after, 0) if count else 0,
         dropped_window=geometry.dropped(axis.size) if isinstance(geometry, Sliding) else None,
         unread=_unread(axis) if isinstance(geometry, Sliding) else Unread(count=0, ranges=[], complete=True),
-        windows=[_window(axis, window, divisor) for window in shown],
+        windows=[_window(axis, window, divisor) for window in _ends(range(count))],
         windows_complete=count <= MOST_LISTED,
     )
 
 
 def _window(axis: Axis, index: int, divisor: Divisor | int | None) -> Window:
-    every, real = taps(axis, index), cells(axis, index)
+    every = taps(axis, index)
+    real = every if every.start >= 0 and every.stop <= axis.size else cells(axis, index)
     return Window(
         index=index,
         start=every.start,
@@ -116,8 +124,10 @@ def _unread(axis: Axis) -> Unread:
     end = min(max(taps(axis, axis.out - 1)[-1] + 1, 0), axis.size)
     gap = max(axis.stride - axis.kernel, 0)
     # Gaps follow each window, from the first that ends on the input; `end` cuts the last of them short.
-    starts = range((axis.kernel - axis.pad_before + gap - 1) % axis.stride - gap + 1, end, axis.stride) if gap else ()
-    ranges = [(max(start, 0), min(start + gap, end)) for start in islice(starts, MOST_LISTED - 1)]
+    starts = (
+        range((axis.kernel - axis.pad_before + gap - 1) % axis.stride - gap + 1, end, axis.stride) if gap else range(0)
+    )
+    ranges = [(max(start, 0), min(start + gap, end)) for start in _ends(starts)]
 
     def in_gaps(position: int) -> int:
         periods, rest = divmod(position + axis.pad_before, axis.stride)
@@ -125,7 +135,7 @@ def _unread(axis: Axis) -> Unread:
 
     tail = [(end, axis.size)] if end < axis.size else []
     count = in_gaps(end) - in_gaps(0) + axis.size - end
-    return Unread(count=count, ranges=ranges + tail, complete=len(starts) < MOST_LISTED)
+    return Unread(count=count, ranges=ranges + tail, complete=len(starts) <= MOST_LISTED)
 
 
 def _unread_dilated(axis: Axis) -> Unread:

@@ -31,17 +31,10 @@ class Input:
     output_shape: Shape
 
     def __init__(self, model: "Operator", shape: Iterable[int] | None, dtype: DTypeLike | None) -> None:
-        self.operator = model
+        self._operator = model
         if shape is not None:
             self.shape = tuple(map(operator.index, shape))
             self.dtype = dtype if isinstance(dtype, str) else _NAMES.get(dtype) or np.dtype(dtype).name
-
-    def forget(self, name: str) -> None:
-        """Make a parameter, or the input's shape, unavailable to later rules."""
-        if name == "input":
-            del self.shape
-        else:
-            del vars(self.operator)[name]
 
     def axis_name(self, index: int) -> str:
         """The usual letter of a pooled axis."""
@@ -55,10 +48,10 @@ class Input:
             match name:
                 case "dims" | "sizes":
                     ndim = len(self.shape)
-                    self.dims = self.operator.dims(ndim)
+                    self.dims = self._operator.dims(ndim)
                     self.sizes = self.shape[self.dims.start : self.dims.stop]
                 case "windows" | "axes" | "output_shape":
-                    sizes, self.windows = self.sizes, self.operator.windows(self)
+                    sizes, self.windows = self.sizes, self._operator.windows(self)
                     self.axes = tuple([window.lower(size) for window, size in zip(self.windows, sizes, strict=True)])
                     outs = [axis.out for axis in self.axes]
                     self.output_shape = (*self.shape[: self.dims.start], *outs, *self.shape[self.dims.stop :])

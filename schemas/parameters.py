@@ -11,6 +11,7 @@ from poolserve.kernels.plan import MAX_PARAMETER
 from poolserve.schemas.rules import Cause, Fault, Rule, closest, listed, show
 
 Json = dict[str, Any]
+Test = Callable[[Any], bool]
 Ints = int | tuple[int, ...]
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}  # JSON has no number for them
@@ -29,14 +30,16 @@ def like(given: Any, values: Collection[Any]) -> Any:
     return next(iter(values)) if type(given) is not tuple and len(set(values)) == 1 else list(values)
 
 
-def value_rule(name: str, aspect: str, wanted: str, holds: Callable[[Any], bool], fix: Callable[[Any], Any]) -> Rule:
-    """The rule that a parameter, on its own, is what `wanted` says."""
+def value_rule(
+    name: str, aspect: str, wanted: str, holds: Test, fix: Callable[[Any], Any], usable: Test | None = None
+) -> Rule:
+    """The rule that a parameter, on its own, is what `wanted` says. Other rules may read it if it is still `usable`."""
 
     def check(operator: Any, _: object) -> Fault | None:
         value = getattr(operator, name)
         if holds(value):
             return None
-        return Fault(name, f"{name} is {show(value)}, but must {wanted}", fix(value), spoils=True)
+        return Fault(name, f"{name} is {show(value)}, but must {wanted}", fix(value), not (usable and usable(value)))
 
     cause = Cause.TYPE if aspect == "type" else Cause.VALUE
     return Rule(f"{name.replace('_', '-')}-{aspect}", f"`{name}` must {wanted}.", check, (name,), cause=cause)
@@ -68,8 +71,7 @@ class Kind(ABC):
 
     def retyped(self, value: Any) -> Any:
         """What was probably meant by a value of the wrong type."""
-        meant = self.from_text(value)
-        return meant if type(meant) is bool and self.has_type(meant) else None
+        return None
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,9 @@ class Flag(Kind):
         if type(value) is str:
             return TRUTH.get(value.lower(), value)
         return bool(value) if type(value) is int and value in (0, 1) else value
+
+    def retyped(self, value: Any) -> Any:
+        return meant if self.has_type(meant := self.from_text(value)) else None
 
 
 @dataclass(frozen=True)
@@ -148,10 +153,14 @@ class Integers(Kind):
                 lambda value: type(value) is not tuple or len(value) in lengths,
                 self._single,
             )
-        yield value_rule(name, "range", self.bounds(), self._in_range, self._clamped)
+        yield value_rule(name, "range", self.bounds(), self._in_range, self._clamped, self.is_usable)
 
     def bounds(self) -> str:
         return f"be {self.low}" if self.low == self.high else f"be from {self.low} to {self.high}"
+
+    def is_usable(self, value: Any) -> bool:
+        """Past a framework's own limit, a size still means something."""
+        return type(value) is int and self.low <= value <= MAX_PARAMETER
 
     def _in_range(self, value: Any) -> bool:
         if type(value) is tuple:
@@ -219,6 +228,12 @@ class Switch(Integers):
         names = [name.lower() for name in self.names]
         word = str(value).lower() if type(value) in (str, bool) else None
         return names.index(word) if word in names else value
+
+    def is_usable(self, value: Any) -> bool:
+        return False
+
+    def retyped(self, value: Any) -> Any:
+        return super().retyped(self.from_text(value))
 
 
 def span(numbers: Collection[int]) -> str:

@@ -68,7 +68,7 @@ Check = Callable[..., Fault | None]
 
 @dataclass(frozen=True)
 class Rule:
-    """`check(operator, input)` finds the fault. With `each`, it also takes a name and runs once for each of `params`."""
+    """`check(operator, input)` finds the fault. With `each`, it runs for each of `params` and also takes the name."""
 
     name: str
     text: str

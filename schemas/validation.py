@@ -10,6 +10,7 @@ from poolserve.kernels.plan import Plan
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.base import Operator
 from poolserve.schemas.explanation import Resolved, explain
+from poolserve.schemas.review import Review
 from poolserve.schemas.rules import Note, Record, Violation, closest, show
 
 
@@ -47,19 +48,19 @@ def find_operator(name: str) -> type[Operator]:
 
 def plan_for(operator: str, params: Mapping[str, Any], shape: Iterable[int], dtype: DTypeLike) -> Plan:
     """The plan of a call, or a `RuleError` with the violations that `validate` gives."""
-    return find_operator(operator).plan_of(params, shape, dtype)
+    return Review(find_operator(operator), params, shape, dtype).plan()
 
 
 def validate(operator: str, request: ValidateRequest) -> Verdict:
     shape, dtype = (request.input.shape, request.input.dtype) if request.input else (None, None)
-    x, found = find_operator(operator).review(request.params, shape, dtype, advice=True, strict=request.strict)
+    found = Review(find_operator(operator), request.params, shape, dtype, advice=True, strict=request.strict)
     verdict = Verdict(
         valid=not found.violations, violations=found.violations, unchecked=found.unchecked, notes=found.notes
     )
     if verdict.valid and request.input:
-        plan = x.operator.lower(x)
-        verdict.output = TensorSpec(shape=list(plan.output_shape), dtype=x.dtype)
+        plan = found.plan()
+        verdict.output = TensorSpec(shape=list(plan.output_shape), dtype=found.x.dtype)
         if plan.index_dtype is not None:
             verdict.indices = TensorSpec(shape=list(plan.output_shape), dtype=plan.index_dtype.name)
-        verdict.resolved = explain(x, plan)
+        verdict.resolved = explain(found.x, plan)
     return verdict

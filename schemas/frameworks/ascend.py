@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from poolserve.kernels.plan import Reduction
+from poolserve.kernels.plan import MAX_PARAMETER, Reduction
 from poolserve.schemas.base import Example, Framework, Operator, Wish
 from poolserve.schemas.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.geometry import Adaptive, Geometry, Rounding, Sliding, empty_window
@@ -31,7 +31,7 @@ def one_kernel_spelling(op: "Pooling", x: Input) -> Fault | None:
     given = [name for name in KERNELS if op.has(name)]
     if op.global_pooling or given in (["kernel_size"], ["kernel_h", "kernel_w"]):
         return None
-    name = {("kernel_h",): "kernel_w", ("kernel_w",): "kernel_h"}.get(tuple(given), "kernel_size")
+    name = {"kernel_h": "kernel_w", "kernel_w": "kernel_h"}.get(" ".join(given), "kernel_size")
     found = f"got {listed(given, 'and')}" if given else "got no kernel"
     return Fault(name, f"{found}, but without global_pooling give either kernel_size or both kernel_h and kernel_w")
 
@@ -52,7 +52,7 @@ def stride_within_twice_kernel(op: "Pooling", x: Input, name: str) -> Fault | No
     kernel, size = op.tightest_kernel(name)
     if (stride := getattr(op, name)) <= 2 * size:
         return None
-    return Fault(name, f"{name} is {stride}, but {kernel} {size} allows at most {2 * size}", 2 * size)
+    return Fault(name, f"{name} is {stride}, but {kernel} {size} allows at most {2 * size}", min(2 * size, MAX_STRIDE))
 
 
 @rule("A pad is less than the kernel on its axis.", *PADS, each=True)
@@ -98,7 +98,7 @@ def buffer_fits(op: "Pooling", x: Input) -> Fault | None:
     return _buffer_fault(op, x, padded=False)
 
 
-@rule("The buffer formula fails only if it is read with the padded width.", "pad", "pad_w", level=Level.LIMIT)
+@rule("The buffer formula should also hold with the padded width.", "pad", "pad_w", level=Level.LIMIT)
 def padded_buffer_fits(op: "Pooling", x: Input) -> Fault | None:
     return None if _buffer_fault(op, x, padded=False) else _buffer_fault(op, x, padded=True)
 
@@ -113,8 +113,8 @@ def mixed_spellings(op: "Pooling", x: Input, name: str) -> Fault | None:
     return Fault(name, f"{message}; Caffe takes only {name} alone or {name}_h with {name}_w")
 
 
-def _optional(about: str, low: int, *high: int) -> Integers:
-    return Integers(about, low, *high, nullable=True)
+def _optional(about: str, low: int, high: int = MAX_PARAMETER) -> Integers:
+    return Integers(about, low, high, nullable=True)
 
 
 class Pooling(Operator):

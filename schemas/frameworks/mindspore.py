@@ -1,23 +1,19 @@
-"""mindspore.nn's pooling layers and mindspore.mint's pooling functions."""
+"""mindspore.nn's pooling layers."""
 
-import math
-from typing import Annotated, Any
+from typing import Annotated, ClassVar
 
-import numpy as np
-
-from poolserve.kernels.plan import Divisor, Indexing, Reduction
-from poolserve.schemas.base import Framework, Wish
+from poolserve.kernels.plan import Divisor, Reduction
+from poolserve.schemas.base import Framework, Rules, Wish
 from poolserve.schemas.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.frameworks import torch_style as style
-from poolserve.schemas.frameworks.torch_style import TorchStyle, divisor_not_zero, padding_within_half_kernel
+from poolserve.schemas.frameworks.torch_style import TorchStyle, padding_within_half_kernel
 from poolserve.schemas.geometry import Rounding
 from poolserve.schemas.inputs import NUMBERS, Input
-from poolserve.schemas.parameters import Choice, Flag, Integers, Ints, Json, items
+from poolserve.schemas.parameters import Choice, Integers, Ints, Json, items
 from poolserve.schemas.rules import Fault, Level, Rule, rule, show
 
 DOCS = "https://www.mindspore.cn/docs/zh-CN/master/api_python"
 MINDSPORE = Framework("MindSpore", "mindspore", f"{DOCS}/nn/{{name}}.html")
-MINT = Framework("MindSpore", "mint", f"{DOCS}/mint/{{name}}.html")
 PAD_MODE = "`valid` adds no padding, `same` adds enough for ceil(size / stride) windows, and `pad` adds `padding`."
 
 DataFormat = Annotated[str, Choice("Where the channels are. At rank 3, NHWC means (H, W, C).", ("NCHW", "NHWC"))]
@@ -77,21 +73,6 @@ def same_ignored(op: "AvgPool1d", x: Input) -> Fault | None:
     return Fault("pad_mode", message)
 
 
-@rule("With int32 indices, a plane has at most 2**31 cells.", "return_indices")
-def plane_fits_indices(op: "MintMaxPool2d", x: Input) -> Fault | None:
-    if not op.return_indices or math.prod(x.sizes) <= 2**31:
-        return None
-    return Fault("return_indices", f"a plane has {math.prod(x.sizes)} cells, but int32 indices reach 2**31", False)
-
-
-@rule("Atlas hardware computes float32 input in float16.", "atlas_precision", level=Level.NOTE)
-def atlas_rounds_to_float16(op: "MintAvgPool2d", x: Input) -> Fault | None:
-    if op.atlas_precision or x.__dict__.get("dtype", "float32") != "float32":
-        return None
-    message = "Atlas hardware rounds float32 input to float16; this keeps full precision unless atlas_precision is true"
-    return Fault("atlas_precision", message)
-
-
 class Layer(TorchStyle):
     """The layers that have a `pad_mode`."""
 
@@ -127,7 +108,7 @@ class MaxLayer(Layer):
     summary = "The maximum of each window, padded as TensorFlow ('valid', 'same') or torch ('pad') does."
     reductions = (Reduction.MAX,)
     dtypes = NUMBERS
-    rules = (
+    rules: ClassVar[Rules] = (
         _only_with_pad_mode("padding", "dilation", "return_indices", "ceil_mode"),
         padding_within_half_kernel,
         output_not_empty,
@@ -169,7 +150,7 @@ class MaxPool3d(TorchStyle):
 class AvgLayer(Layer):
     summary = "The average of each window, padded as TensorFlow ('valid', 'same') or torch ('pad') does."
     reductions = (Reduction.AVG,)
-    rules = (_only_with_pad_mode("padding"), padding_within_half_kernel, output_not_empty)
+    rules: ClassVar[Rules] = (_only_with_pad_mode("padding"), padding_within_half_kernel, output_not_empty)
 
     ceil_mode: style.CeilMode = False
     count_include_pad: style.CountIncludePad = True
@@ -185,7 +166,7 @@ class AvgLayer(Layer):
 
     @classmethod
     def spell(cls, wish: Wish) -> Json:
-        params: dict[str, Any] = super().spell(wish)
+        params = super().spell(wish)
         if params["pad_mode"] != "pad" and cls.rank < 3:
             # `ceil_mode` changes no size under 'same', but it selects the kernel that counts padding.
             counts_padding = params["pad_mode"] == "same" and wish.divisor is Divisor.PADDED
@@ -208,40 +189,6 @@ class AvgPool2d(AvgPool3d):
     data_format: DataFormat = "NCHW"
 
 
-class MintMaxPool2d(TorchStyle):
-    framework = MINT
-    summary = "The maximum of each window, under Ascend's rules: float32 in, int32 indices out."
-    reductions = (Reduction.MAX,)
-    dtypes = ("float32",)
-    indexing = Indexing(np.dtype(np.int32))
-    rules = (padding_within_half_kernel, output_not_empty, plane_fits_indices)
-
-    kernel_size: style.Kernel
-    stride: style.Stride = None
-    padding: style.Padding = 0
-    dilation: Annotated[Ints, Integers(style.DILATION, 1, 1, lengths=style.one_or_each)] = 1
-    ceil_mode: style.CeilMode = False
-    return_indices: style.ReturnIndices = False
-
-
-class MintAvgPool2d(TorchStyle):
-    framework = MINT
-    summary = "The average of each window."
-    reductions = (Reduction.AVG,)
-    rules = (divisor_not_zero, padding_within_half_kernel, output_not_empty, atlas_rounds_to_float16)
-
-    kernel_size: style.Kernel
-    stride: style.Stride = None
-    padding: style.Padding = 0
-    ceil_mode: style.CeilMode = False
-    count_include_pad: style.CountIncludePad = True
-    divisor_override: style.DivisorOverride = None
-    atlas_precision: Annotated[bool, Flag("poolserve's own: round float32 input to float16 first.")] = False
-
-    def options(self, x: Input) -> Json:
-        return super().options(x) | {"through_float16": self.atlas_precision and x.dtype == "float32"}
-
-
 OPERATORS: list[type[TorchStyle]] = [
     MaxPool1d.at_rank("mindspore.nn.MaxPool1d", 1),
     MaxPool2d.at_rank("mindspore.nn.MaxPool2d", 2, ranks=(2, 3, 4)),
@@ -249,6 +196,4 @@ OPERATORS: list[type[TorchStyle]] = [
     AvgPool1d.at_rank("mindspore.nn.AvgPool1d", 1),
     AvgPool2d.at_rank("mindspore.nn.AvgPool2d", 2),
     AvgPool3d.at_rank("mindspore.nn.AvgPool3d", 3),
-    MintMaxPool2d.at_rank("mindspore.mint.nn.functional.max_pool2d", 2, ranks=(4,)),
-    MintAvgPool2d.at_rank("mindspore.mint.nn.functional.avg_pool2d", 2),
 ]

@@ -1,10 +1,10 @@
 """ONNX's pooling operators at opset 22. Parameters are their attributes."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Norm, Reduction
-from poolserve.schemas.base import Example, Framework, Operator, Wish
+from poolserve.schemas.base import Example, Framework, Operator, Roundings, Wish
 from poolserve.schemas.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.geometry import SAME, Adaptive, Geometry, Rounding, Sliding, Unpooling
 from poolserve.schemas.inputs import FLOATS, Input
@@ -67,15 +67,16 @@ def pads_reach_kernel(op: "Pool", x: Input) -> Fault | None:
     return Fault("pads", f"ONNX Runtime refuses pads {list(op.pads)}: it needs each below {list(op.kernel_shape)}")
 
 
-@rule(
-    "By the specification, `ceil_mode` changes nothing under VALID; ONNX Runtime rounds up.",
-    "ceil_mode",
-    level=Level.NOTE,
-)
-def ceil_ignored(op: "Pool", x: Input) -> Fault | None:
-    if op.auto_pad != "VALID" or not op.ceil_mode:
-        return None
-    return Fault("ceil_mode", "under auto_pad VALID the specification ignores ceil_mode, but ONNX Runtime rounds up")
+@rule("ONNX Runtime departs from the specification for some `auto_pad` cases.", "auto_pad", level=Level.NOTE)
+def runtime_auto_pad_differs(op: "Pool", x: Input) -> Fault | None:
+    same, cause = AUTO_PADS.get(op.auto_pad) in SAME, None
+    if op.auto_pad == "VALID" and op.ceil_mode:
+        cause = "it obeys ceil_mode under VALID"
+    elif same and max(op.dilations or (1,)) > 1:
+        cause = "it pads as if there were no dilation"
+    elif same and any((axis.out - 1) * axis.stride + axis.extent < axis.size for axis in x.axes):
+        cause = "it makes the padding negative when the stride skips the last cells"
+    return Fault("auto_pad", f"ONNX Runtime 1.32 can give another result: {cause}") if cause else None
 
 
 @rule("`output_shape` has the input's rank, batch and channels.", "output_shape")
@@ -90,7 +91,7 @@ def output_shape_matches_input(op: "MaxUnpool", x: Input) -> Fault | None:
 class Windowed(Operator):
     framework = ONNX
     example = Example({"kernel_shape": [2, 2], "strides": [2, 2]}, (1, 1, 4, 4))
-    roundings = (Rounding.FLOOR,)
+    roundings: ClassVar[Roundings] = (Rounding.FLOOR,)
 
     kernel_shape: Annotated[List, _list(KERNEL, 1, (1, 2, 3), nullable=False)]
     strides: Annotated[List | None, _list(STRIDES, 1, (1, 2, 3))] = None
@@ -133,7 +134,7 @@ class Pool(Windowed):
         output_not_empty,
         empty_window_value,
         pads_reach_kernel,
-        ceil_ignored,
+        runtime_auto_pad_differs,
     )
 
     dilations: Annotated[List | None, _list("The step between a window's taps; 1 if left out.", 1, (1, 2, 3))] = None

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from poolserve.kernels.plan import Divisor, Reduction
-from poolserve.schemas.base import Example, Framework, Operator, Wish
+from poolserve.schemas.base import Example, Framework, Operator, Rules, Wish
 from poolserve.schemas.common_rules import output_not_empty
 from poolserve.schemas.geometry import Geometry, Rounding, Sliding
 from poolserve.schemas.inputs import NUMBERS, Input
@@ -37,9 +37,9 @@ def _format(rank: int, channels_first: bool) -> str:
     return FORMATS[2 * (rank - 1) + channels_first]
 
 
-@rule("`data_format` has a letter for each of the input's axes; at rank 3, any is taken.", "data_format")
+@rule("`data_format` has a letter for each of the input's axes.", "data_format")
 def format_matches_input(op: "Pool", x: Input) -> Fault | None:
-    if op.data_format is None or len(x.shape) in (3, len(op.data_format)):
+    if op.data_format is None or len(x.shape) == len(op.data_format):
         return None
     wanted = _format(len(x.shape) - 2, op.channels_first)
     return Fault("data_format", f"data_format is '{op.data_format}', but rank {len(x.shape)} needs '{wanted}'", wanted)
@@ -102,7 +102,7 @@ class Pool(Operator):
     ranks = (3, 4, 5)
     roundings = (Rounding.SAME_UPPER, Rounding.FLOOR)
     has_channels_last = True
-    rules = (format_matches_input, length_matches_input, spatial_only, output_not_empty)
+    rules: ClassVar[Rules] = (format_matches_input, length_matches_input, spatial_only, output_not_empty)
 
     ksize: Annotated[Ints | None, Integers(f"The window: {PER_AXIS}", 1, lengths=lambda _: range(1, 6), nullable=True)]
     strides: Annotated[Ints | None, Integers(f"The step: {PER_AXIS}", 1, lengths=lambda _: range(1, 6), nullable=True)]

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from poolserve.kernels.plan import MAX_PARAMETER, Norm, Reduction
-from poolserve.schemas.base import Example, Framework, Wish
+from poolserve.schemas.base import Framework, Rules, Wish
 from poolserve.schemas.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.torch_style import TorchStyle, divisor_not_zero, padding_within_half_kernel
 from poolserve.schemas.geometry import Adaptive, Geometry, Unpooling
 from poolserve.schemas.inputs import FLOATS, NUMBERS, Input
 from poolserve.schemas.parameters import Integers, Ints, Json, Number, like
-from poolserve.schemas.rules import Fault, Level, rule, show
+from poolserve.schemas.rules import Fault, Level, Rule, rule, show
 
 TORCH = Framework(
     "PyTorch", "torch", "https://docs.pytorch.org/docs/stable/generated/{name}.html", "RuntimeError", "RuntimeError"
@@ -28,7 +28,7 @@ OutputSizes = Annotated[
 ]
 
 
-@rule("torch's CPU build has no kernel for this dtype, although poolserve computes it.", level=Level.NOTE)
+@rule("torch's CPU build lacks some of the dtypes that poolserve computes.", level=Level.NOTE)
 def dtype_missing_on_cpu(op: TorchStyle, x: Input) -> Fault | None:
     if op.reductions[0] is not Reduction.MAX:
         missing = x.dtype == "float16"
@@ -41,6 +41,8 @@ def dtype_missing_on_cpu(op: TorchStyle, x: Input) -> Fault | None:
 
 @rule("`kernel_size` is at most the unpadded input's size.", "kernel_size")
 def kernel_within_input(op: TorchStyle, x: Input) -> Fault | None:
+    if math.isinf(float(op.given("norm_type", 1))):
+        return None  # torch computes that norm as a maximum, which has no such limit
     sizes, kernels = x.sizes, op.per_axis("kernel_size")
     legal = list(map(min, kernels, sizes))
     if tuple(legal) == kernels:
@@ -54,7 +56,7 @@ def norm_type_range(op: "LPPool", x: Input) -> Fault | None:
     if isinstance(op.norm_type, str) or abs(op.norm_type) == math.inf or 0 < abs(op.norm_type) <= MAX_PARAMETER:
         return None
     message = f"norm_type is {show(op.norm_type)}, but must be infinite, or within {MAX_PARAMETER} of 0 but not 0"
-    return Fault("norm_type", message)
+    return Fault("norm_type", message, spoils=True)
 
 
 @rule("`output_size` is less than one stride away from the size that the other parameters give.", "output_size")
@@ -93,7 +95,7 @@ class MaxPool(Torch):
 class AvgPool1d(Torch):
     summary = "The average of each window."
     reductions = (Reduction.AVG,)
-    rules = (padding_within_half_kernel, output_not_empty)
+    rules: ClassVar[Rules] = (padding_within_half_kernel, output_not_empty)
 
     kernel_size: style.Kernel
     stride: Stride = None
@@ -122,6 +124,10 @@ class LPPool(Torch):
     def options(self, x: Input) -> Json:
         power = float(self.norm_type)
         return {"norm": Norm(power, absolute=math.isinf(power), rescale=math.isfinite(power))}
+
+
+class LPPool1d(LPPool):
+    kernel_size: Annotated[int, Integers(style.KERNEL, 1)]
 
 
 class AdaptiveAvgPool1d(Torch):
@@ -187,20 +193,19 @@ class MaxUnpool(Torch):
         return super().spell(wish) | {"output_size": list(wish.output_shape[-cls.rank :])}
 
 
-def _layers(rank: int) -> list[type[Torch]]:
-    average, adaptive_average, adaptive_maximum = (
-        (AvgPool1d, AdaptiveAvgPool1d, AdaptiveMaxPool1d) if rank == 1 else (AvgPool, AdaptiveAvgPool, AdaptiveMaxPool)
-    )
-    extra = (kernel_within_input, dtype_missing_on_cpu) if rank == 3 else ()
-    unpool_example = Example(MaxUnpool.example_params, (*[1] * (rank + 1), 2), indices=[1, 2])
+def _family(name: str, one_axis: type[Torch], more_axes: type[Torch], *at_rank_3: Rule) -> list[type[Torch]]:
     return [
-        MaxPool.at_rank(f"torch.nn.MaxPool{rank}d", rank),
-        average.at_rank(f"torch.nn.AvgPool{rank}d", rank, rules=average.rules + extra),
-        adaptive_average.at_rank(f"torch.nn.AdaptiveAvgPool{rank}d", rank),
-        adaptive_maximum.at_rank(f"torch.nn.AdaptiveMaxPool{rank}d", rank),
-        LPPool.at_rank(f"torch.nn.LPPool{rank}d", rank, rules=LPPool.rules + extra),
-        MaxUnpool.at_rank(f"torch.nn.MaxUnpool{rank}d", rank, example=unpool_example),
+        one_axis.at_rank(f"torch.nn.{name}1d", 1),
+        more_axes.at_rank(f"torch.nn.{name}2d", 2),
+        more_axes.at_rank(f"torch.nn.{name}3d", 3, rules=more_axes.rules + at_rank_3),
     ]
 
 
-OPERATORS = [layer for ranks in zip(*map(_layers, (1, 2, 3)), strict=True) for layer in ranks]
+OPERATORS = [
+    *_family("MaxPool", MaxPool, MaxPool),
+    *_family("AvgPool", AvgPool1d, AvgPool, kernel_within_input, dtype_missing_on_cpu),
+    *_family("AdaptiveAvgPool", AdaptiveAvgPool1d, AdaptiveAvgPool),
+    *_family("AdaptiveMaxPool", AdaptiveMaxPool1d, AdaptiveMaxPool),
+    *_family("LPPool", LPPool1d, LPPool, kernel_within_input, dtype_missing_on_cpu),
+    *_family("MaxUnpool", MaxUnpool, MaxUnpool),
+]

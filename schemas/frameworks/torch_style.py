@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Reduction
-from poolserve.schemas.base import Example, Operator, Wish
+from poolserve.schemas.base import Example, Operator, Roundings, Wish
 from poolserve.schemas.geometry import Geometry, Rounding, Sliding
 from poolserve.schemas.inputs import Input
 from poolserve.schemas.parameters import Flag, Integers, Ints, Json, json_number, like
@@ -40,13 +40,15 @@ DivisorOverride = Annotated[int | None, Integers(DIVISOR, -MAX_PARAMETER, nullab
 class TorchStyle(Operator):
     """Subclasses declare those of the parameters that they have; the rest keep torch's defaults."""
 
-    roundings = (Rounding.FLOOR, Rounding.CEIL)
+    roundings: ClassVar[Roundings] = (Rounding.FLOOR, Rounding.CEIL)
     indexing: ClassVar[Indexing] = INDICES
     example_params: ClassVar[Json] = {"kernel_size": 2, "stride": 2}
 
     @classmethod
     def at_rank(cls, name: str, rank: int, **settings: Any) -> type[Self]:
         example = Example(cls.example_params, (1, 1, *[4] * rank))
+        if cls.takes_indices:
+            example = Example(cls.example_params, (*[1] * (rank + 1), 2), indices=[1, 2])
         return cls.named(name, **{"rank": rank, "ranks": (rank + 1, rank + 2), "example": example} | settings)
 
     def given(self, name: str, otherwise: Any = None) -> Any:

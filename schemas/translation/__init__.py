@@ -14,8 +14,10 @@ from pydantic import Field
 from poolserve.kernels.plan import Plan, Reduction
 from poolserve.schemas.base import Operator
 from poolserve.schemas.common_rules import nearest_dtype
-from poolserve.schemas.rules import Level, Record, RuleError, listed
+from poolserve.schemas.review import Review
+from poolserve.schemas.rules import Level, Record, listed
 from poolserve.schemas.translation import reasons, routes, unpooling
+from poolserve.schemas.translation.layouts import Dims
 from poolserve.schemas.translation.lines import Line, lines_of, term_of
 from poolserve.schemas.translation.matching import Goal, Match
 from poolserve.schemas.translation.steps import CastStep, OperatorStep, ReshapeStep, Step, TransposeStep, simplified
@@ -50,19 +52,17 @@ def translate(request: TranslateRequest) -> Translation:
     """Raises `RuleError` if the source's own call is not valid."""
     source, target = find_operator(request.source), find_operator(request.target)
     call = request.params, request.input.shape, request.input.dtype
-    x, findings = source.review(*call)
-    if findings.violations:
-        raise RuleError(findings.violations)
-    if source is target and not source.review(*call, advice=True, strict=True)[1].violations:
+    review = Review(source, *call)
+    plan, x = review.plan(), review.x
+    if source is target and not Review(source, *call, strict=True).violations:
         step = OperatorStep(operator=target.name, params=request.params)
         return Translation(verdict="exact", steps=[step], reason="The target is the source.")
-    plan = x.operator.lower(x)
     lines = lines_of(x, plan)
     if not (goal := _goal(plan, lines, target)):
         theirs = listed(reasons.NOUNS[reduction] for reduction in target.reductions)
         reason = f"The source computes {reasons.NOUNS[plan.reduction]}, but {target.name} computes {theirs}."
         return Translation(verdict="impossible", steps=[], reason=reason)
-    dims = (*x.shape[: x.dims.start], *lines, *x.shape[x.dims.stop :])
+    dims: Dims = (*x.shape[: x.dims.start], *lines, *x.shape[x.dims.stop :])
     matches = unpooling.route(goal, plan, x) if source.takes_indices else routes.route(goal, plan, dims)
     if not matches:
         return Translation(verdict="impossible", steps=[], reason=reasons.obstacle(goal, dims))

@@ -42,7 +42,9 @@ def _halves(line: Line, largest: Sliding, averaging: bool) -> Iterator[tuple[Lin
         if axis.stride % stride and axis.out > 1:
             continue
         tiling = [stride] * (axis.kernel % stride == 0)
-        overlapping = [] if averaging else [most - (most - axis.kernel) % stride]
+        overlapping = (
+            [] if averaging or (tiling and axis.kernel <= axis.stride) else [most - (most - axis.kernel) % stride]
+        )
         for kernel in dict.fromkeys([*overlapping, *tiling, axis.kernel]):
             if kernel <= most and (kernel == axis.kernel or kernel >= stride):
                 for first, rest in _stages(axis, kernel, stride):

@@ -12,6 +12,7 @@ from poolserve.kernels.plan import Divisor, Indexing, Plan, Reduction, Shape
 from poolserve.schemas.base import Operator, Wish
 from poolserve.schemas.geometry import Rounding, Sliding
 from poolserve.schemas.parameters import Json
+from poolserve.schemas.review import Review
 from poolserve.schemas.translation.layouts import Layout, shape_after, shape_before
 from poolserve.schemas.translation.lines import (
     Line,
@@ -46,11 +47,11 @@ class Goal:
 
     def lower(self, params: Json, shape: Shape) -> tuple[Plan, list[Line]] | None:
         """The target's plan for a guess, if it is legal and has the right power."""
-        x, findings = self.target.review(params, shape, self.dtype, advice=self.strict, strict=self.strict)
-        if findings.violations:
+        review = Review(self.target, params, shape, self.dtype, strict=self.strict)
+        if review.violations:
             return None
-        plan = x.operator.lower(x)
-        return None if plan.norm and plan.norm.power != self.term.power else (plan, lines_of(x, plan))
+        plan = review.plan()
+        return None if plan.norm and plan.norm.power != self.term.power else (plan, lines_of(review.x, plan))
 
 
 class Match(NamedTuple):

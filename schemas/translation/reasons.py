@@ -10,6 +10,7 @@ from poolserve.schemas.base import Wish
 from poolserve.schemas.common_rules import holds_all
 from poolserve.schemas.explanation import index_convention
 from poolserve.schemas.geometry import Sliding, cells, empty_window
+from poolserve.schemas.review import Review
 from poolserve.schemas.rules import listed
 from poolserve.schemas.translation.layouts import Dims, layouts, shape_after, shape_before
 from poolserve.schemas.translation.lines import FEW, Line, landmarks, same_windows, term_of, weight_ratio
@@ -125,7 +126,7 @@ def remarks(goal: Goal, source: Plan, matches: Sequence[Match]) -> Iterator[str]
         conventions = f"{index_convention(source.indexing)}; the target's are {index_convention(last.indexing)}"
         yield f"The indices are equal in these steps, but the source's are {conventions}."
     for one in matches:
-        for note in goal.target.review(one.params, one.plan.input_shape, goal.dtype, advice=True)[1].notes:
+        for note in Review(goal.target, one.params, one.plan.input_shape, goal.dtype, advice=True).notes:
             yield f"Note: {note.message}."
 
 
@@ -143,11 +144,11 @@ def obstacle(goal: Goal, dims: Dims) -> str:
     rounding = next(filter(None, reversed(target.roundings[:2])))
     windows = [Sliding(a.kernel, a.stride, a.dilation, a.pad_before, a.pad_after, rounding) for a in axes]
     params = goal.spell(Wish(goal.reduction, windows, wanted, layout.channels_last, power=goal.term.power or 1))
-    x, findings = target.review(params, shape_before(layout.dims), goal.dtype)
-    if findings.violations:
-        return f"{text} Spelled directly, {'; '.join(violation.message for violation in findings.violations)}."
-    if (norm := x.operator.lower(x).norm) and norm.power != goal.term.power:
+    review = Review(target, params, shape_before(layout.dims), goal.dtype)
+    if review.violations:
+        return f"{text} Spelled directly, {'; '.join(violation.message for violation in review.violations)}."
+    if (norm := review.plan().norm) and norm.power != goal.term.power:
         return f"The source's power is {goal.term.power}, which {target.name} does not take."
-    if any(axis.dilation > got.dilation for axis, got in zip(axes, x.axes, strict=True)):
+    if any(axis.dilation > got.dilation for axis, got in zip(axes, review.x.axes, strict=True)):
         return f"{text} It has no dilation."
-    return f"{text} It cannot pad as the source does; the nearest parameters give {x.output_shape}."
+    return f"{text} It cannot pad as the source does; the nearest parameters give {review.x.output_shape}."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from poolserve.kernels.plan import Plan, Reduction
 from poolserve.schemas.translation.chains import split
@@ -29,9 +30,7 @@ def route(goal: Goal, source: Plan, dims: Dims) -> list[Match] | None:
         if one := _single(attempt, source, dims):
             return [one]
         for passes in _passes(attempt, dims):
-            matches = []
-            while len(matches) < len(passes) and (one := _first(attempt, passes[len(matches)])):
-                matches.append(one)
+            matches = list(filter(None, takewhile(bool, (_first(attempt, one) for one in passes))))
             if len(matches) == len(passes):
                 return matches
     return None

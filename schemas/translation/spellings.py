@@ -51,7 +51,8 @@ def _axes(line: Line, reach: Reach) -> list[Axis]:
 
 def _equal_candidates(axis: Axis) -> Iterator[Axis]:
     size, out, first, last = axis.size, axis.out, cells(axis, 0), cells(axis, axis.out - 1)
-    if not first or not last:
+    if not first or not last:  # under torch's limits, only two taps on either side of the input miss it
+        yield from (Axis(size, out, 2, s, size + d, 1) for s, d in product(range(1, SLACK), repeat=2))
         return
     second = cells(axis, min(1, out - 1)) or first
     strides = [axis.stride, len(first), size, size - len(first) + 1, second[0], second[-1] - first[-1]]

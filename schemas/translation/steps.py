@@ -30,7 +30,7 @@ Step = OperatorStep | CastStep | TransposeStep | ReshapeStep
 
 
 def simplified(steps: Iterable[tuple[Shape, Step]]) -> list[Step]:
-    """Given each step with its input's shape: join neighbouring reshapes or transposes, and drop any that do nothing."""
+    """From steps with their inputs' shapes: join neighbouring reshapes or transposes, and drop idle ones."""
     kept: list[tuple[Shape, Step]] = []
     for shape, step in steps:
         if isinstance(step, ReshapeStep | TransposeStep) and kept and type(kept[-1][1]) is type(step):
