@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that the quick ones start quickly."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -188,8 +189,17 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, for nothing
+    _skip_needless_start_up()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it also removes a half-written file
     if (status := run()) == 130:
         os._exit(status)  # without waiting for threads that are in a kernel or a request
+    gc.freeze()  # spares the exit a search of every module for garbage
     sys.exit(status)
+
+
+def _skip_needless_start_up() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Pydantic would read every package's metadata
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # httpx would load its own command line
+    if sys.argv[1:2] not in (["serve"], ["pool"], ["check"]):
+        gc.disable()  # the others are little more than their imports, which make no garbage

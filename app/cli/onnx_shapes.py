@@ -85,15 +85,22 @@ class Scope:
 
     def _add_constant(self, name: str, tensor: TensorProto) -> None:
         self.types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
-        if math.prod(tensor.dims) <= _SMALL:
-            with contextlib.suppress(OSError, ValueError, TypeError, onnx.checker.ValidationError):  # absent data
-                self.values[name] = numpy_helper.to_array(tensor, self.folder)
+        if (value := self._read_small(tensor)) is not None:
+            self.values[name] = value
+
+    def _read_small(self, tensor: TensorProto) -> Array | None:
+        with contextlib.suppress(OSError, ValueError, TypeError, onnx.checker.ValidationError):  # its file is absent
+            return numpy_helper.to_array(tensor, self.folder) if math.prod(tensor.dims) <= _SMALL else None
+        return None
 
     def _infer(self, node: NodeProto) -> NodeProto:
         """Returns the node with its subgraphs' inputs typed. Outputs that ONNX can say nothing of stay unknown."""
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             self._add_constant(node.output[0], node.attribute[0].t)
             return node
+        for attribute in node.attribute:
+            if attribute.t.external_data and (value := self._read_small(attribute.t)) is not None:
+                attribute.t.CopyFrom(numpy_helper.from_array(value))
         names = [name for name in dict.fromkeys(_reads(node)) if name in self.types]
         inputs = [helper.make_value_info(name, self.types[name]) for name in names]
         constants = [numpy_helper.from_array(self.values[name], name) for name in names if name in self.values]
