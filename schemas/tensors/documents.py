@@ -68,7 +68,8 @@ class Document:
             raise TensorError(f"the body is not valid JSON: {error}") from None
         if not isinstance(fields, dict):
             raise TensorError("the JSON body must be an object")
-        for tensor in (fields[name] for name in _TENSOR_FIELDS if isinstance(fields.get(name), dict)):
+        listed = fields["inputs"] if isinstance(fields.get("inputs"), list) else []  # the Open Inference Protocol's
+        for tensor in (each for each in (*map(fields.get, _TENSOR_FIELDS), *listed) if isinstance(each, dict)):
             for form in FORMS:
                 if isinstance(tensor.get(form), str):
                     tensor[form] = self._kept.pop((form == "data", tensor[form]), tensor[form])
