@@ -35,8 +35,9 @@ class CudaDevice(Device):
 
     def warm_up(self) -> None:
         with self._gpu:
-            budget = self._settings.cuda_memory_bytes or min(cuda.current_context().get_memory_info().free / 2, 2**40)
-            self._stream_budget = int(budget) // self._settings.workers // self.workers.count
+            free = min(cuda.current_context().get_memory_info().free, 2**40)  # the simulator says infinity
+            budget = self._settings.cuda_memory_bytes or free // 2
+            self._stream_budget = budget // self._settings.workers // self.workers.count
             self._costs = costs.Costs.of(runtime.Worker(costs.PROBE_BYTES).fill)
         # `auto` compares with the CPU's estimates, so allow for how far off those are on this machine.
         probes = costs.COPYING, costs.COMPUTING
@@ -81,9 +82,8 @@ class CudaDevice(Device):
 
     def details(self) -> dict[str, str | int | float]:
         model = "Numba's CUDA simulator" if runtime.SIMULATED else self._gpu.name
-        return {"model": model, "stream_memory_bytes": self._stream_budget} | (
-            asdict(self._costs) if self._costs else {}
-        )
+        measured = asdict(self._costs) if self._costs else {}
+        return {"model": model, "stream_memory_bytes": self._stream_budget, **measured}
 
     def close(self) -> None:
         super().close()

@@ -1,12 +1,14 @@
 """From a thread's number to its window, in 64 bits. Where windows lie comes from the plan's own functions."""
 
-from typing import NamedTuple
+from collections import namedtuple
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cuda.extending import register_jitable
 
 from poolserve.kernels.cuda.primitives import high_product
-from poolserve.kernels.plan import Shape, real_taps, taps_before
+from poolserve.kernels.plan import Axis, Shape, real_taps, taps_before
 
 register_jitable(taps_before)
 register_jitable(real_taps)
@@ -56,17 +58,13 @@ def index_of(offset: int, numbering: Numbering) -> int:
     return origin + cell
 
 
-class Walk(NamedTuple):
-    """An `Axis`, and how it lies in memory."""
+AxisTuple: Any = namedtuple("AxisTuple", [field.name for field in fields(Axis)])  # type: ignore[misc]
 
-    size: int
-    out: int
-    kernel: int
-    stride: int
-    dilation: int
-    pad_before: int
-    pad_after: int
-    adaptive: bool
+
+class Walk(NamedTuple):
+    """An axis, and how it lies in memory."""
+
+    axis: Any  # an AxisTuple, since a kernel takes no dataclass
     windows: Divider
     pitch: int  # between cells
     step: int  # between a thread's taps
@@ -93,8 +91,9 @@ class Sweep(NamedTuple):
 
 @register_jitable
 def locate(walk: Walk, window: int, counts_padding: bool) -> tuple[int, int, float]:
-    first, taps = real_taps(walk, window)
-    weight = taps_before(walk, window, walk.size + walk.pad_after) if counts_padding and not walk.adaptive else taps
+    axis = walk.axis
+    first, taps = real_taps(axis, window)
+    weight = taps_before(axis, window, axis.size + axis.pad_after) if counts_padding and not axis.adaptive else taps
     return first * walk.pitch, taps, np.float64(weight)
 
 
@@ -119,7 +118,7 @@ def find_window(thread: int, sweep: Sweep) -> tuple[int, int, Shape, float]:
     w_first, w_taps, w_weight = locate(width, w, sweep.counts_padding)
     if sweep.shares.value > 1:
         skipped, w_taps = share_of(w_taps, share, sweep)
-        w_first += skipped * width.dilation * width.pitch
+        w_first += skipped * width.axis.dilation * width.pitch
     first = d_first + h_first + w_first + channel * sweep.channel_step
     taps = (d_taps if h_taps > 0 and w_taps > 0 else 0), h_taps, w_taps
     return plane * sweep.plane_size, first, taps, d_weight * h_weight * w_weight

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from poolserve.kernels.cuda import scatter
 from poolserve.kernels.cuda.folds import SMALL, SUMS, Fold, Terms, Variant
-from poolserve.kernels.cuda.geometry import Divider, Numbering, Sweep, Walk
+from poolserve.kernels.cuda.geometry import AxisTuple, Divider, Numbering, Sweep, Walk
 from poolserve.kernels.cuda.passes import FULL_GPU, Pass, choose_passes
 from poolserve.kernels.cuda.pooling import pooling_kernel
 from poolserve.kernels.cuda.primitives import LANES
@@ -75,17 +75,16 @@ class Schedule:
     def _add_pooling(self, plan: Plan, passes: list[Pass]) -> int:
         source, carried, numbering, cost = self.x, self.indices, _numbering(plan), 0
         for at, step in enumerate(passes):
-            first, last = at == 0, at == len(passes) - 1
-            fold, terms = _reduction(plan, step, first, last)
+            last = at == len(passes) - 1
+            fold, terms = _reduction(plan, step, at == 0, last)
             target, indices = self.output, self.indices
             if not last:
                 target = self._reserve(step.outputs, _FLOAT64 if fold in SUMS else plan.dtype)
                 indices = self._reserve(step.outputs if plan.indexing else 0, _INT64)
             wide = step.channels % LANES == 0 and fold is not Fold.ARGMAX
             adjacent = step.channels == step.axes[-1].dilation == 1
-            unrolled = (
-                first and last and step.small and plan.norm is None and fold is not Fold.NORM and (wide or adjacent)
-            )
+            plain = plan.norm is None and not plan.through_float16
+            unrolled = len(passes) == 1 and step.small and plain and (wide or adjacent)
             variant = Variant(fold, source.dtype, target.dtype, wide, unrolled)
             sweep = _sweep(step, variant, plan.reduction is Reduction.AVG and plan.divisor is Divisor.PADDED)
             regions = source, carried, target, indices
@@ -148,4 +147,4 @@ def _sweep(step: Pass, variant: Variant, counts_padding: bool) -> Sweep:
 def _walk(axis: Axis, pitch: int, dealt: int) -> Walk:
     # Clipped, so that it fits in 64 bits: a window that takes no step does not mind its length.
     step = min(axis.dilation * dealt, axis.size) * pitch
-    return Walk(**asdict(axis), windows=Divider.by(axis.out), pitch=pitch, step=step)
+    return Walk(AxisTuple(*astuple(axis)), Divider.by(axis.out), pitch, step)
