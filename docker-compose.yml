@@ -34,11 +34,11 @@ services:
     profiles: [replicas]
     image: nginx:1.28-alpine
     user: "101:101"
-    entrypoint: [nginx, -p, /tmp, -e, stderr, -c, /etc/poolserve/nginx.conf]
-    volumes: ["./deploy/nginx:/etc/poolserve:ro"]
+    entrypoint: [nginx, -p, /tmp, -e, stderr, -c, /etc/nginx/nginx.conf]
+    volumes: ["./deploy/nginx.conf:/etc/nginx/nginx.conf:ro"]
     ports: ["127.0.0.1:8080:8080"]
     depends_on:
-      replica: { condition: service_healthy }
+      replica: { condition: service_healthy, restart: true }
 
   replica:
     <<: *poolserve

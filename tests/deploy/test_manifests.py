@@ -41,9 +41,7 @@ def test_compose_publishes_only_on_loopback():
 
 
 def test_the_proxy_admits_what_the_service_does():
-    assert (
-        f"client_max_body_size {DEFAULTS['max_body_bytes'] >> 20}m;" in (ROOT / "deploy/nginx/nginx.conf").read_text()
-    )
+    assert f"client_max_body_size {DEFAULTS['max_body_bytes'] >> 20}m;" in (ROOT / "deploy/nginx.conf").read_text()
 
 
 def test_the_images_pins_satisfy_the_project():

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -23,13 +24,14 @@ pytestmark = pytest.mark.skipif(not NGINX and "CI" not in os.environ, reason="ng
 @contextlib.contextmanager
 def nginx(ports):
     """Only the addresses differ from what is shipped."""
-    port, shipped = free_port(), (ROOT / "deploy/nginx/nginx.conf").read_text()
-    assert "listen 8080;" in shipped
+    port, text = free_port(), (ROOT / "deploy/nginx.conf").read_text()
+    text, listeners = re.subn("listen 8080;", f"listen 127.0.0.1:{port};", text)
+    text, servers = re.subn("server replica:8000(.*)", "".join(rf"server 127.0.0.1:{each}\1" for each in ports), text)
+    assert listeners == servers == 1
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)  # started by root, nginx works as another user
-        (folder / "nginx.conf").write_text(shipped.replace("listen 8080;", f"listen 127.0.0.1:{port};"))
-        (folder / "replicas.conf").write_text("".join(f"server 127.0.0.1:{each} max_fails=0;\n" for each in ports))
+        (folder / "nginx.conf").write_text(text)
         with (
             subprocess.Popen([NGINX, "-p", folder, "-e", "stderr", "-c", "nginx.conf"]) as process,
             httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http,
