@@ -39,7 +39,7 @@ class _Serve(TyperCommand):
     """Stands in for the real command, whose flags come from a slow import."""
 
     def make_context(self, *args: Any, **options: Any) -> Any:
-        from poolserve.app.cli.serve import command
+        from poolserve.app.cli.serving import command
 
         return command(self.help).make_context(*args, **options)
 

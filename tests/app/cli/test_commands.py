@@ -1,0 +1,117 @@
+import socket
+import subprocess
+
+import pytest
+
+from poolserve.app.cli import serving
+from poolserve.app.settings import Settings
+from poolserve.schemas import OPERATORS
+from tests.app.cli.process import MAIN, command
+from tests.service import running
+
+MAX = "torch.nn.MaxPool2d"
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        (f"validate {MAX} kernel_size=3 --like x.npy", 0, "valid: float32 1x2x6x8 -> float32 1x2x2x2"),
+        (f"validate {MAX} kernel_size=3 --like x.npy", 0, "cells that no window reads: 6-7"),
+        (f"validate {MAX} kernel_size=[2, 3], stride = 1, ceil_mode=True, --shape '(1, 6, 8)'", 0, "1x5x6"),
+        (f"validate {MAX} kernel_size=2 --shape 1x6x8 --dtype bfloat16", 1, "bfloat16"),
+        ("validate ascend.Pooling kernel_size=3 stride=7", 1, "try stride=6"),
+        ("validate ascend.Pooling kernel_size=256", 0, "unchecked without --shape"),
+        ("validate ascend.Pooling kernel_size=256 --strict", 1, "255"),
+        (f"validate {MAX} kernel=3", 1, "kernel_size"),
+        (f"validate {MAX} 3", 2, "not NAME=VALUE"),
+        (f"validate {MAX} kernel_size=3 dtype=int8", 2, "--help"),
+        (f"validate {MAX} kernel_size=3 --shape big", 2, "not a shape"),
+        (f"validate {MAX} kernel_size=3 --dtype int8", 2, "--shape"),
+        (f"validate {MAX} kernel_size=3 --like absent.npy", 3, "cannot read absent.npy"),
+        ("validate maxpool2d", 2, f"the closest is {MAX}"),
+        (f"translate {MAX} onnx.MaxPool kernel_size=2 --like x.npy", 0, "1. onnx.MaxPool kernel_shape=2,2 strides=2,2"),
+        (f"translate {MAX} ascend.Pooling kernel_size=2 --like x.npy", 0, "1. cast float16"),
+        (f"translate {MAX} onnx.AveragePool kernel_size=2 --like x.npy", 1, "impossible"),
+        ("translate tf.nn.avg_pool ascend.Pooling ksize=3 strides=1 padding=SAME --like x.npy", 4, "approximate"),
+        (f"translate {MAX} onnx.MaxPool kernel_size=0 --like x.npy", 1, "try kernel_size=1"),
+        (f"translate {MAX} onnx.MaxPool kernel_size=2", 2, "--shape"),
+        ("operators", 0, "ascend.Pooling"),
+        ("operators ascend.Pooling", 0, "ascend.stride-within-twice-kernel"),
+    ],
+)
+def test_answers_and_exit_codes(both, line, status, words):
+    text, document = both(line), both(f"{line} --json")
+    assert (text.status, document.status) == (status, status)
+    assert words in text.out + text.err
+    assert ("error" in document.json) == bool(text.err)
+
+
+def test_json_is_what_the_service_sends(run, server):
+    body = {"params": {"kernel_size": 3}, "input": {"shape": [1, 2, 6, 8], "dtype": "float32"}}
+    verdict = server.http.post(f"/v1/validate/{MAX}", json=body).json()
+    assert run(f"validate {MAX} kernel_size=3 --like x.npy --json").json == verdict
+    assert run("operators --json").json == server.http.get("/v1/operators").json()
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_each_printed_example_can_be_typed_back(run, operator):
+    example = run(f"operators {operator}").out.split("example: ")[1].splitlines()[0]
+    assert run(f"validate {example}").status == 0
+
+
+@pytest.mark.parametrize(
+    "line", ["validate TEXT", f"validate {MAX} TEXT=TEXT", f"validate {MAX} --like TEXT", "--TEXT"]
+)
+def test_typed_text_is_printed_as_text(run, line):
+    result = run(line.replace("TEXT", "[red]\x1b[2J\x9b"))
+    assert r"[red]\x1b[2J\x9b" in result.out + result.err
+    assert not {"\x1b", "\x9b"} & set(result.out + result.err)
+
+
+def test_the_key_comes_from_a_flag_or_a_variable(run, tight, monkeypatch):
+    refused = run(f"operators --url {tight.url}")
+    assert (refused.status, "--api-key" in refused.err) == (3, True)
+    assert run(f"operators --url {tight.url} --api-key sesame").status == 0
+    monkeypatch.setenv("POOLSERVE_API_KEY", "sesame")
+    assert run(f"operators --url {tight.url}").status == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "also_absent"),
+    [
+        ("--help", {"numpy", "pydantic"}),
+        (f"validate {MAX} kernel_size=2 --shape 1,4,4", {"poolserve.schemas.translation"}),
+    ],
+)
+def test_quick_commands_import_nothing_slow(line, also_absent):
+    before = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    modules = set(subprocess.run(command(line, before), capture_output=True, text=True, check=True).stderr.split())
+    assert "typer" in modules
+    assert not modules & {"numba", "fastapi", "httpx", "rich", "onnx", "pydantic_settings", "asyncio", *also_absent}
+
+
+def test_every_setting_is_a_flag_that_wins_over_its_variable(run, monkeypatch):
+    text, served = run("serve --help").out, []
+    for name in Settings.model_fields:
+        assert f"--{name.replace('_', '-')} " in text
+        assert f"POOLSERVE_{name.upper()}" in text
+    monkeypatch.setattr(serving, "serve", served.append)
+    monkeypatch.setenv("POOLSERVE_PORT", "1")
+    monkeypatch.setenv("POOLSERVE_WORKERS", "3")
+    assert run("serve --port 2 --max-body-bytes 1MiB").status == 0
+    assert (served[0].port, served[0].workers, served[0].max_body_bytes) == (2, 3, 1 << 20)
+
+
+def test_a_bad_setting_or_a_busy_port_is_one_line(run, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        busy = subprocess.run(command(f"serve --port {taken.getsockname()[1]}"), capture_output=True, text=True)
+    assert (busy.returncode, busy.stderr.count("\n"), "in use" in busy.stderr) == (3, 1, True)
+    monkeypatch.setenv("POOLSERVE_WORKERS", "0")
+    status, _, message = run("serve --port http")
+    assert (status, message.count("\n"), "--port:" in message, "POOLSERVE_WORKERS:" in message) == (2, 1, True, True)
+
+
+def test_serve_serves_until_it_is_told_to_stop():
+    with running(command=("-c", MAIN, "serve", "--max-body-bytes", "5kB"), until="live") as server:
+        assert server.http.get("/v1/limits").json()["max_body_bytes"] == 5000
+    assert server.process.returncode == 0

@@ -1,0 +1,133 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import httpx
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from poolserve.client import Client, RuleError, ServiceError, UnknownOperator
+from poolserve.client.wire import Reply, Request
+from poolserve.kernels import cpu
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.tensors import npz
+from poolserve.schemas.validation import plan_for
+from tests.app.wire import halved, tensor
+from tests.schemas.test_cases import FILES, decode
+
+MAX = "torch.nn.MaxPool2d"
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 6, 8), (0, 3, 4, 4), (2, 16, 200, 200)])
+def test_results_are_right_writable_and_owned(connect, server, shape):
+    client, x = connect(server.url), tensor(*shape)
+    alone, (output, indices) = (
+        client.pool(MAX, x, kernel_size=2),
+        client.pool(MAX, x, kernel_size=2, return_indices=True),
+    )
+    assert_array_equal(alone, halved(x), strict=True)
+    assert_array_equal(output, alone, strict=True)
+    restored = client.pool("torch.nn.MaxUnpool2d", output, indices, kernel_size=2)
+    assert_array_equal(restored[restored != 0], x[restored != 0])
+    assert np.count_nonzero(restored) == np.count_nonzero(output)
+    assert all(array.flags.owndata and array.flags.writeable for array in (alone, output, indices, restored))
+
+
+def test_parameters_mean_the_same_after_the_query_string(server):
+    cases = [json.loads(line) for file in FILES for line in file.read_text().splitlines()]
+    with Client(server.url) as client:
+        for case in [case for case in cases if "error" not in case and case["input"]["dtype"] == "float32"][::3]:
+            x, positions = decode(case["input"]), decode(case["positions"]) if "positions" in case else None
+            output, indices = cpu.run(plan_for(case["op"], case["params"], x.shape, x.dtype), x, positions)
+            result = client.pool(case["op"], x, positions, **case["params"])
+            np.testing.assert_equal(result, output if indices is None else (output, indices), case["id"])
+
+
+@pytest.mark.parametrize("kernel", [(2, 2), [2, 2], np.int32(2), (np.int64(2), 2), np.array([2, 2])])
+def test_parameters_may_be_tuples_none_or_numpy_values(connect, server, kernel):
+    client, x, params = connect(server.url), tensor(), {"kernel_size": kernel, "stride": None, "ceil_mode": np.False_}
+    assert_array_equal(client.pool(MAX, x, **params), halved(x))
+    assert client.validate(MAX, x, **params).output.shape == [1, 2, 3, 4]
+
+
+def test_infinite_parameters_travel(connect, server):
+    client, x, params = connect(server.url), tensor(), {"kernel_size": 2, "norm_type": np.inf}
+    assert_array_equal(client.pool("torch.nn.LPPool2d", x, **params), halved(abs(x)))
+    assert client.validate("torch.nn.LPPool2d", x, **params).valid
+
+
+def test_cast_and_device(connect, server):
+    client, x = connect(f"127.0.0.1:{server.port}/"), tensor()
+    output = client.pool("ascend.Pooling", x.tolist(), kernel_size=2, stride=2, cast=np.float16, device="cpu")
+    assert_array_equal(output, halved(x.astype(float).astype(np.float16)), strict=True)
+    with pytest.raises(ServiceError, match="does not fit float16") as refusal:
+        client.pool(MAX, x * 1e9, kernel_size=2, cast="float16")
+    assert pickle.loads(pickle.dumps(refusal.value)).status == 422
+    with pytest.raises(ServiceError, match="no device 'cuda:9'"):
+        client.pool(MAX, x, kernel_size=2, device="cuda:9")
+
+
+def test_broken_rules_raise_with_the_violations_of_validate(connect, server):
+    client, x, params = connect(server.url), tensor(), {"kernel_size": 3, "stride": 7, "pad": 2.0}
+    expected = client.validate("ascend.Pooling", x, **params).violations
+    assert len(expected) == 3
+    for call in (("pool", "ascend.Pooling"), ("translate", "ascend.Pooling", MAX)):
+        with pytest.raises(RuleError) as refusal:
+            getattr(client, call[0])(*call[1:], x, **params)
+        assert refusal.value.violations == expected
+
+
+def test_mistakes_are_named(connect, server):
+    client, x = connect(server.url), tensor()
+    with pytest.raises(UnknownOperator, match=MAX):
+        client.pool("MaxPool2d", x, kernel_size=2)
+    with pytest.raises(ValueError, match="needs indices"):
+        client.pool("torch.nn.MaxUnpool2d", x, kernel_size=2)
+    with pytest.raises(ValueError, match="takes no indices"):
+        client.pool(MAX, x, 2, kernel_size=2)
+    with pytest.raises(ValueError, match="must be integers in the input's shape"):
+        client.pool("torch.nn.MaxUnpool2d", x, x, kernel_size=2)
+    with pytest.raises(ValueError, match="dtype is 'object'"):
+        client.pool(MAX, x.astype(object), kernel_size=2, cast="float32")
+    with pytest.raises(ValueError, match=r"out must be float32 \[1, 2, 3, 4\]"):
+        client.pool(MAX, x, kernel_size=2, out=x)
+    with pytest.raises(TypeError, match="cannot be a set"):
+        client.pool(MAX, x, kernel_size={2})
+    with pytest.raises(ValueError, match="not an http or https URL"):
+        connect("ftp://localhost")
+
+
+def test_questions(connect, server):
+    client = connect(server.url)
+    assert client.validate("ascend.Pooling", (1, 1, 8, 8), kernel_size=2).output.dtype == "float16"
+    assert client.validate("ascend.Pooling", kernel_size=256).unchecked
+    assert not client.validate("ascend.Pooling", kernel_size=256, strict=True).valid
+    found = client.translate(MAX, "onnx.MaxPool", (1, 1, 8, 8), "float32", kernel_size=2)
+    assert (found.verdict, found.steps[0].params["kernel_shape"]) == ("exact", [2, 2])
+    assert [each.name for each in client.operators()] == list(OPERATORS)
+    assert "kernel_size" in client.describe(MAX).parameters["properties"]
+
+
+def test_api_key(connect, small):
+    assert connect(small.url, api_key="sesame\n").validate(MAX, kernel_size=2).valid
+    with pytest.raises(ServiceError) as refusal:
+        connect(small.url, api_key="barley").pool(MAX, tensor(), kernel_size=2)
+    assert refusal.value.status == 401
+
+
+@pytest.mark.parametrize("size", [1, 7, 64, 129, 10_000])
+def test_a_reply_may_arrive_in_any_chunks(size):
+    arrays = {"output": np.frombuffer(b"\x93NUMPY\x01\x00" * 40, np.uint8), "indices": np.arange(320)}
+    body, reply = b"".join(npz.write(arrays)), Reply(Request("/", media_type=npz.MEDIA_TYPE), httpx.Response(200))
+    for start in range(0, len(body), size):
+        reply.feed(body[start : start + size])
+    np.testing.assert_equal(reply.arrays, list(arrays.values()))
+
+
+def test_importing_the_client_loads_no_server():
+    code = "import sys, poolserve.client; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "httpx" in modules
+    assert not modules & {"numba", "llvmlite", "fastapi", "starlette", "uvicorn", "poolserve.app"}

@@ -1,0 +1,102 @@
+import email.utils
+import socket
+import threading
+import time
+
+import httpx
+import numpy as np
+import pytest
+
+from poolserve.client import ServiceError, Unavailable, steps
+from poolserve.client.wire import Reply, Request
+from tests.app.wire import halved, tensor
+from tests.service import free_port, to_npy
+
+MAX = "torch.nn.MaxPool2d"
+X = tensor()
+BODY = to_npy(halved(X))
+
+
+def pauses(retries, status, **headers):
+    """How long a call waits between attempts that all get this reply, and what it raises in the end."""
+    request, waited = Request("/"), []
+    call = steps.send(request, retries)
+    try:
+        while next(call) is request:
+            waited.append(call.send(Reply(request, httpx.Response(status, headers=headers))).seconds)
+    except ServiceError as error:
+        return waited, error
+
+
+def test_pauses_grow_up_to_a_bound():
+    waited, error = pauses(9, 503)
+    assert (len(waited), type(error), error.status) == (9, Unavailable, 503)
+    assert waited[:6] == sorted(waited[:6])
+    assert waited[0] <= 0.2 < 5 <= waited[-1] <= 10
+
+
+def test_retry_after_is_honoured():
+    assert 7 < pauses(1, 503, **{"retry-after": "7"})[0][0] < 8
+    assert 25 < pauses(1, 503, **{"retry-after": email.utils.formatdate(time.time() + 30, usegmt=True)})[0][0] < 31
+    assert pauses(1, 503, **{"retry-after": "soon"})[0][0] < 1
+    assert pauses(5, 503, **{"retry-after": "3600"})[0] == []
+
+
+@pytest.mark.parametrize("status", [301, 400, 401, 404, 413, 422, 500])
+def test_other_refusals_are_not_retried(status):
+    waited, error = pauses(5, status)
+    assert (waited, error.status) == ([], status)
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """A server that reads one request from each connection, sends the next of some bytes, and hangs up."""
+    monkeypatch.setattr(steps, "_FIRST_PAUSE", 0.001)
+
+    def answer(replies):
+        for reply in replies:
+            with listener.accept()[0] as connection, connection.makefile("rb") as file:
+                headers = b"".join(iter(file.readline, b"\r\n"))
+                file.read(int(headers.lower().split(b"content-length: ")[1].split()[0]))
+                connection.sendall(reply)
+
+    def start(*replies):
+        threading.Thread(target=answer, args=(replies,), daemon=True).start()
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield start
+
+
+def reply(status, body=b""):
+    return b"HTTP/1.1 %d X\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
+
+
+def test_drops_and_busy_replies_are_retried(connect, scripted):
+    url = scripted(b"", reply(503), reply(200, BODY)[:-9], reply(502, b"<html>"), reply(200, BODY))
+    np.testing.assert_array_equal(connect(url).pool(MAX, X, kernel_size=2), halved(X))
+
+
+def test_a_proxy_with_a_lower_limit_gets_smaller_pieces(connect, scripted):
+    url = scripted(reply(413, b"<html>"), *(reply(200, to_npy(halved(X)[:, [plane]])) for plane in (0, 1)))
+    np.testing.assert_array_equal(connect(url, concurrency=1).pool(MAX, X, kernel_size=2), halved(X))
+
+
+@pytest.mark.parametrize("body", [b"", b"<html>", b"<html>" * 5000, BODY[:-4], to_npy(X)], ids=len)
+def test_a_reply_that_is_not_the_result_is_refused(connect, scripted, body):
+    client = connect(scripted(reply(200, body), reply(200, body)))
+    with pytest.raises(ServiceError, match="the reply"):
+        client.pool(MAX, X, kernel_size=2)
+    with pytest.raises(ServiceError, match="the reply"):
+        client.validate(MAX, kernel_size=2)
+
+
+def test_silence_is_not_retried(connect, scripted):
+    with pytest.raises(ServiceError, match=r"no answer from 127\.0\.0\.1"):
+        connect(scripted(), timeout=0.2).validate(MAX)
+
+
+def test_an_absent_service_is_named(connect):
+    port = free_port()
+    with pytest.raises(Unavailable, match=rf"cannot reach 127\.0\.0\.1:{port}: .* \(tried 2 times\)"):
+        connect(f"http://127.0.0.1:{port}", retries=1).pool(MAX, X, kernel_size=2)

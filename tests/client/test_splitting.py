@@ -1,0 +1,126 @@
+import threading
+import tracemalloc
+
+import httpx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from poolserve.client import Client, TooLarge
+from poolserve.client.job import Job
+from poolserve.kernels import cpu
+from poolserve.schemas.validation import plan_for
+from tests.app.wire import halved, tensor
+from tests.service import running
+
+MAX = "torch.nn.MaxPool2d"
+ONNX = {"kernel_shape": (2, 2), "strides": (2, 2)}
+EMPTY_WINDOWS = {"kernel_shape": (2, 2), "pads": (2, 0, 0, 0), "storage_order": 1}
+CALLS = {
+    "batch": (MAX, (23, 2, 32, 32), {"kernel_size": 3, "return_indices": True}),
+    "channels": (MAX, (2, 37, 32, 32), {"kernel_size": 3, "return_indices": True}),
+    "no batch": (MAX, (37, 32, 32), {"kernel_size": 2}),
+    "channels last": ("tf.nn.max_pool", (2, 32, 32, 37), {"ksize": 3, "strides": 2, "padding": "SAME"}),
+    "3d": ("torch.nn.MaxPool3d", (2, 19, 8, 16, 16), {"kernel_size": 2}),
+    "global": ("onnx.GlobalMaxPool", (3, 19, 4, 4, 8, 8), {}),
+    "onnx indices": ("onnx.MaxPool", (3, 37, 32, 32), ONNX | {"return_indices": True}),
+    "onnx empty windows": ("onnx.MaxPool", (3, 9, 32, 32), EMPTY_WINDOWS | {"return_indices": True}),
+    "output limit": ("torch.nn.AdaptiveMaxPool2d", (3, 5, 4, 4), {"output_size": 100}),
+    "known limits": (MAX, (9, 33, 32, 32), {"kernel_size": 2}),
+}
+LAYOUTS = {
+    "C": lambda x: x,
+    "Fortran": np.asfortranarray,
+    "strided": lambda x: np.repeat(x, 2, -1)[::-1, ..., ::2],
+    "big-endian": lambda x: x.astype(">f4"),
+}
+
+
+def whole(operator, params, x, positions=None):
+    output, indices = cpu.run(plan_for(operator, params, x.shape, x.dtype), x, positions)
+    return output if indices is None else (output, indices)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("call", CALLS)
+def test_pieces_give_the_whole_result(connect, small, call, layout):
+    (operator, shape, params), done = CALLS[call], []
+    x = LAYOUTS[layout](tensor(*shape))
+    result = connect(small.url, api_key="sesame").pool(operator, x, progress=done.append, **params)
+    np.testing.assert_equal(result, whole(operator, params, x))
+    assert (len(done) > 1, done[-1]) == (True, 1)
+
+
+@pytest.mark.parametrize("layout", ["C", "Fortran"])
+@pytest.mark.parametrize(
+    ("pool", "unpool", "params", "size"),
+    [
+        (MAX, "torch.nn.MaxUnpool2d", {"kernel_size": 2}, "output_size"),
+        ("onnx.MaxPool", "onnx.MaxUnpool", ONNX, "output_shape"),
+    ],
+)
+def test_unpooling_in_pieces(connect, small, pool, unpool, params, size, layout):
+    x = tensor(3, 41, 33, 33)
+    output, indices = map(LAYOUTS[layout], whole(pool, params | {"return_indices": True}, x))
+    params, before = params | {size: x.shape}, indices.copy()
+    result = connect(small.url, api_key="sesame").pool(unpool, output, indices, **params)
+    assert_array_equal(result, whole(unpool, params, output, indices), strict=True)
+    assert_array_equal(indices, before)
+
+
+def test_what_cannot_be_split_says_why(connect, small):
+    client = connect(small.url, api_key="sesame")
+    for side in (200, 1000):  # learnt from a refusal, and from the limits
+        with pytest.raises(TooLarge, match=r"one plane alone .* 65536 \(max_body_bytes\)"):
+            client.pool(MAX, tensor(1, 2, side, side), kernel_size=2)
+    x = tensor(3, 41, 16, 16)
+    with pytest.raises(TooLarge, match="outside their own plane"):
+        client.pool("onnx.MaxUnpool", x, np.zeros(x.shape, int), **ONNX)
+
+
+def test_work_over_the_limit_is_split(connect):
+    x = tensor(4, 16, 64, 64)
+    seconds = cpu.estimate_seconds(plan_for(MAX, {"kernel_size": 2}, x.shape, x.dtype))
+    with running(max_work_seconds=seconds / 3) as server:
+        assert_array_equal(connect(server.url).pool(MAX, x, kernel_size=2), halved(x))
+        assert [event["status"] for event in server.events("request")].count(413) >= 1
+
+
+def test_pieces_are_sent_together_but_only_so_many(small):
+    class Counting(httpx.HTTPTransport):
+        def handle_request(self, request):
+            if request.method == "POST" and threading.current_thread() not in senders:
+                senders.add(threading.current_thread())
+                meeting.wait()
+            return super().handle_request(request)
+
+    x, senders, meeting = tensor(9, 33, 32, 32), set(), threading.Barrier(3, timeout=30)
+    with Client(small.url, api_key="sesame", concurrency=3, transport=Counting()) as client:
+        assert_array_equal(client.pool(MAX, x, kernel_size=2), halved(x))
+    assert len(senders) == 3
+
+
+@pytest.mark.parametrize("fortran", [False, True])
+def test_a_mapped_tensor_is_never_loaded_whole(connect, server, tmp_path, fortran):
+    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (1, 20, 2048, 1024), fortran)
+    out = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", np.float32, (1, 20, 1024, 512))
+    x[0, :, 5, 7], client = np.arange(20), connect(server.url, concurrency=2)
+    tracemalloc.start()
+    try:
+        assert client.pool(MAX, x, kernel_size=2, out=out) is out
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
+    finally:
+        tracemalloc.stop()
+    assert (out[0, :, 2, 3].tolist(), out.sum()) == (list(range(20)), 190)
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 90), st.sampled_from("CF"))
+def test_boxes_cover_each_plane_once(batch, channels, most, order):
+    x = np.zeros((batch, channels, 2, 2), order=order)
+    job = Job(MAX, {"kernel_size": 2}, x)
+    for box in job.boxes(most):
+        assert 0 < job.planes_in(box) <= max(most, 1)
+        x[box] += 1
+    assert (x == 1).all()
