@@ -13,20 +13,22 @@ from poolserve.schemas.geometry import Rounding, Sliding, cells, empty_window
 from poolserve.schemas.translation.lines import Line
 
 MOST_STEPS = 32
-MOST_TRIES = 400
+MOST_TRIES = 200
+THOROUGH_TRIES = 3  # each can take a hundred times as long as a plain one
 
 
-def split(line: Line, largest: Sliding, averaging: bool, fits: Callable[[Line], bool]) -> list[Line] | None:
+def split(line: Line, largest: Sliding, averaging: bool, fits: Callable[[Line, bool], bool]) -> list[Line] | None:
     """Lines that each fit and together are this one, found depth first within a bounded number of tries."""
-    tries = iter(range(MOST_TRIES))
+    tries = 0
 
     def search(wanted: Line, steps: int) -> list[Line] | None:
-        if fits(wanted):
+        nonlocal tries
+        if fits(wanted, tries < THOROUGH_TRIES):
             return [wanted]
         for first, rest in _halves(wanted, largest, averaging) if steps > 1 else ():
-            if next(tries, None) is None:
+            if (tries := tries + 1) > MOST_TRIES:
                 break
-            if fits(first) and (chain := search(rest, steps - 1)):
+            if fits(first, False) and (chain := search(rest, steps - 1)):
                 return [first, *chain]
         return None
 

@@ -1,6 +1,7 @@
 """Find one call of the target that pools a layout's lines. The target spells each guess, and its plan is the judge."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -39,6 +40,7 @@ class Goal:
     dtype: str
     strict: bool = True
     exact: bool = True
+    thorough: bool = True  # try other kernels, strides and pads that give the same windows
 
     def spell(self, wish: Wish) -> Json:
         known, defaults = self.target.parameters(), self.target.defaults()
@@ -75,7 +77,8 @@ class Match(NamedTuple):
 def match(goal: Goal, layout: Layout, indexing: Indexing | None = None) -> Match | None:
     """The first exact call or, if the goal allows, the nearest with the right shape."""
     if goal.exact:
-        found = (one for reach in (Reach.OWN, Reach.EQUAL) for one in _guesses(goal, layout, indexing, reach))
+        reaches = [Reach.OWN, Reach.EQUAL][: 1 + goal.thorough]
+        found = (one for reach in reaches for one in _guesses(goal, layout, indexing, reach))
         return next((one for one in found if one.is_exact(goal.term)), None)
     return min(_guesses(goal, layout, indexing, Reach.NEAR), key=Match.error, default=None)
 
@@ -125,19 +128,33 @@ def _options(
     goal: Goal, style: Wish, line: Line, index: int, rank: int, rounding: Rounding, reach: Reach
 ) -> list[tuple[Sliding, Fraction]]:
     """Spellings that the target takes on this axis, each with the ratio of the wanted weights to its own."""
-    found: dict[tuple[Fraction, bool], Sliding] = {}
-    seen = set()
+    found = []
+    for group in _alike(line, rounding, reach, goal.reduction, style.divisor):
+        probes = ((window, _probe(goal, style, line.axis.size, window, index, rank)) for window in group)
+        for window, got in islice(((window, got) for window, got in probes if got), 1):
+            if not goal.exact:
+                return [(window, Fraction(line.weight(line.axis.out // 2)))]
+            if ratio := weight_ratio(line, got) if goal.term.power else Fraction(1):
+                found.append((window, ratio))
+    return sorted(found, key=lambda option: option[1] != 1)
+
+
+@lru_cache(maxsize=256)
+def _alike(
+    line: Line, rounding: Rounding, reach: Reach, reduction: Reduction, divisor: Divisor | int
+) -> list[list[Sliding]]:
+    """Spellings in groups of which any legal one will do. Other axes can feel only their weights, and having a pad."""
+    if reach is Reach.NEAR:
+        return [spellings(line, rounding, reach)]
+    groups = defaultdict(list)
     for window in spellings(line, rounding, reach):
-        # With one window, the stride changes no weight; with no weights, only having a pad can matter to other axes.
-        key = window._replace(stride=int(line.axis.out > 1) * window.stride) if goal.term.power else window.before > 0
-        if key in seen or not (got := _probe(goal, style, line.axis.size, window, index, rank)):
-            continue
-        seen.add(key)
-        if not goal.exact:
-            return [(window, Fraction(line.weight(line.axis.out // 2)))]
-        if ratio := weight_ratio(line, got) if goal.term.power else Fraction(1):
-            found.setdefault((ratio, window.before > 0), window)
-    return sorted(((window, ratio) for (ratio, _), window in found.items()), key=lambda option: option[1] != 1)
+        weights: Fraction | int | None = window.kernel if reduction is Reduction.LP else 1
+        if reduction is Reduction.AVG:
+            counted = divisor if isinstance(divisor, Divisor) else None
+            weights = weight_ratio(line, Line("", window.lower(line.axis.size), counted))
+        if weights:
+            groups[weights, window.before > 0].append(window)
+    return list(groups.values())
 
 
 def _probe(goal: Goal, style: Wish, size: int, window: Sliding, index: int, rank: int) -> Line | None:

@@ -57,8 +57,8 @@ def _passes(goal: Goal, dims: Dims) -> Iterator[list[Dims]]:
     if goal.target.largest_window and goal.exact:
         for index, (line,) in stages.items():
             divide = partial(split, line, goal.target.largest_window, goal.term.power is not None)
-            in_place = index == len(dims) - 1 and divide(partial(_fits_in_place, goal))
-            if not (chain := in_place or divide(partial(_fits, goal))):
+            in_place = index == len(dims) - 1 and divide(partial(_fits, goal, True))
+            if not (chain := in_place or divide(partial(_fits, goal, False))):
                 return
             stages[index] = chain
     order = sorted(stages, reverse=True)
@@ -73,9 +73,7 @@ def _passes(goal: Goal, dims: Dims) -> Iterator[list[Dims]]:
             yield passes
 
 
-def _fits_in_place(goal: Goal, line: Line) -> bool:
-    return match(goal, layouts((1, 1, line), goal.target)[0]) is not None
-
-
-def _fits(goal: Goal, line: Line) -> bool:
-    return _first(goal, (1, 1, line)) is not None
+def _fits(goal: Goal, in_place: bool, line: Line, thorough: bool) -> bool:
+    """Whether one call can pool the line on its own: as the last axis, or else in any layout."""
+    options = layouts((1, 1, line), goal.target)[: 1 if in_place else None]
+    return any(match(replace(goal, thorough=thorough), layout) for layout in options)

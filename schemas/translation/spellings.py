@@ -9,7 +9,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from itertools import product
 
-from poolserve.kernels.plan import Axis
+from poolserve.kernels.plan import MAX_PARAMETER, Axis
 from poolserve.schemas.geometry import SAME, Rounding, Sliding, ceil_div, cells
 from poolserve.schemas.translation.lines import Line, canonical, distance, same_windows
 
@@ -27,6 +27,8 @@ def spellings(line: Line, rounding: Rounding, reach: Reach) -> list[Sliding]:
     """Those that have the line's number of windows under this rounding."""
     size, found = line.axis.size, []
     for axis in _axes(line, reach):
+        if max(axis.kernel, axis.stride) > MAX_PARAMETER:
+            continue
         needed = max((axis.out - 1) * axis.stride + axis.extent - axis.pad_before - size, 0)
         afters = [axis.pad_before] if rounding in SAME else [axis.pad_before, line.axis.pad_after, needed, 0]
         for after in dict.fromkeys(afters):
@@ -40,7 +42,7 @@ def spellings(line: Line, rounding: Rounding, reach: Reach) -> list[Sliding]:
 @lru_cache(maxsize=64)
 def _axes(line: Line, reach: Reach) -> list[Axis]:
     own = [] if line.axis.adaptive else [line.axis]
-    if reach is Reach.OWN or line.axis.out == 0:
+    if reach is Reach.OWN or line.axis.out == 0 or not line.name:  # a line with no name only fills up the rank
         return own
     if reach is Reach.EQUAL:
         others = dict.fromkeys(map(canonical, _equal_candidates(line.axis))) if own else {}

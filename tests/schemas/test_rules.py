@@ -94,7 +94,7 @@ BOUNDARIES = [
     ("depthwise-tiles-channels", "tf.nn.max_pool", DEPTHWISE, "shape", [1, 2, 2, 4], [1, 2, 2, 5]),
     ("padding-matches-input", "tf.nn.max_pool", TF, "padding", pairs(1, 1), pairs(1, 1)[:3]),
     ("padding-below-window", "tf.nn.max_pool", TF, "padding", pairs(1, 1), pairs(1, 2)),
-    ("padding-below-window", "tf.nn.max_pool", TF, "padding", pairs(0, 0), pairs(-1, 0)),
+    ("padding-below-window", "tf.nn.max_pool", TF, "padding", pairs(0, 1), pairs(-1, 1)),
 ]  # fmt: skip
 
 
