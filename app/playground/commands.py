@@ -1,0 +1,59 @@
+"""A valid call as a curl command and as Python, for pasting."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from poolserve.app.playground.draft import Draft
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.validation import TensorSpec
+
+KEY_VARIABLE = "POOLSERVE_API_KEY"  # the commands name it, so that they can be shared without the key
+
+
+def keywords(params: Mapping[str, Any]) -> list[str]:
+    """Lists are written as tuples, which every framework takes."""
+    return [f"{name}={tuple(value) if isinstance(value, list) else value!r}" for name, value in params.items()]
+
+
+def curl(draft: Draft, gives_indices: bool) -> str:
+    source = draft.file.name if draft.file else "x.npy"
+    if OPERATORS[draft.operator].takes_indices:
+        # Within -F, curl gives commas and semicolons a meaning unless the name is in double quotes.
+        quoted = source.replace("\\", "\\\\").replace('"', '\\"')
+        body = ["-F", f'input=@"{quoted}"', "-F", "indices=@indices.npy"]
+    else:
+        body = ["--data-binary", f"@{source}"]
+    target = f"{source.removesuffix('.npy')}.pooled.{'npz' if gives_indices else 'npy'}"
+    query = urlencode({name: _as_text(value) for name, value in _options(draft).items()}, safe=",()")
+    key = f' -H "Authorization: Bearer ${KEY_VARIABLE}"' * draft.has_key
+    url = f"{draft.url}/v1/pool/{draft.operator}{'?' * bool(query)}{query}"
+    return f"curl -sS --fail-with-body{key} {shlex.join([*body, '-o', target])} \\\n  {shlex.quote(url)}"
+
+
+def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
+    client = [repr(draft.url), *[f"api_key=os.environ[{KEY_VARIABLE!r}]"] * draft.has_key]
+    arguments = [repr(draft.operator), "x", *keywords(_options(draft))]
+    if OPERATORS[draft.operator].takes_indices:
+        arguments.insert(2, "indices=" + ("np.load('indices.npy')" if draft.file else "np.zeros(x.shape, 'int64')"))
+    lines = [
+        *["import os"] * draft.has_key,
+        "import numpy as np",
+        "from poolserve.client import Client",
+        "",
+        f"x = np.load({draft.file.name!r})" if draft.file else f"x = np.ones({tuple(x.shape)}, {x.dtype!r})",
+        f"y{', indices' * gives_indices} = Client({', '.join(client)}).pool({', '.join(arguments)})",
+    ]
+    return "\n".join(lines)
+
+
+def _options(draft: Draft) -> dict[str, Any]:
+    return draft.params | ({"cast": draft.dtype} if draft.file and draft.file.dtype != draft.dtype else {})
+
+
+def _as_text(value: Any) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    items = [f"({_as_text(item)})" if isinstance(item, list) else str(item) for item in value]
+    return ",".join(items) + "," * (len(items) == 1) or "()"

@@ -1,0 +1,55 @@
+"""The page, its files and the two calls that only it makes."""
+
+import asyncio
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from pydantic import RootModel
+
+from poolserve.app.call import Call
+from poolserve.app.playground import commands, counterparts
+from poolserve.app.playground.draft import Draft
+from poolserve.app.routes import as_json, read_model
+from poolserve.schemas.rules import Record, RuleError
+from poolserve.schemas.validation import TensorSpec, ValidateRequest, Verdict, validate
+
+_STATIC = Path(__file__).with_name("static")
+_POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+router = APIRouter(include_in_schema=False)
+files = StaticFiles(directory=_STATIC)
+
+
+class Review(Record):
+    verdict: Verdict
+    input: TensorSpec | None = None
+    curl: str | None = None
+    python: str | None = None
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+async def page() -> Response:
+    return FileResponse(_STATIC / "index.html", headers={"content-security-policy": _POLICY})
+
+
+@router.post("/playground/review")
+async def review(request: Request) -> Response:
+    draft = await read_model(Call.of(request), Draft)
+    try:
+        x = draft.input
+    except RuleError as error:
+        return as_json(Review(verdict=Verdict(valid=False, violations=error.violations, unchecked=[], notes=[])))
+    verdict = validate(draft.operator, ValidateRequest(params=draft.params, input=x, strict=draft.strict))
+    reply, gives_indices = Review(verdict=verdict, input=x), verdict.indices is not None
+    if verdict.valid and x:
+        reply.curl, reply.python = commands.curl(draft, gives_indices), commands.python(draft, x, gives_indices)
+    return as_json(reply)
+
+
+@router.post("/playground/counterparts")
+async def list_counterparts(request: Request) -> Response:
+    draft = await read_model(Call.of(request), Draft)
+    found = await asyncio.to_thread(counterparts.find, draft.operator, draft.params, draft.input) if draft.input else []
+    return as_json(RootModel[list[counterparts.Counterpart]](found))

@@ -1,0 +1,45 @@
+// Elements are built from nodes and never from markup, so whatever a user types stays text.
+
+export const byId = (id) => document.getElementById(id);
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else element.setAttribute(name, value);
+  }
+  return put(element, ...children);
+}
+
+/** Replace the children. Lists are flattened and anything falsy is left out. */
+export function put(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+/** An attribute whose value is a function is an event listener. */
+export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const times = (numbers) => numbers.join("×");
+
+export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+/** A labelled choice among `count` positions. `name` says what a position is called. */
+export function slider(label, count, position, onMove, name = String) {
+  const input = html("input", { type: "range", max: count - 1, value: position, "aria-label": label });
+  const shown = html("span", { "aria-hidden": true });
+  const element = html("label", { class: "slider" }, html("span", {}, label), input, shown);
+  element.set = (value) => {
+    input.value = value;
+    input.ariaValueText = shown.textContent = name(value);
+  };
+  input.addEventListener("input", () => {
+    element.set(input.valueAsNumber);
+    onMove(input.valueAsNumber);
+  });
+  element.set(position);
+  element.hidden = count < 2;
+  return element;
+}

@@ -1,0 +1,72 @@
+// The verdict, and the texts that follow from a valid one.
+
+import { byId, html, plural, put, times } from "./dom.js";
+import { markViolations, suggestionButton } from "./form.js";
+
+const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
+const tensor = ({ shape, dtype }) => html("span", {}, html("strong", {}, times(shape)), ` ${dtype}`);
+
+function headline(verdict, input) {
+  if (!verdict.valid) return [badge("bad", "Invalid"), plural(verdict.violations.length, "broken rule")];
+  if (!input) return [badge("good", "Valid"), `Give a shape to check ${plural(verdict.unchecked.length, "more rule")}`];
+  const indices = verdict.indices && html("span", { class: "hint" }, `and indices: ${verdict.resolved.indices}`);
+  const arrow = html("span", { role: "img", "aria-label": "gives" }, "→");
+  return [badge("good", "Valid"), tensor(input), arrow, tensor(verdict.output), indices];
+}
+
+function finding(tone, { message, error_type, rule }, button) {
+  const origin = html("span", { class: "hint" }, [error_type ?? "Note", rule].join(" · "));
+  return html("li", { class: tone }, html("div", {}, message, origin), button);
+}
+
+function formula(axis) {
+  const remarks = [
+    (axis.pad_before || axis.pad_after) && `padding ${axis.pad_before} before, ${axis.pad_after} after`,
+    axis.overhang && `last window overhangs by ${axis.overhang}`,
+    axis.unread.count && `${plural(axis.unread.count, "cell")} unread`,
+  ].filter(Boolean);
+  const remark = html("span", { class: "hint" }, remarks.join(" · "));
+  return [html("dt", {}, axis.name), html("dd", {}, html("code", {}, axis.formula), remark)];
+}
+
+export function showVerdict({ verdict, input }) {
+  markViolations(verdict.violations);
+  put(byId("headline"), headline(verdict, input));
+  put(
+    byId("findings"),
+    verdict.violations.map((violation) => finding("bad", violation, suggestionButton(violation))),
+    verdict.notes.map((note) => finding("fair", note)),
+  );
+  put(byId("formulas"), verdict.resolved?.axes.map(formula));
+}
+
+const TONES = { exact: "good", approximate: "fair", impossible: "bad" };
+
+export function showCounterparts(counterparts) {
+  const item = ({ framework, verdict, steps, reason }) =>
+    html(
+      "li",
+      {},
+      html("h3", {}, framework, " ", badge(TONES[verdict], verdict)),
+      steps.map((step) => html("code", {}, step)),
+      html("p", { class: "hint" }, reason),
+    );
+  put(byId("counterparts"), counterparts.map(item));
+}
+
+export function showCommands(review, file) {
+  byId("stand-in").hidden = Boolean(file);
+  for (const name of ["curl", "python"]) byId(name).textContent = review[name];
+  byId("copied").textContent = "";
+}
+
+/** Browsers offer the clipboard only on localhost and HTTPS. Elsewhere the text is left selected. */
+export async function copy(name) {
+  getSelection().selectAllChildren(byId(name));
+  try {
+    await navigator.clipboard.writeText(byId(name).textContent);
+    byId("copied").textContent = "Copied.";
+  } catch {
+    byId("copied").textContent = "Selected: press Ctrl+C or ⌘C to copy.";
+  }
+}
