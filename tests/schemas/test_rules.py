@@ -8,6 +8,7 @@ from poolserve.schemas import OPERATORS
 from poolserve.schemas.catalog import describe
 from poolserve.schemas.parameters import Choice, Integers
 from poolserve.schemas.rules import Level
+from tests.schemas import rule_table
 from tests.schemas.calls import verdict
 
 TORCH, MS, MINT, ASCEND = "torch.nn.", "mindspore.nn.", "mindspore.mint.nn.functional.", "ascend.Pooling"
@@ -182,3 +183,7 @@ def test_catalog_has_a_working_example_and_a_source_for_each_rule(operator):
     assert verdict(operator, info.example.params, info.example.shape, info.example.dtype, strict=True).valid
     assert all(rule.source.startswith("https://") and "{" not in rule.description for rule in info.rules)
     assert "$ref" not in json.dumps(info.parameters)
+
+
+def test_the_documented_tables_are_current():
+    assert rule_table.PAGE.read_text() == rule_table.page(), "run python -m tests.schemas.rule_table"
