@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from poolserve.client.errors import ServiceError, TooLarge
+from poolserve.client.reorder import in_c_order
 from poolserve.client.wire import Request
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.review import Review
@@ -86,7 +87,7 @@ class Job:
 
     def request(self, box: Box) -> Request:
         """Copies the piece only if it is not C-ordered and little-endian as it lies."""
-        x, params = self.x[box], self.params | {"device": self.device}
+        x, params = in_c_order(self.x[box]), self.params | {"device": self.device}
         if self.plan.dtype.name != x.dtype.name:
             params["cast"] = self.plan.dtype.name
         if params.get("output_shape"):  # ONNX's names the batch and the channels too
@@ -94,7 +95,7 @@ class Job:
         query = {name: value if isinstance(value, str) else to_json(value) for name, value in params.items()}
         if self.positions is None:
             return Request(f"/v1/pool/{self.operator}", npy.write(x), npy.MEDIA_TYPE, query)
-        body = npz.write({"input": x, "indices": self._positions_within(box, self.positions[box])})
+        body = npz.write({"input": x, "indices": self._positions_within(box, in_c_order(self.positions[box]))})
         return Request(f"/v1/pool/{self.operator}", body, npz.MEDIA_TYPE, query)
 
     def place(self, box: Box, piece: list[Array], results: list[Array]) -> None:
@@ -113,7 +114,7 @@ class Job:
         if not self.counts_across_planes or positions.shape == self.x.shape:
             return positions
         in_whole, in_piece = self._plane_starts(box, self.plan.output_shape)
-        within_plane: Array = positions.astype(np.int64, order="C")
+        within_plane: Array = positions.astype(np.int64)
         within_plane -= in_whole
         if within_plane.min() < 0 or within_plane.max() >= math.prod(self.plan.output_shape[2:]):
             why = "some indices point outside their own plane"

@@ -13,6 +13,7 @@ from poolserve.app.devices.discovery import find_devices
 from poolserve.app.problems import Problem
 from poolserve.app.settings import Settings
 from poolserve.client.job import Job
+from poolserve.client.reorder import in_c_order
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import elements
 
@@ -58,5 +59,5 @@ def _as_kernel_input(job: Job, array: Array, dtype: elements.DType, threads: Exe
         return array
     copy = np.empty(array.shape, dtype)
     boxes = job.boxes(math.ceil(job.planes * _COPY_BYTES / array.nbytes))
-    list(threads.map(lambda box: elements.cast(array[box], dtype, copy[box]), boxes))
+    list(threads.map(lambda box: elements.cast(in_c_order(array[box]), dtype, copy[box]), boxes))
     return copy
