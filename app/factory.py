@@ -33,7 +33,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(Middleware, service=service)
-    app.router.routes[:0] = routes.operator_routes  # routes are tried in order
+    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route]  # routes are tried in order
     for router in (routes.router, oip.router, playground.router):
         app.include_router(router)
     app.mount("/static/playground", playground.files)

@@ -9,6 +9,7 @@ from poolserve.app.call import Call
 from poolserve.app.oip import inference, messages
 from poolserve.app.oip.messages import DATATYPES, VERSION, TensorMetadata
 from poolserve.app.problems import Problem
+from poolserve.app.routes import _OperatorRoute
 from poolserve.kernels.plan import Indexing
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.validation import find_operator
@@ -25,9 +26,9 @@ async def _check_version(version: Annotated[str, Path(json_schema_extra={"enum":
 
 def _of_model(route: Callable[..., Callable[[Any], Any]], suffix: str, **options: Any) -> Callable[[Any], Any]:
     """Declare a route at a model's path, both without and with a version."""
-    plain = route(f"/models/{{model}}{suffix}", **options)
+    plain = route(f"/models/{{operator}}{suffix}", **options)
     versioned = route(
-        f"/models/{{model}}/versions/{{version}}{suffix}", dependencies=[Depends(_check_version)], **options
+        f"/models/{{operator}}/versions/{{version}}{suffix}", dependencies=[Depends(_check_version)], **options
     )
     return lambda endpoint: versioned(plain(endpoint))
 
@@ -51,32 +52,32 @@ async def server_ready(request: Request) -> messages.Ready:
 
 
 @_of_model(router.get, "")
-async def model_metadata(model: ModelName) -> messages.ModelMetadata:
+async def model_metadata(operator: ModelName) -> messages.ModelMetadata:
     """The protocol allows one datatype and rank for a tensor: these are the usual ones, and `properties` has all."""
-    operator = find_operator(model)
+    model = find_operator(operator)
 
-    def tensor(name: str, dtype: str = operator.example.dtype) -> TensorMetadata:
-        return TensorMetadata(name=name, datatype=DATATYPES[dtype], shape=[-1] * len(operator.example.shape))
+    def tensor(name: str, dtype: str = model.example.dtype) -> TensorMetadata:
+        return TensorMetadata(name=name, datatype=DATATYPES[dtype], shape=[-1] * len(model.example.shape))
 
-    indices = [tensor("indices", getattr(operator, "indexing", Indexing()).dtype.name)]
+    indices = [tensor("indices", getattr(model, "indexing", Indexing()).dtype.name)]
     return messages.ModelMetadata(
-        name=model,
+        name=operator,
         versions=[VERSION],
         platform="poolserve_plan",
-        inputs=[tensor("input"), *indices * operator.takes_indices],
-        outputs=[tensor("output"), *indices * ("return_indices" in operator.parameters())],
+        inputs=[tensor("input"), *indices * model.takes_indices],
+        outputs=[tensor("output"), *indices * ("return_indices" in model.parameters())],
         properties={
-            "datatypes": ",".join(DATATYPES[name] for name in operator.dtypes),
-            "ranks": ",".join(map(str, operator.ranks)),
+            "datatypes": ",".join(DATATYPES[name] for name in model.dtypes),
+            "ranks": ",".join(map(str, model.ranks)),
         },
     )
 
 
 @_of_model(router.get, "/ready")
-async def model_ready(model: ModelName, request: Request) -> messages.ModelReady:
-    find_operator(model)
+async def model_ready(operator: ModelName, request: Request) -> messages.ModelReady:
+    find_operator(operator)
     Call.of(request).service.check_ready()
-    return messages.ModelReady(name=model)
+    return messages.ModelReady(name=operator)
 
 
 _BODIES = {
@@ -92,8 +93,12 @@ _BODIES = {
     responses={200: {"content": {inference.BINARY: {}}}},
     openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
 )
-async def infer(model: ModelName, request: Request) -> Response:
+async def infer(operator: ModelName, request: Request) -> Response:
     """Pool a tensor. A body with binary tensors gives the length of its JSON in `Inference-Header-Content-Length`."""
     call = Call.of(request)
-    call.begin(model)
+    call.begin(operator)
     return await inference.infer(call, request.scope["query_string"])
+
+
+# The same again without FastAPI's wrapping, which doubles the time of a small request. It is tried first.
+fast_route = _OperatorRoute("/v2/models/{operator}/infer", inference.infer)
