@@ -13,8 +13,12 @@ KEY_VARIABLE = "POOLSERVE_API_KEY"  # the commands name it, so that they can be 
 
 
 def keywords(params: Mapping[str, Any]) -> list[str]:
-    """Lists are written as tuples, which every framework takes."""
-    return [f"{name}={tuple(value) if isinstance(value, list) else value!r}" for name, value in params.items()]
+    return [f"{name}={_tuples(value)!r}" for name, value in params.items()]
+
+
+def _tuples(value: Any) -> Any:
+    """Every framework takes a tuple, but not all take a list."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def curl(draft: Draft, gives_indices: bool) -> str:

@@ -10,11 +10,18 @@ function asText(value) {
   return items.length === 1 ? `${items},` : items.join(", ");
 }
 
-export const textsOf = (params) => Object.fromEntries(Object.entries(params).map(([name, each]) => [name, asText(each)]));
+export const textsOf = (params) =>
+  Object.fromEntries(Object.entries(params).map(([name, each]) => [name, asText(each)]));
 
 export function showOperators(operators) {
   const groups = Map.groupBy(operators, (operator) => operator.framework);
-  const options = [...groups].map(([label, members]) => html("optgroup", { label }, members.map(({ name }) => option(name))));
+  const options = [...groups].map(([label, members]) =>
+    html(
+      "optgroup",
+      { label },
+      members.map(({ name }) => option(name)),
+    ),
+  );
   put(byId("operator"), options);
 }
 
@@ -30,10 +37,25 @@ function field(name, schema) {
   const words = choices(schema);
   const attributes = { id: `param-${name}`, name, "aria-describedby": `hint-${name}` };
   const control = words
-    ? html("select", attributes, option("", usual), words.map((word) => option(word)))
+    ? html(
+        "select",
+        attributes,
+        option("", usual),
+        words.map((word) => option(word)),
+      )
     : html("input", { ...attributes, placeholder: usual });
-  const hint = html("p", { id: `hint-${name}`, class: "hint" }, schema.description.split(/(?<=\.) /)[0].replaceAll("`", ""));
-  return html("div", { class: "field" }, html("label", { for: control.id, title: schema.description }, name), control, hint);
+  const hint = html(
+    "p",
+    { id: `hint-${name}`, class: "hint" },
+    schema.description.split(/(?<=\.) /)[0].replaceAll("`", ""),
+  );
+  return html(
+    "div",
+    { class: "field" },
+    html("label", { for: control.id, title: schema.description }, name),
+    control,
+    hint,
+  );
 }
 
 function setText(control, text) {
@@ -48,8 +70,14 @@ export function showForm(info, { fields, shape, dtype, strict }) {
   byId("source").href = info.source;
   byId("strictness").hidden = !info.rules.some((rule) => rule.level === "limit");
   byId("strict").checked = strict && !byId("strictness").hidden;
-  put(byId("dtype"), info.dtypes.map((name) => option(name)));
-  put(byId("fields"), schemas.length ? schemas.map((pair) => field(...pair)) : html("p", { class: "hint" }, "It has none."));
+  put(
+    byId("dtype"),
+    info.dtypes.map((name) => option(name)),
+  );
+  put(
+    byId("fields"),
+    schemas.length ? schemas.map((pair) => field(...pair)) : html("p", { class: "hint" }, "It has none."),
+  );
   setInput(shape, dtype);
   for (const control of parameterControls()) setText(control, fields[control.name] ?? "");
 }

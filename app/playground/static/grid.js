@@ -6,7 +6,15 @@ import { endOf, lanesOf, ruler, runsOf } from "./ruler.js";
 const ROOM = { width: 560, height: 400, cell: 32 };
 const LANE = 7;
 const DIGIT = 6.5; // the width of one in a label
-const ONE_ROW = { size: 1, pad_before: 0, pad_after: 0, overhang: 0, dropped_window: null, windows: [], unread: { ranges: [] } };
+const ONE_ROW = {
+  size: 1,
+  pad_before: 0,
+  pad_after: 0,
+  overhang: 0,
+  dropped_window: null,
+  windows: [],
+  unread: { ranges: [] },
+};
 
 const hatch = (id, angle) =>
   svg(
@@ -17,7 +25,13 @@ const hatch = (id, angle) =>
   );
 
 export const patterns = () =>
-  svg("svg", { class: "patterns", "aria-hidden": true }, hatch("padding", 45), hatch("overhang", -45), hatch("unread", 90));
+  svg(
+    "svg",
+    { class: "patterns", "aria-hidden": true },
+    hatch("padding", 45),
+    hatch("overhang", -45),
+    hatch("unread", 90),
+  );
 
 /** Some cells' numbers: both ends, then as many others as keep `gap` apart. */
 function labelled({ axis, cells, at }, gap) {
@@ -28,81 +42,113 @@ function labelled({ axis, cells, at }, gap) {
   return kept;
 }
 
-/** `onPoint` gets an axis and the position in its `windows` of the one under the pointer. */
-export function grid(rowAxis, columnAxis, onPoint) {
-  const [rows, columns] = [ruler(rowAxis ?? ONE_ROW), ruler(columnAxis)];
-  const cell = Math.floor(Math.min(ROOM.cell, ROOM.width / columns.length, ROOM.height / rows.length));
-  const [rowLanes, columnLanes] = [lanesOf(rows), lanesOf(columns)];
-  const labelWidth = ({ axis }) => `${axis.size - 1}`.length * DIGIT;
-  const [left, top] = [rowLanes.count * LANE + 4, columnLanes.count * LANE + 4];
-  const [x, y] = [(at) => left + columns.at(at) * cell, (at) => top + rows.at(at) * cell];
-  const [allRows, allColumns] = [rows, columns].map(({ start, end }) => [start, end]);
-  const [inputRows, inputColumns] = [rows, columns].map(({ axis }) => [0, axis.size]);
+const labelWidth = ({ axis }) => `${axis.size - 1}`.length * DIGIT;
 
-  const box = (kind, [y0, y1], [x0, x1]) =>
-    svg("rect", { class: kind, x: x(x0), y: y(y0), width: x(x1) - x(x0), height: y(y1) - y(y0) });
-  const edges = ({ cells }) => [...new Set(cells.flatMap((each) => [each, each + 1]))];
-  const lines = [
-    ...edges(columns).map((at) => `M${x(at)} ${y(rows.start)}V${y(rows.end)}`),
-    ...edges(rows).map((at) => `M${x(columns.start)} ${y(at)}H${x(columns.end)}`),
-  ];
-  const bars = new Map();
-  const bar = (line, across, { window, lane }) => {
-    const place = across ? x : y;
-    const [from, to, side] = [place(window.start) + 2, place(endOf(window)) - 2, (across ? top : left) - (lane + 1) * LANE];
-    const d = across ? `M${from} ${side}H${to}` : `M${side} ${from}V${to}`;
-    return bars.set(window, svg("path", { class: window === line.dropped ? "bar dropped" : "bar", d })).get(window);
-  };
-  const label = (kind, text, at) => svg("text", { class: kind, ...at }, `${text}`);
-  const [right, bottom] = [left + columns.length * cell + 6, top + rows.length * cell + 14];
-  const [width, height] = [right + Math.max(labelWidth(rows), labelWidth(columns) / 2) + 22, bottom + 20];
+export class Grid {
+  #bars = new Map();
+  #chosen = svg("g");
 
-  const chosen = svg("g");
-  const both = [rowAxis, columnAxis].filter(Boolean);
-  const description = both.map(({ name, size, out }) => `${name}: ${out} over ${size} cells`);
-  const element = svg(
-    "svg",
-    { class: "grid", viewBox: `0 0 ${width} ${height}`, width, role: "img", "aria-label": `Windows on ${description.join(", ")}` },
-    both.some((axis) => axis.overhang) && box("overhang", allRows, allColumns),
-    both.some((axis) => axis.pad_before || axis.pad_after) &&
-      box("padding", [rows.start, rows.padded], [columns.start, columns.padded]),
-    box("input", inputRows, inputColumns),
-    rows.axis.unread.ranges.map((unread) => box("unread", unread, inputColumns)),
-    columns.axis.unread.ranges.map((unread) => box("unread", inputRows, unread)),
-    rows.squeezed && box("squeezed", rows.squeezed, allColumns),
-    columns.squeezed && box("squeezed", allRows, columns.squeezed),
-    svg("path", { class: "lines", d: lines.join("") }),
-    box("outline", inputRows, inputColumns),
-    rowLanes.bars.map((each) => bar(rows, false, each)),
-    columnLanes.bars.map((each) => bar(columns, true, each)),
-    labelled(columns, (labelWidth(columns) + 8) / cell).map((at) => label("middle", at, { x: x(at + 0.5), y: bottom })),
-    columns.squeezed && label("middle", "⋯", { x: (x(columns.squeezed[0]) + x(columns.squeezed[1])) / 2, y: bottom }),
-    rows.squeezed && label("", "⋮", { x: right, y: (y(rows.squeezed[0]) + y(rows.squeezed[1])) / 2 + 4 }),
-    label("middle name", columnAxis.name, { x: (left + right) / 2, y: bottom + 16 }),
-    rowAxis && labelled(rows, 16 / cell).map((at) => label("", at, { x: right, y: y(at + 0.5) + 4 })),
-    rowAxis && label("name", rowAxis.name, { x: right + labelWidth(rows) + 8, y: (top + bottom) / 2 }),
-    chosen,
-  );
+  /** `onPoint` gets an axis and the position in its `windows` of the one under the pointer. */
+  constructor(rowAxis, columnAxis, onPoint) {
+    const [rows, columns] = [ruler(rowAxis ?? ONE_ROW), ruler(columnAxis)];
+    const cell = Math.floor(Math.min(ROOM.cell, ROOM.width / columns.length, ROOM.height / rows.length));
+    for (const line of [rows, columns]) line.lanes = lanesOf(line);
+    const [left, top] = [rows, columns].map(({ lanes }) => lanes.count * LANE + 4);
+    rows.place = (position) => top + rows.at(position) * cell;
+    columns.place = (position) => left + columns.at(position) * cell;
+    const [right, bottom] = [left + columns.length * cell + 6, top + rows.length * cell + 14];
+    Object.assign(this, { rows, columns, cell, lines: rowAxis ? [rows, columns] : [columns] });
 
-  element.addEventListener("pointermove", (event) => {
-    const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(element.getScreenCTM().inverse());
-    const nearest = ({ windows }, place, target) => {
-      const distances = windows.map((window) => Math.abs(place(window.start) + place(endOf(window)) - 2 * target));
-      return distances.indexOf(Math.min(...distances));
-    };
-    if (rowAxis) onPoint(rowAxis, nearest(rowAxis, y, point.y));
-    onPoint(columnAxis, nearest(columnAxis, x, point.x));
-  });
+    const width = right + Math.max(labelWidth(rows), labelWidth(columns) / 2) + 22;
+    const summary = this.lines.map(({ axis }) => `${axis.out} over the ${axis.size} cells of ${axis.name}`).join(", ");
+    const frame = { viewBox: `0 0 ${width} ${bottom + 20}`, width };
+    this.element = svg(
+      "svg",
+      {
+        ...frame,
+        class: "grid",
+        role: "img",
+        "aria-label": `Windows: ${summary}`,
+        pointermove: (event) => this.#point(event, onPoint),
+      },
+      this.#cells(),
+      this.#windowBars(rows, left, (side, from, to) => `M${side} ${from}V${to}`),
+      this.#windowBars(columns, top, (side, from, to) => `M${from} ${side}H${to}`),
+      this.#labels(columns, labelWidth(columns) + 8, 16, (x, beyond) => ({
+        x,
+        y: bottom + beyond,
+        "text-anchor": "middle",
+      })),
+      rowAxis && this.#labels(rows, 16, labelWidth(rows) + 8, (y, beyond) => ({ x: right + beyond, y: y + 4 })),
+      this.#chosen,
+    );
+  }
 
   /** `windowOf` gives the window to pick out on an axis. */
-  element.highlight = (windowOf) => {
-    const [down, across] = [rowAxis ? windowOf(rowAxis) : { start: 0, step: 1, taps: 1 }, windowOf(columnAxis)];
-    for (const [window, path] of bars) path.classList.toggle("chosen", window === down || window === across);
-    put(
-      chosen,
-      runsOf(down).map((run) => runsOf(across).map((other) => box("taps", run, other))),
-      box("window", [down.start, endOf(down)], [across.start, endOf(across)]),
-    );
-  };
-  return element;
+  highlight(windowOf) {
+    const [across, down = { start: 0, step: 1, taps: 1 }] = this.lines.map(({ axis }) => windowOf(axis)).reverse();
+    for (const [window, bar] of this.#bars) bar.classList.toggle("chosen", window === down || window === across);
+    const taps = runsOf(down).map((run) => runsOf(across).map((other) => this.#box("taps", run, other)));
+    put(this.#chosen, taps, this.#box("window", [down.start, endOf(down)], [across.start, endOf(across)]));
+  }
+
+  #box(kind, rows, columns) {
+    const [[y, bottom], [x, right]] = [rows.map(this.rows.place), columns.map(this.columns.place)];
+    return svg("rect", { class: kind, x, y, width: right - x, height: bottom - y });
+  }
+
+  /** Each kind of cell is painted over the wider one before it. */
+  #cells() {
+    const { rows, columns, lines } = this;
+    const [all, padded, input] = [
+      ({ start, end }) => [start, end],
+      ({ start, padded }) => [start, padded],
+      ({ axis }) => [0, axis.size],
+    ];
+    const area = (kind, extent) => this.#box(kind, extent(rows), extent(columns));
+    const edges = ({ cells, place }) => [...new Set(cells.flatMap((cell) => [cell, cell + 1]))].map(place);
+    const [[top, bottom], [left, right]] = [rows, columns].map((line) => all(line).map(line.place));
+    const strokes = [
+      ...edges(columns).map((x) => `M${x} ${top}V${bottom}`),
+      ...edges(rows).map((y) => `M${left} ${y}H${right}`),
+    ];
+    return [
+      lines.some(({ axis }) => axis.overhang) && area("overhang", all),
+      lines.some(({ axis }) => axis.pad_before || axis.pad_after) && area("padding", padded),
+      area("input", input),
+      rows.axis.unread.ranges.map((unread) => this.#box("unread", unread, input(columns))),
+      columns.axis.unread.ranges.map((unread) => this.#box("unread", input(rows), unread)),
+      rows.squeezed && this.#box("squeezed", rows.squeezed, all(columns)),
+      columns.squeezed && this.#box("squeezed", all(rows), columns.squeezed),
+      svg("path", { class: "lines", d: strokes.join("") }),
+      area("outline", input),
+    ];
+  }
+
+  #windowBars({ lanes, place, dropped }, edge, path) {
+    return lanes.bars.map(({ window, lane }) => {
+      const d = path(edge - (lane + 1) * LANE, place(window.start) + 2, place(endOf(window)) - 2);
+      this.#bars.set(window, svg("path", { class: window === dropped ? "bar dropped" : "bar", d }));
+      return this.#bars.get(window);
+    });
+  }
+
+  /** Cell numbers at least `gap` apart, and the axis's name `offset` beyond them. */
+  #labels(line, gap, offset, at) {
+    const middle = ([from, to]) => (line.place(from) + line.place(to)) / 2;
+    return [
+      labelled(line, gap / this.cell).map((cell) => svg("text", at(middle([cell, cell + 1]), 0), `${cell}`)),
+      line.squeezed && svg("text", at(middle(line.squeezed), 0), "…"),
+      svg("text", { class: "name", ...at(middle([line.start, line.end]), offset) }, line.axis.name),
+    ];
+  }
+
+  #point({ clientX, clientY }, onPoint) {
+    const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(this.element.getScreenCTM().inverse());
+    for (const { axis, place } of this.lines) {
+      const target = axis === this.columns.axis ? x : y;
+      const distances = axis.windows.map((window) => Math.abs(place(window.start) + place(endOf(window)) - 2 * target));
+      onPoint(axis, distances.indexOf(Math.min(...distances)));
+    }
+  }
 }

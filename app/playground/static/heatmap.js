@@ -6,10 +6,16 @@ import { range } from "./ruler.js";
 
 const MOST_PIXELS = 384; // to a side
 const MOST_NUMBERED = 12;
-const RAMP = [[22, 28, 84], [35, 88, 214], [44, 178, 170], [250, 232, 110]];
+const RAMP = [
+  [22, 28, 84],
+  [35, 88, 214],
+  [44, 178, 170],
+  [250, 232, 110],
+];
 const NOT_FINITE = [226, 62, 130];
 
-export const brief = (value) => (Number.isInteger(value) && Math.abs(value) < 1e5 ? `${value}` : `${+value.toPrecision(3)}`);
+export const brief = (value) =>
+  Number.isInteger(value) && Math.abs(value) < 1e5 ? `${value}` : `${+value.toPrecision(3)}`;
 
 function colour(share) {
   if (!Number.isFinite(share)) return NOT_FINITE;
@@ -20,14 +26,24 @@ function colour(share) {
 
 /** `depth` holds the position on each pooled axis before the last two. The figure's `paint` takes the colours' bounds. */
 export function heatmap(title, plane, axes, depth, onSlice) {
-  const valueAt = reader(plane, axes.map(({ dim }) => dim));
+  const valueAt = reader(
+    plane,
+    axes.map(({ dim }) => dim),
+  );
   const sizes = axes.map(({ dim }) => plane.shape[dim]);
   const [rows, columns] = [sizes.at(-2) ?? 1, sizes.at(-1)];
   const [height, width] = [rows, columns].map((size) => Math.min(size, MOST_PIXELS));
   const indexAt = (down, across) =>
-    [...depth.slice(0, Math.max(axes.length - 2, 0)), Math.floor(down * rows), Math.floor(across * columns)].slice(-axes.length);
+    [...depth.slice(0, Math.max(axes.length - 2, 0)), Math.floor(down * rows), Math.floor(across * columns)].slice(
+      -axes.length,
+    );
 
-  const canvas = html("canvas", { width, height, role: "img", "aria-label": `${title}: a plane of ${times(sizes)} values` });
+  const canvas = html("canvas", {
+    width,
+    height,
+    role: "img",
+    "aria-label": `${title}: a plane of ${times(sizes)} values`,
+  });
   const numbers = html("div", { class: "numbers" });
   const readout = html("span", { class: "hint" });
   const frame = html("div", { class: "frame" }, canvas, numbers);
@@ -47,9 +63,17 @@ export function heatmap(title, plane, axes, depth, onSlice) {
     });
   });
 
-  const figure = html("figure", {}, html("figcaption", {}, html("strong", {}, title), ` ${times(sizes)} `, readout), frame, sliders);
+  const figure = html(
+    "figure",
+    {},
+    html("figcaption", {}, html("strong", {}, title), ` ${times(sizes)} `, readout),
+    frame,
+    sliders,
+  );
   figure.sample = () =>
-    range(0, height).flatMap((y) => range(0, width).map((x) => Number(valueAt(indexAt((y + 0.5) / height, (x + 0.5) / width)))));
+    range(0, height).flatMap((y) =>
+      range(0, width).map((x) => Number(valueAt(indexAt((y + 0.5) / height, (x + 0.5) / width)))),
+    );
   figure.paint = (values, low, high) => {
     const shares = values.map((value) => (value - low) / (high - low || 1));
     const image = new ImageData(width, height);
@@ -57,7 +81,10 @@ export function heatmap(title, plane, axes, depth, onSlice) {
     shares.forEach((share, at) => image.data.set(colour(share), 4 * at));
     canvas.getContext("2d").putImageData(image, 0, 0);
     const numbered = Math.max(rows, columns) <= MOST_NUMBERED ? values : [];
-    put(numbers, numbered.map((value, at) => html("span", { class: shares[at] > 0.55 ? "on-light" : "" }, brief(value))));
+    put(
+      numbers,
+      numbered.map((value, at) => html("span", { class: shares[at] > 0.55 ? "on-light" : "" }, brief(value))),
+    );
   };
   return figure;
 }

@@ -18,7 +18,11 @@ function report(error) {
   const refused = error.status === 401;
   byId("login").hidden = !refused;
   byId("results").inert = true;
-  byId("trouble").textContent = !refused ? `That did not work: ${error.message}.` : hasKey() ? "That key is wrong." : "";
+  byId("trouble").textContent = !refused
+    ? `That did not work: ${error.message}.`
+    : hasKey()
+      ? "That key is wrong."
+      : "";
   if (refused) byId("key").focus();
 }
 
@@ -51,7 +55,11 @@ function update() {
 
 /** The address holds the form, so that a call can be reloaded or sent to someone. */
 function remember({ operator, shape, dtype, strict, fields }) {
-  history.replaceState(null, "", `#${new URLSearchParams({ operator, shape, dtype, ...(strict && { strict }), ...fields })}`);
+  history.replaceState(
+    null,
+    "",
+    `#${new URLSearchParams({ operator, shape, dtype, ...(strict && { strict }), ...fields })}`,
+  );
 }
 
 /** Show an operator's form, filled with what `fill` makes of its description. */
@@ -68,7 +76,13 @@ function start() {
     const { operators } = await call("v1/operators", undefined, signal);
     const linked = new URLSearchParams(location.hash.slice(1));
     const known = operators.some(({ name }) => name === linked.get("operator"));
-    const { operator: name, shape = "", dtype, strict, ...fields } = Object.fromEntries(known ? linked : new URLSearchParams(OPENING));
+    const {
+      operator: name,
+      shape = "",
+      dtype,
+      strict,
+      ...fields
+    } = Object.fromEntries(known ? linked : new URLSearchParams(OPENING));
     showOperators(operators);
     await open(name, ({ example }) => ({ fields, shape, dtype: dtype ?? example.dtype, strict }), signal);
     byId("login").hidden = true;

@@ -27,7 +27,8 @@ function draw(before, after, axes) {
     const finite = samples.flat().filter(Number.isFinite);
     const [low, high] = [Math.min, Math.max].map((pick) => finite.reduce((a, b) => pick(a, b), finite[0] ?? 0));
     figures.forEach((figure, at) => figure.paint(samples[at], low, high));
-    const odd = finite.length < samples[0].length + samples[1].length && html("span", { class: "odd" }, "NaN or infinite");
+    const odd =
+      finite.length < samples[0].length + samples[1].length && html("span", { class: "odd" }, "NaN or infinite");
     put(scale, brief(low), html("span", { class: "ramp" }), brief(high), odd);
   };
   const figures = [heatmap("Before", before, axes, depths[0], paint), heatmap("After", after, axes, depths[1], paint)];

@@ -4,7 +4,7 @@ const HEAD = 14; // cells kept at full size at the start of a long axis
 const TAIL = 10; // and at its end
 const SQUEEZED = 8; // how many cells' room those between them share
 const MOST_LANES = 5;
-const MOST_TAPS = 64;
+const END_TAPS = 24; // how many of a dilated window's taps are drawn, from each end
 
 export const endOf = (window) => window.start + (window.taps - 1) * window.step + 1;
 
@@ -13,8 +13,9 @@ export const range = (start, stop) => Array.from({ length: Math.max(stop - start
 /** The stretches of cells that a window reads. */
 export function runsOf(window) {
   if (window.step === 1) return [[window.start, endOf(window)]];
-  const taps = range(0, Math.min(window.taps, MOST_TAPS)).map((tap) => window.start + tap * window.step);
-  return taps.map((cell) => [cell, cell + 1]);
+  const { start, step, taps } = window;
+  const drawn = [...range(0, Math.min(taps, END_TAPS)), ...range(Math.max(taps - END_TAPS, END_TAPS), taps)];
+  return drawn.map((tap) => [start + tap * step, start + tap * step + 1]);
 }
 
 /** Lays an axis out in units of one cell. `at` maps a position to its place. */

@@ -1,7 +1,7 @@
 // The windows panel: a picture of the last two pooled axes, a strip for any other, and one window picked out.
 
 import { byId, html, put, slider, times } from "./dom.js";
-import { grid, patterns } from "./grid.js";
+import { Grid, patterns } from "./grid.js";
 
 const LEGEND = {
   input: "input",
@@ -46,22 +46,31 @@ export function showWindows(resolved) {
     highlight();
   };
   const sliders = axes.map((axis) =>
-    slider(`Window on ${axis.name}`, axis.windows.length, 0, (at) => pick(axis, at), (at) => `${axis.windows[at].index}`),
+    slider(
+      `Window on ${axis.name}`,
+      axis.windows.length,
+      0,
+      (at) => pick(axis, at),
+      (at) => `${axis.windows[at].index}`,
+    ),
   );
-  const pictures = [...axes.slice(0, -2).map((axis) => grid(null, axis, pick)), grid(axes.at(-2), axes.at(-1), pick)];
+  const pictures = [
+    ...axes.slice(0, -2).map((axis) => new Grid(null, axis, pick)),
+    new Grid(axes.at(-2), axes.at(-1), pick),
+  ];
   highlight();
 
   const legend = Object.entries(LEGEND)
-    .filter(([kind]) => pictures.some((picture) => picture.querySelector(`.${kind}`)))
+    .filter(([kind]) => pictures.some((picture) => picture.element.querySelector(`.${kind}`)))
     .map(([kind, text]) => html("li", { class: kind }, text));
   const partial = axes.some((axis) => !axis.windows_complete || !axis.unread.complete);
   put(
     byId("windows"),
     patterns(),
-    pictures,
+    pictures.map(({ element }) => element),
     html("ul", { class: "legend" }, legend),
     html("div", { class: "sliders" }, sliders),
     reading,
-    partial && html("p", { class: "hint" }, "On a long axis, windows and unread cells are marked near its ends only."),
+    partial && html("p", { class: "hint" }, "On a long axis, not every window and unread cell is marked."),
   );
 }

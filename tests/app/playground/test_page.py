@@ -162,6 +162,19 @@ def test_unreadable_files_and_markup_are_shown_as_text(visit):
     assert page.locator("main img").count() == 0
 
 
+def test_without_a_shape_or_without_the_service(visit, errors):
+    page = visit(**HALVING | {"shape": ""})
+    expect(page.locator("#headline")).to_contain_text("Give a shape")
+    page.context.set_offline(True)
+    page.get_by_label("kernel_size").fill("3")
+    expect(page.get_by_role("alert")).to_contain_text("the service does not answer")
+    expect(page.locator("#headline")).to_be_hidden()
+    page.context.set_offline(False)
+    page.get_by_label("shape", exact=True).fill("0, 1, 6, 6")
+    expect(page.locator("#reading")).to_have_text("Output [0, 0] reads H 0 to 2, W 0 to 2.")
+    assert "DISCONNECTED" in errors.pop()
+
+
 def test_with_a_key(visit, tight, errors):
     page = visit(at=tight)
     expect(page.get_by_label("API key")).to_be_focused()
