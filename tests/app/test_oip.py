@@ -230,7 +230,7 @@ def test_the_key_limits_and_metrics_are_the_services(tight):
             client.infer(MODEL, inputs(False, input=tensor(1, 400, 400)), headers=dict(key), **call)
         with pytest.raises(InferenceServerException, match=r"413.*max_body_bytes"):
             client.infer(MODEL, inputs(input=tensor(3, 1000, 1000)), headers=dict(key), **call)
-    counted = [line for line in tight.http.get("/metrics").text.splitlines() if "/v2/models/{model}/infer" in line]
+    counted = [line for line in tight.http.get("/metrics").text.splitlines() if "/v2/models/{operator}/infer" in line]
     assert any(MODEL in line and '"200"' in line for line in counted)
 
 
