@@ -12,7 +12,8 @@ from poolserve.schemas.inputs import NUMBERS, Input
 from poolserve.schemas.parameters import Choice, Integers, Ints, Json, items
 from poolserve.schemas.rules import Fault, Level, Rule, rule, show
 
-DOCS = "https://www.mindspore.cn/docs/zh-CN/master/api_python"
+DOCS = "https://www.mindspore.cn/docs/zh-CN/r2.4.1/api_python"
+MAX_POOL_3D = "https://mindspore.cn/docs/zh-CN/r2.0.0-alpha/api_python/nn/mindspore.nn.MaxPool3d.html"
 MINDSPORE = Framework("MindSpore", "mindspore", f"{DOCS}/nn/{{name}}.html")
 PAD_MODE = "`valid` adds no padding, `same` adds enough for ceil(size / stride) windows, and `pad` adds `padding`."
 
@@ -192,7 +193,7 @@ class AvgPool2d(AvgPool3d):
 OPERATORS: list[type[TorchStyle]] = [
     MaxPool1d.at_rank("mindspore.nn.MaxPool1d", 1),
     MaxPool2d.at_rank("mindspore.nn.MaxPool2d", 2, ranks=(2, 3, 4)),
-    MaxPool3d.at_rank("mindspore.nn.MaxPool3d", 3),
+    MaxPool3d.at_rank("mindspore.nn.MaxPool3d", 3, source=MAX_POOL_3D),
     AvgPool1d.at_rank("mindspore.nn.AvgPool1d", 1),
     AvgPool2d.at_rank("mindspore.nn.AvgPool2d", 2),
     AvgPool3d.at_rank("mindspore.nn.AvgPool3d", 3),
