@@ -7,7 +7,8 @@ from typing import Any, Concatenate, ParamSpec, Self, cast
 
 import httpx
 
-from poolserve.client.session import Pair, Pool, Session, http_options
+from poolserve.client.base import BaseClient, Pool
+from poolserve.client.session import Pair, Session
 from poolserve.client.steps import Pause, Step, Steps, T, Together, Work
 from poolserve.client.wire import Reply, Request, read_in_large_chunks
 from poolserve.kernels.plan import Array
@@ -26,21 +27,11 @@ def _awaited(call: Callable[Concatenate[Session, P], Steps[T]]) -> Callable[Conc
     return method
 
 
-class AsyncClient:
+class AsyncClient(BaseClient):
     """`Client` with calls to await. Close it, or use it in `async with`."""
 
-    def __init__(
-        self,
-        url: str,
-        *,
-        api_key: str | None = None,
-        timeout: float | None = 120,
-        retries: int = 5,
-        concurrency: int = 4,
-        **http: Any,
-    ) -> None:
-        self._session, self._concurrency = Session(retries), max(concurrency, 1)
-        self._http = httpx.AsyncClient(**http_options(url, api_key, timeout, http))
+    def _connect(self, options: dict[str, Any]) -> None:
+        self._http = httpx.AsyncClient(**options)
 
     pool = cast("Pool[Later[Array], Later[Pair]]", _awaited(Session.pool))
     validate = _awaited(Session.validate)

@@ -9,7 +9,8 @@ from typing import Any, Concatenate, ParamSpec, Self, cast
 
 import httpx
 
-from poolserve.client.session import Pair, Pool, Session, http_options
+from poolserve.client.base import BaseClient, Pool
+from poolserve.client.session import Pair, Session
 from poolserve.client.steps import Pause, Step, Steps, T, Together, Work
 from poolserve.client.wire import Reply, Request, read_in_large_chunks
 from poolserve.kernels.plan import Array
@@ -25,25 +26,11 @@ def _blocking(call: Callable[Concatenate[Session, P], Steps[T]]) -> Callable[Con
     return method
 
 
-class Client:
-    """Calls the service at `url`. Threads may share one client.
+class Client(BaseClient):
+    """Calls the service at `url`. Threads may share one client."""
 
-    `timeout` bounds each silence of the service, `retries` the repeats of each request, and `concurrency` the
-    pieces of one tensor that are under way. Other keywords, such as `verify` or `proxy`, go to `httpx.Client`.
-    """
-
-    def __init__(
-        self,
-        url: str,
-        *,
-        api_key: str | None = None,
-        timeout: float | None = 120,
-        retries: int = 5,
-        concurrency: int = 4,
-        **http: Any,
-    ) -> None:
-        self._session, self._concurrency = Session(retries), max(concurrency, 1)
-        self._http = httpx.Client(**http_options(url, api_key, timeout, http))
+    def _connect(self, options: dict[str, Any]) -> None:
+        self._http = httpx.Client(**options)
         weakref.finalize(self, self._http.close)
 
     pool = cast("Pool[Array, Pair]", _blocking(Session.pool))

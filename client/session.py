@@ -2,11 +2,9 @@
 
 import functools
 import json
-import ssl
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, Protocol, TypeVar, overload
+from typing import Any
 
-import httpx
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -21,38 +19,12 @@ from poolserve.schemas.validation import Verdict, find_operator
 
 Pair = tuple[Array, Array]
 Progress = Callable[[float], object]
-One = TypeVar("One", covariant=True)
-Two = TypeVar("Two", covariant=True)
 
 # Sizes of the input and the result together.
 _SMALL_BYTES = 1 << 20  # is sent without asking for the limits
 _WHOLE_BYTES = 128 << 20
 _PIECE_BYTES = 32 << 20
 _HEADER_BYTES = 1024  # room for the headers of an npy or npz body
-_CONNECT_SECONDS = 5
-
-
-class Pool(Protocol[One, Two]):
-    """`Session.pool` for type checkers: it gives a pair when it is asked for indices."""
-
-    @overload
-    def __call__(self, operator: str, x: ArrayLike, *, return_indices: Literal[True], **params: Any) -> Two: ...
-    @overload
-    def __call__(
-        self,
-        operator: str,
-        x: ArrayLike,
-        indices: ArrayLike | None = None,
-        *,
-        return_indices: Literal[False] = False,
-        device: str = "auto",
-        cast: DTypeLike | None = None,
-        out: Array | None = None,
-        progress: Progress | None = None,
-        **params: Any,
-    ) -> One: ...
-    @overload
-    def __call__(self, operator: str, x: ArrayLike, *, return_indices: bool, **params: Any) -> One | Two: ...
 
 
 class Session:
@@ -183,20 +155,3 @@ def _tensor_spec(operator: str, shape: Iterable[int] | Array | None, dtype: DTyp
     if isinstance(shape, np.ndarray) and shape.ndim > 1:
         usual, shape = shape.dtype.name, shape.shape
     return {"shape": list(shape), "dtype": dtype_name(dtype or usual)}
-
-
-def http_options(url: str, api_key: str | None, timeout: float | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of httpx's clients."""
-    try:
-        base = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
-    except httpx.InvalidURL as error:
-        raise ValueError(f"{url!r} is not a URL: {error}") from None
-    if base.scheme not in ("http", "https") or not base.host:
-        raise ValueError(f"{url!r} is not an http or https URL")
-    headers = httpx.Headers(given.get("headers"))
-    if api_key:
-        headers["authorization"] = f"Bearer {api_key.strip()}"
-    # Loading the trusted certificates takes longer than pooling 26 MB, and plain HTTP has no use for them.
-    verify = base.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    timeouts = httpx.Timeout(timeout, connect=min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS), pool=None)
-    return {"base_url": base, "timeout": timeouts, "verify": verify, **given, "headers": headers}

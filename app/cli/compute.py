@@ -45,12 +45,13 @@ def compute(job: Job, progress: Callable[[float], object]) -> list[Array]:
 
 def _find_device(name: str) -> base.Device:
     """`auto` is the CPU, since starting a GPU takes longer than most single jobs."""
-    settings = Settings.model_construct()
+    settings = Settings.model_construct(max_work_seconds=math.inf)
     if name in ("auto", "cpu"):
         return CpuDevice(settings)
     devices = {device.name: device for device in find_devices(settings)}
     if name not in devices:
         raise Stop(f"there is no device {name!r}; choose from auto, {', '.join(devices)}", Status.INVALID)
+    devices[name].warm_up()
     return devices[name]
 
 

@@ -95,8 +95,11 @@ def test_mistakes_are_named(connect, server):
         client.pool(MAX, x, kernel_size=2, out=x)
     with pytest.raises(TypeError, match="cannot be a set"):
         client.pool(MAX, x, kernel_size={2})
-    with pytest.raises(ValueError, match="not an http or https URL"):
-        connect("ftp://localhost")
+    for url in ("ftp://localhost", "localhost:80000", ""):
+        with pytest.raises(ValueError, match="not an http or https URL"):
+            connect(url)
+    with pytest.raises(ValueError, match="key holds a line break"):
+        connect(server.url, api_key="open\nsesame")
 
 
 def test_questions(connect, server):

@@ -136,6 +136,12 @@ def test_pipes_and_compiling_only_one_variant(tmp_path):
     assert len(list(tmp_path.glob("*/*"))) == 1
 
 
+def test_a_gpu_is_used_on_request(run):
+    pytest.importorskip("numba_cuda")
+    subprocess.run(command(f"{HALVE} --device cuda:0"), env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
+    assert_array_equal(np.load("y.npy"), halved(X))
+
+
 def test_long_work_shows_a_bar_on_a_terminal(run):
     impatient = "from poolserve.app.cli import terminal; terminal._PATIENCE_SECONDS = 0"
     Path("x.npy").rename("[red]x.npy")

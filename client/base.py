@@ -1,0 +1,78 @@
+"""What the two clients share beside their calls: their options, and the type of `pool`."""
+
+import ssl
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol, TypeVar, overload
+
+import httpx
+from numpy.typing import ArrayLike, DTypeLike
+
+from poolserve.client.session import Progress, Session
+from poolserve.kernels.plan import Array
+
+One = TypeVar("One", covariant=True)
+Two = TypeVar("Two", covariant=True)
+
+_CONNECT_SECONDS = 5
+
+
+class Pool(Protocol[One, Two]):
+    """`Session.pool` for type checkers: it gives a pair when it is asked for indices."""
+
+    @overload
+    def __call__(self, operator: str, x: ArrayLike, *, return_indices: Literal[True], **params: Any) -> Two: ...
+    @overload
+    def __call__(
+        self,
+        operator: str,
+        x: ArrayLike,
+        indices: ArrayLike | None = None,
+        *,
+        return_indices: Literal[False] = False,
+        device: str = "auto",
+        cast: DTypeLike | None = None,
+        out: Array | None = None,
+        progress: Progress | None = None,
+        **params: Any,
+    ) -> One: ...
+    @overload
+    def __call__(self, operator: str, x: ArrayLike, *, return_indices: bool, **params: Any) -> One | Two: ...
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = 120,
+        retries: int = 5,
+        concurrency: int = 4,
+        **http: Any,
+    ) -> None:
+        """`timeout` bounds each silence of the service, `retries` the repeats of each request, and `concurrency` the
+        pieces of one tensor that are under way. Other keywords, such as `verify` or `proxy`, go to httpx's client.
+        """
+        self._session, self._concurrency = Session(retries), max(concurrency, 1)
+        self._connect(_http_options(url, api_key, timeout, http))
+
+    def _connect(self, options: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+def _http_options(url: str, api_key: str | None, timeout: float | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        base = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
+    except httpx.InvalidURL as error:
+        raise ValueError(f"{url!r} is not a URL: {error}") from None
+    if base.scheme not in ("http", "https") or not base.host or not 0 <= (base.port or 0) < 1 << 16:
+        raise ValueError(f"{url!r} is not an http or https URL")
+    headers = httpx.Headers(given.get("headers"))
+    if key := (api_key or "").strip():
+        if not key.isprintable():  # httpx would refuse it too, with the key in its message
+            raise ValueError("the API key holds a line break or another control character")
+        headers["authorization"] = f"Bearer {key}"
+    # Loading the trusted certificates takes longer than pooling 26 MB, and plain HTTP has no use for them.
+    verify = base.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    timeouts = httpx.Timeout(timeout, connect=min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS), pool=None)
+    return {"base_url": base, "timeout": timeouts, "verify": verify, **given, "headers": headers}
