@@ -3,10 +3,12 @@
 import numpy as np
 
 from poolserve.kernels.cpu import compiler
-from poolserve.kernels.cpu.lanes import IndexedMaximum, LongSum, Magnitude, Maximum, PowerSum, Sum
-from poolserve.kernels.cpu.program import Program, kernels_for
+from poolserve.kernels.cpu.program import Program
 from poolserve.kernels.cpu.unpool import Unpooling
-from poolserve.kernels.plan import Array, Axis, Indexing, Plan, Reduction
+from poolserve.kernels.cpu.warming import warm_up
+from poolserve.kernels.plan import Array, Plan, Reduction
+
+__all__ = ["compile_for", "estimate_seconds", "fill", "is_compiled", "run", "warm_up"]
 
 
 def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Array | None]:
@@ -51,30 +53,13 @@ def estimate_seconds(plan: Plan) -> float:
 
 def is_compiled(plan: Plan) -> bool:
     """Whether running the plan would not wait for the compiler."""
-    return not plan.output_size or compiler.is_compiled(_program(plan).name)
+    return not plan.output_size or all(map(compiler.is_compiled, _program(plan).variants))
 
 
 def compile_for(plan: Plan) -> None:
     """Compile the plan's variant now, which takes seconds. `run` and `fill` do so themselves if need be."""
     if plan.output_size:
         _program(plan).prepare()
-
-
-def warm_up() -> None:
-    """Compile, or load from the cache, every float16 and float32 variant."""
-    for dtype in map(np.dtype, ("float32", "float16")):
-        one_cell = dtype, (1,), (1,), (Axis(1, 1),)
-        compile_for(Plan(Reduction.UNPOOL, *one_cell, indexing=Indexing()))
-        for lanes in (
-            Maximum(dtype),
-            Magnitude(dtype),
-            IndexedMaximum(dtype, 4),
-            Sum(dtype),
-            LongSum(dtype),
-            PowerSum(dtype),
-        ):
-            for kernel in kernels_for(lanes):
-                Program(Plan(Reduction.MAX, *one_cell), (lanes, kernel)).prepare()
 
 
 def _program(plan: Plan) -> Program | Unpooling:

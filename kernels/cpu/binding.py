@@ -12,7 +12,7 @@ from numba.extending import NativeValue, intrinsic, models, register_model, type
 
 from poolserve.kernels.cpu import target
 from poolserve.kernels.cpu.lanes import Lanes, Options
-from poolserve.kernels.cpu.linking import Types, declare
+from poolserve.kernels.cpu.linking import Types, called_functions, declare
 from poolserve.kernels.cpu.value import I64, Value
 
 Generator = Callable[..., Any]
@@ -85,6 +85,15 @@ def opener(kind: MemoryType) -> Any:
     return intrinsic(lambda _, cells, indices, options: (kind(cells, indices, options), generate))
 
 
+def stack_integers(count: int) -> Any:
+    """A function that gives room for `count` integers, which lasts until its caller returns."""
+
+    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
+        return cgutils.alloca_once(builder, I64, size=count)
+
+    return intrinsic(lambda _: (types.CPointer(types.int64)(), generate))
+
+
 _called: dict[str, tuple[Generator, Types, ir.FunctionType]] = {}
 
 
@@ -108,7 +117,8 @@ def define_operations(_: Any, lanes: LanesType) -> Any:
     """Give the operations that the kernel calls their meaning for these lanes."""
 
     def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        for name, (generator, arguments, kind) in _called.items():
+        for name in sorted(called_functions(context, builder) & _called.keys()):
+            generator, arguments, kind = _called[name]
             function = cgutils.get_or_insert_function(builder.module, kind, name)
             _define(function, generator, arguments, lanes.lanes)
         return context.get_dummy_value()

@@ -32,6 +32,13 @@ def is_compiled(name: str) -> bool:
     return name in _entries
 
 
+def would_store(name: str) -> bool:
+    """Whether the cache lacks this variant and can take it."""
+    with contextlib.suppress(OSError):
+        _folder().mkdir(parents=True, exist_ok=True, mode=0o755)
+    return os.access(_folder(), os.W_OK) and not (_folder() / name).exists()
+
+
 def entry_point(name: str, kernel: Callable[..., Any], example: tuple[Any, ...]) -> Entry:
     """`kernel`, compiled for arguments like `example`. It checks no types, which keeps a call short."""
     if name not in _entries:

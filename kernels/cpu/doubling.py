@@ -1,46 +1,88 @@
-"""Pools along a padded row in a few passes, each of which makes the windows four times as long."""
+"""Pools along a padded row in a few passes, each of which joins short windows into longer ones."""
 
+import functools
 from typing import Any
+
+import numpy as np
 
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.linking import inlined
+from poolserve.kernels.plan import Array
 
-MOST_DIRECT_TAPS = 5
+MOST_TERMS = 6
+PASS_CYCLES = 1.5  # per vector, besides one for each term
+
+# A pass joins windows of the last pass's length, and then single cells, that start at these taps.
+Pass = tuple[list[int], list[int]]
 
 
-def loads(kernel: int) -> float:
-    """Per vector, counting stores too."""
-    return kernel + 1.0 if kernel <= MOST_DIRECT_TAPS else 6 + loads(kernel // 4)
+def cycles(passes: list[Pass]) -> float:
+    return sum(PASS_CYCLES + len(windows) + len(cells) for windows, cells in passes)
+
+
+@functools.lru_cache(maxsize=4096)
+def passes_for(kernel: int, may_overlap: bool) -> list[Pass]:
+    """The cheapest way to a window of `kernel` taps. A sum must take each tap once; a maximum need not."""
+    if kernel <= MOST_TERMS:
+        return [([], list(range(kernel)))]
+    ways = []
+    for terms in range(2, MOST_TERMS + 1) if kernel < 1024 else (3, 4):
+        length = -(-kernel // terms) if may_overlap else kernel // terms
+        windows, cells = (
+            [min(term * length, kernel - length) for term in range(terms)],
+            [*range(terms * length, kernel)],
+        )
+        if len(windows) + len(cells) <= MOST_TERMS:
+            ways.append([*passes_for(length, may_overlap), (windows, cells)])
+    return min(ways, key=cycles)
+
+
+def table(passes: list[Pass], shift: int) -> Array:
+    """For each pass: its windows, its terms, how far later passes reach, and each term's offset in cells."""
+    rows, reach = [], 0
+    for windows, cells in reversed(passes):
+        offsets = [tap * shift for tap in windows + cells]
+        rows.append([len(windows), len(offsets), reach, *offsets, *[0] * (MOST_TERMS - len(offsets))])
+        reach += max(windows, default=0) * shift
+    return np.array(rows[::-1])
 
 
 @inlined
-def slide(scratch: Any, row: int, table: int, result: int, cells: int, kernel: int, shift: int) -> None:
-    """Cell `i` of `result` becomes the `kernel` cells, `shift` apart, from cell `i` of `row`.
-
-    `table` holds windows of 1, 4, 16 ... taps in turn, and `result` the window of what `kernel` leaves over
-    from a multiple of that. No cell is taken twice, so it serves sums as it does maxima.
-    """
-    has_rest = False
-    while kernel > MOST_DIRECT_TAPS:
-        digit, cell = kernel & 3, 0
-        while cell < cells + (kernel - digit) * shift:
-            at = row + cell
-            one = v.load(scratch, at)
-            two = v.combine(one, v.load(scratch, at + shift))
-            three = v.combine(two, v.load(scratch, at + 2 * shift))
-            v.store(scratch, table + cell, v.combine(three, v.load(scratch, at + 3 * shift)))
-            if digit:
-                rest = one if digit == 1 else two if digit == 2 else three
-                if has_rest:
-                    rest = v.combine(rest, v.load(scratch, result + cell + digit * shift))
-                v.store(scratch, result + cell, rest)
-            cell += v.width()
-        row, has_rest, kernel, shift = table, has_rest or digit > 0, kernel >> 2, shift * 4
+def _join(scratch: Any, starts: tuple[int, ...], terms: int, result: int, cells: int) -> None:
     cell = 0
     while cell < cells:
-        total = v.load(scratch, result + cell + kernel * shift) if has_rest else v.identity()
-        for tap in range(MOST_DIRECT_TAPS):
-            if tap < kernel:
-                total = v.combine(total, v.load(scratch, row + cell + tap * shift))
+        total = v.load(scratch, starts[0] + cell)
+        for term in range(1, MOST_TERMS):
+            if term < terms:
+                total = v.combine(total, v.load(scratch, starts[term] + cell))
         v.store(scratch, result + cell, total)
         cell += v.width()
+
+
+@inlined
+def _start(passes: Array, number: int, term: int, row: int, result: int) -> int:
+    return (result if term < passes[number, 0] else row) + passes[number, 3 + term]
+
+
+@inlined
+def slide(scratch: Any, row: int, result: int, cells: int, passes: Array) -> None:
+    """Cell `i` of `result` becomes the window that starts at cell `i` of `row`. Passes only read ahead."""
+    for number in range(len(passes)):
+        terms, length = passes[number, 1], cells + passes[number, 2]
+        starts = (
+            _start(passes, number, 0, row, result),
+            _start(passes, number, 1, row, result),
+            _start(passes, number, 2, row, result),
+            _start(passes, number, 3, row, result),
+            _start(passes, number, 4, row, result),
+            _start(passes, number, 5, row, result),
+        )
+        # The compiler unrolls a copy of the loop wherever it knows the number of terms.
+        if terms == 3:
+            _join(scratch, starts, 3, result, length)
+        elif terms == 4:
+            _join(scratch, starts, 4, result, length)
+        elif terms == 5:
+            _join(scratch, starts, 5, result, length)
+        else:
+            _join(scratch, starts, terms, result, length)

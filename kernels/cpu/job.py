@@ -160,6 +160,9 @@ class Geometry:
         """Output rows in all."""
         return self.planes * self.depth.out * self.height.out
 
+    def counts(self, columns: int) -> tuple[int, ...]:
+        return self.planes, self.depth.out, self.height.out, columns
+
     def job(self, plan: Plan) -> Job:
         counting, divisor = _division(plan)
         row = self.width.size * self.inner
@@ -217,6 +220,6 @@ class Layout(NamedTuple):
     """How a kernel will go about a job."""
 
     details: Any  # the kernel's own argument
-    columns: int  # the units that a `Box` counts along the width
+    counts: tuple[int, ...]  # of what a `Box` counts on each axis
     scratch_cells: int = 0
     constants: Array | None = None  # in place of scratch space

@@ -34,6 +34,7 @@ class Lanes(ABC):
     dtype: np.dtype[Any]
 
     is_sum: ClassVar[bool] = False
+    may_drop_nan: ClassVar[bool] = False
     is_cheap: ClassVar[bool] = True  # whether `encode` is so short that loop overhead matters
 
     @property
@@ -114,6 +115,42 @@ class Maximum(Lanes):
     def _reorder(self, bits: Value) -> Value:
         """Its own inverse. Negative floats are mirrored so that -inf is lowest; negative NaNs wrap to positive ones."""
         return bits.where(bits < 0, self._infinity - bits) if self.dtype.kind == "f" else bits
+
+
+@dataclass(frozen=True)
+class FloatMaximum(Lanes):
+    """The CPU's own maximum, which needs no encoding. Where that meets a NaN on x86, `Maximum` redoes the job."""
+
+    may_drop_nan: ClassVar[bool] = not target.NEON
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def element(self) -> ir.Type:
+        return FLOATS[self.raw.width]
+
+    @property
+    def identity(self) -> list[float]:
+        return [-np.inf] * self.count
+
+    def encode(self, raw: Value, at: Value, options: Options) -> Value:
+        return raw.view(self.element)
+
+    def combine(self, a: Value, b: Value) -> Value:
+        if target.NEON:
+            return a.apply("maximum", b)
+        # The instruction by name, as LLVM may turn a comparison into one that leaves the flag alone.
+        kind = "ps" if self.raw == I32 else "pd"
+        if target.AVX512:
+            larger = a.call(f"llvm.x86.avx512.max.{kind}.512", a, b, a.wrap(I32(4)))
+        else:
+            larger = a.call(f"llvm.x86.avx.max.{kind}.256", a, b)
+        return larger.where(a.is_constant(), b).where(b.is_constant(), a)  # the only constant is the identity
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        return cells.view(self.raw), None
 
 
 @dataclass(frozen=True)

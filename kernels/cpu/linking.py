@@ -57,7 +57,7 @@ class _Variant(_Library):
         for function in self._final_module.functions:
             if function.linkage in (llvm.Linkage.linkonce_odr, llvm.Linkage.weak_odr):
                 function.linkage = llvm.Linkage.internal
-        _optimise(self, 3)
+        _optimise(self, 2)
 
 
 def _compile(function: Callable[..., Any], arguments: Types, kind: type[_Library], **options: bool) -> Any:
@@ -76,6 +76,12 @@ def _compile(function: Callable[..., Any], arguments: Types, kind: type[_Library
 def compile_variant(function: Callable[..., Any], arguments: Types) -> Any:
     """Machine code that Python can call, and that runs without the GIL."""
     return _compile(function, arguments, _Variant, release_gil=True)
+
+
+def called_functions(context: Any, builder: ir.IRBuilder) -> set[str]:
+    """By the function that is being lowered, so far, and by the parts that it links."""
+    parts = context.active_code_library._linking_libraries
+    return {*builder.module.globals, *(function.name for part in parts for function in part._final_module.functions)}
 
 
 def declare(function: Function, returns: Callable[[Types], types.Type], lower: Callable[..., Any]) -> Function:

@@ -30,6 +30,9 @@ class Blocks(NamedTuple):
     walks_edges: bool
     size: Size  # of a whole window
     runs: Array
+    strips: int  # in a row
+    lead: int  # how far prefetching is ahead
+    pace: float  # input cells per strip
 
 
 def _size(shape: Geometry, vectors: int) -> Size:
@@ -70,8 +73,25 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
         height = height._replace(
             interior_start=0, interior_end=height.out if height.stride == 1 else height.interior_end
         )
-    blocks = Blocks(planes, slices, rows, height, bool(walks_edges), size, runs)
-    return Layout(blocks, int(runs[:, 1].sum()), constants=strips.patterns(shape, lanes, job, runs))
+    count, volume = int(runs[:, 1].sum()), job.depth.size * job.depth.step
+    lead = max(
+        room,
+        (size.slices > 1) * size.slices * job.depth.step,
+        (size.rows + rows * height.stride) * height.step * (rows < height.out),
+    )
+    blocks = Blocks(
+        planes,
+        slices,
+        rows,
+        height,
+        bool(walks_edges),
+        size,
+        runs,
+        count,
+        lead,
+        shape.planes * volume / (shape.rows * count),
+    )
+    return Layout(blocks, shape.counts(count), constants=strips.patterns(shape, lanes, job, runs))
 
 
 def _walks_edges(shape: Geometry, lanes: Lanes, line: Line, size: Size) -> bool:
@@ -102,6 +122,7 @@ def _pool_rows(
                 loops, carried = (along, down, stack), 0
         read, write = first_input * inner + skipped * along.read, first_output * inner + skipped * along.write
         readable = job.height.step - read - (along.times - 1) * along.read
+        ahead = rows.ahead + first_strip * stack.times * down.times * rows.pace
         pattern = run * (size.taps + 1) * v.width()
         group = Group(
             rows.read + read,
@@ -109,7 +130,8 @@ def _pool_rows(
             readable,
             along.write,
             rows.top,
-            rows.ahead,
+            ahead,
+            rows.pace,
             pattern,
             rows.divisor,
             *loops,
@@ -138,8 +160,13 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
                 write = (plane * depth.out + z) * out_slice + y * out_row
                 divisor = job.divisor * counted(depth, z, slices) * counted(height, y, taps)
                 down = Loop(y_end - y, height.stride * height.step, out_row)
-                ahead = stack.times * stack.read if blocks.rows >= height.out else blocks.rows * down.read
-                rows = Group(read, write, 0, 0, top, ahead, 0, divisor, stack, down, down)
+                done = (
+                    plane * depth.out * height.out
+                    + (z if blocks.planes == 1 else z * stack.times) * height.out
+                    + y * stack.times
+                )
+                ahead = int(done * blocks.strips * blocks.pace) + blocks.lead
+                rows = Group(read, write, 0, 0, top, ahead, int(blocks.pace + 0.5), 0, divisor, stack, down, down)
                 size = Size(slices, taps, whole.carried * (taps == height.kernel), whole.taps, whole.vectors)
                 _pool_rows(source, output, patterns, job, box, blocks, rows, size)
                 y = y_end

@@ -23,6 +23,7 @@ UNROLLED = [
     Size(1, 3, 2, 3, 1),
     Size(1, 3, 1, 3, 2),
     Size(1, 2, 0, 2, 2),
+    Size(1, 3, 2, 3, 2),
     Size(1, 5, 4, 5, 1),
     Size(1, 5, 4, 5, 2),
     Size(1, 3, 0, 3, 1),
@@ -43,7 +44,8 @@ class Group(NamedTuple):
     readable: int  # cells that a strip may read from each row
     writable: int
     top: int  # the row of the first window's first tap, which a loop that carries rows allows on the padding
-    ahead: int  # how far on the next block starts
+    ahead: int  # where prefetching starts: it runs straight through the input, a block ahead of the strips
+    pace: int  # how far it moves in each turn
     pattern: int
     divisor: float
     outer: Loop
@@ -57,10 +59,8 @@ def _row(source: Any, job: Job, group: Group, size: Size, at: int) -> Pair:
     low = high = v.identity()
     for _ in range(size.slices):
         low = v.combine(low, v.load(source, at, group.readable))
-        v.prefetch(source, at + group.ahead)
         if size.vectors == 2:
             high = v.combine(high, v.load(source, at + v.width(), group.readable - v.width()))
-            v.prefetch(source, at + group.ahead + v.width())
         at += job.depth.dilation * job.depth.step
     return low, high
 
@@ -94,7 +94,7 @@ def _across(patterns: Any, group: Group, size: Size, columns: Pair) -> Any:
 def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
     row_step, nothing = job.height.dilation * job.height.step, (v.identity(), v.identity())
     divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
-    turns = group.inner.times
+    turns, ahead = group.inner.times, group.ahead
     if size.carried and size.rows - size.carried == 1:  # the last turns may bring only padding
         turns = max(min(turns, job.height.size - group.top - size.carried), 0)
     for outer in range(group.outer.times):
@@ -105,7 +105,11 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
             for y in range(size.carried):
                 row = _row(source, job, group, size, read) if 0 <= group.top + y < job.height.size else nothing
                 carry, read = _carry(carry, row, size.carried), read + row_step
-            for _ in range(turns):
+            left = turns
+            while left:
+                for line in range(min(size.slices, 2) * (size.rows - size.carried) * size.vectors):
+                    v.prefetch(source, ahead + line * v.width())
+                left, ahead = left - 1, ahead + group.pace
                 columns, row = carry[0] if size.carried else nothing, nothing
                 for y in range(size.rows - size.carried):
                     row = _row(source, job, group, size, read + y * row_step)
@@ -132,10 +136,18 @@ def _pool_any(source: Any, output: Any, patterns: Any, job: Job, group: Group, s
         _pool(source, output, patterns, job, group, Size(slices, rows, 0, taps, vectors))
 
 
+@inlined
+def _code(size: Size) -> int:
+    """One number, so that finding a size's copy is a single switch."""
+    return (
+        ((min(size.slices, 7) * 8 + min(size.rows, 7)) * 8 + min(size.carried, 7)) * 8 + min(size.taps, 7)
+    ) * 4 + size.vectors
+
+
 def _unrolling(otherwise: Any, known: Size) -> Any:
     @inlined
     def pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
-        if v.is_cheap() and size == known:
+        if v.is_cheap() and _code(size) == _code(known):
             _pool(source, output, patterns, job, group, known)
         else:
             otherwise(source, output, patterns, job, group, size)

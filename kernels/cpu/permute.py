@@ -1,4 +1,6 @@
-"""Picking lanes by indices known only at run time: the one operation that LLVM has no portable form of."""
+"""Moving cells between lanes. LLVM has no portable permute by indices known only at run time, so each CPU has its own."""
+
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
@@ -24,15 +26,36 @@ def order_table(cells: Array, cell_bytes: int) -> Array:
 def permute(sources: list[Value], order: Value, cell_bytes: int) -> Value:
     """Pick cells from one vector or two."""
     unit = ir.IntType(8 * unit_bytes(cell_bytes))
-    pick = _avx512 if target.AVX512 else _avx2 if target.AVX2 else _neon if target.NEON else _portable
+    if target.AVX512:
+        return _avx512(sources, order.view(unit))
+    pick = _avx2 if target.AVX2 else _neon if target.NEON else _portable
     return pick([source.view(unit) for source in sources], order.view(unit)).view(sources[0].element)
 
 
+def transposed(vectors: list[Value], combine: Callable[[Value, Value], Value] | None = None) -> list[Value]:
+    """The columns of a square of cells or, given `combine`, one vector whose lanes are the rows' totals.
+
+    Each round parts the even cells of two vectors from the odd: first within 16-byte blocks and then
+    between blocks, as CPUs do those shuffles without a table.
+    """
+    elements = vectors[0].count
+    cell, block = elements // len(vectors), 16 * elements // target.VECTOR_BYTES
+    for done in range(len(vectors).bit_length() - 1):
+        unit, span = (cell, block) if cell << done < block else (block, elements)
+        starts = [start + side for start in range(0, elements, span) for side in (0, elements)]
+        even = [start + at + part for start in starts for at in range(0, span, 2 * unit) for part in range(unit)]
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        evens, odds = ([a.shuffle([lane + shift for lane in even], b) for a, b in pairs] for shift in (0, unit))
+        vectors = list(map(combine, evens, odds)) if combine else evens + odds
+    return vectors
+
+
 def _avx512(sources: list[Value], order: Value) -> Value:
-    single, double = {8: ("qi", "qi"), 16: ("hi", "hi"), 32: ("si", "d"), 64: ("di", "q")}[order.element.width]
+    names = {"i8": "qi qi", "i16": "hi hi", "i32": "si d", "i64": "di q", "f32": "sf ps", "f64": "df pd"}
+    single, double = names[sources[0].element.intrinsic_name].split()
     if len(sources) == 1:
-        return order.call(f"llvm.x86.avx512.permvar.{single}.512", sources[0], order)
-    return order.call(f"llvm.x86.avx512.vpermi2var.{double}.512", sources[0], order, sources[1])
+        return sources[0].call(f"llvm.x86.avx512.permvar.{single}.512", sources[0], order)
+    return sources[0].call(f"llvm.x86.avx512.vpermi2var.{double}.512", sources[0], order, sources[1])
 
 
 def _avx2(sources: list[Value], order: Value) -> Value:

@@ -6,20 +6,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.cpu import compiler, narrow, separable, target, wide
+from poolserve.kernels.cpu import compiler, narrow, separable, stacked, target, wide
+from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
 from poolserve.kernels.cpu.job import Box, Geometry, Job, may_be_empty
-from poolserve.kernels.cpu.lanes import IndexedMaximum, Lanes, LongSum, Magnitude, Maximum, PowerSum, Sum
+from poolserve.kernels.cpu.lanes import FloatMaximum, IndexedMaximum, Lanes, LongSum, Magnitude, Maximum, PowerSum, Sum
 from poolserve.kernels.plan import Array, Plan, Reduction
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
-LONGEST_FLOAT32_CHAIN = 256  # additions in a row; beyond it their rounding would show
+LONGEST_CHAIN = {2: 4096, 4: 256}  # float32 additions in a row, by dtype size; beyond it their rounding would show
 NOTHING = np.empty(0, np.uint8)
 open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
 
 
 def kernels_for(lanes: Lanes) -> list[ModuleType]:
-    return [wide, separable] if type(lanes) is LongSum else [narrow, wide, separable]
+    """Rarer lanes do without some, as each variant adds to the first start."""
+    rarer = {Magnitude: [separable], LongSum: [wide, separable]}
+    return rarer.get(type(lanes), [narrow, wide, separable, *[stacked] * lanes.is_cheap])
+
+
+def maximum_for(dtype: np.dtype[Any]) -> Lanes:
+    is_native = dtype in (np.float32, np.float64) and (target.AVX512 or target.AVX2 or target.NEON)
+    return FloatMaximum(dtype) if is_native else Maximum(dtype)
+
+
+def long_sum_for(dtype: np.dtype[Any]) -> Lanes:
+    """float16 needs one so seldom that it makes do with the slower `PowerSum`."""
+    return LongSum(dtype) if dtype == np.float32 else PowerSum(dtype)
 
 
 def _lanes_for(plan: Plan) -> Lanes:
@@ -28,26 +41,33 @@ def _lanes_for(plan: Plan) -> Lanes:
     if plan.reduction is not Reduction.MAX:
         return PowerSum(plan.dtype) if plan.norm or plan.through_float16 else Sum(plan.dtype)
     if plan.indexing is None:
-        return Maximum(plan.dtype)
+        return maximum_for(plan.dtype)
     return IndexedMaximum(plan.dtype, 4 if plan.dtype.itemsize <= 4 and plan.input_size < 2**31 else 8)
 
 
 def _cheapest(plan: Plan, lanes: Lanes) -> tuple[Lanes, ModuleType]:
     shape = Geometry.of(plan, lanes.count)
     kernel = min(kernels_for(lanes), key=lambda kernel: kernel.cycles(shape, lanes))
-    if lanes.is_sum and lanes.cell_bytes == 4 and kernel.longest_chain(shape, lanes) > LONGEST_FLOAT32_CHAIN:
-        return _cheapest(plan, LongSum(plan.dtype))
+    if (
+        lanes.is_sum
+        and lanes.cell_bytes == 4
+        and kernel.longest_chain(shape, lanes) > LONGEST_CHAIN[plan.dtype.itemsize]
+    ):
+        return _cheapest(plan, long_sum_for(plan.dtype))
     return lanes, kernel
 
 
 def _entry(kernel: compiler.Entry) -> compiler.Entry:
     def pool(
         lanes: Lanes, x: Array, out: Array, indices: Array, buffer: Array, job: Job, box: Box, details: Any
-    ) -> None:
-        define_operations(lanes)
+    ) -> bool:
+        v.watch_for_nan()
         aligned = buffer[-np.intp(buffer.ctypes.data) & target.VECTOR_BYTES - 1 :]
         source, output = open_source(x, x, job.options), open_target(out, indices, job.options)
         kernel(source, output, open_scratch(aligned, aligned, job.options), job, box, details)
+        must_redo = v.may_have_dropped_nan()
+        define_operations(lanes)  # last, when every operation in use is known
+        return must_redo
 
     return pool
 
@@ -62,7 +82,7 @@ def split(counts: list[int], part: int, parts: int) -> list[int]:
 
 
 class Prepared(NamedTuple):
-    entry: compiler.Entry
+    entries: list[compiler.Entry]
     details: Any
     constants: Array | None
     scratch_bytes: int
@@ -75,7 +95,6 @@ class Program:
 
     def __init__(self, plan: Plan, choice: tuple[Lanes, ModuleType] | None = None) -> None:
         self.lanes, self.kernel = choice or _cheapest(plan, _lanes_for(plan))
-        self.name = f"{self.kernel.__name__.rpartition('.')[2]}-{self.lanes.name}"
         self.shape = Geometry.of(plan, self.lanes.count)
         self.job = self.shape.job(plan)
         empty = 0.0 if self.lanes.is_sum else plan.empty_maximum
@@ -84,26 +103,36 @@ class Program:
         cycles = self.kernel.cycles(self.shape, self.lanes)
         self.seconds: float = CALL_SECONDS + max(cycles / CYCLES_PER_SECOND, moved / BYTES_PER_SECOND)
         self._prepared: Prepared | None = None
+        # Unused lanes hold what the scratch space held, and a stale NaN there would have the job redone.
+        self._allocate = np.zeros if self.lanes.may_drop_nan else np.empty
+        # With the same lanes per vector and the same kernel, the exact maximum can share this layout.
+        self.variants = {
+            f"{self.kernel.__name__.rpartition('.')[2]}-{lanes.name}": lanes
+            for lanes in [self.lanes, *[Maximum(plan.dtype)] * self.lanes.may_drop_nan]
+        }
 
     def prepare(self) -> Prepared:
         layout = self.kernel.lay_out(self.shape, self.lanes, self.job)
-        counts = [self.shape.planes, self.shape.depth.out, self.shape.height.out, layout.columns]
+        counts = list(layout.counts)
         whole, bits = Box(*split(counts, 0, 1)), np.empty(0, f"u{self.lanes.dtype.itemsize}")
-        example = self.lanes, bits, bits, NOTHING, NOTHING, self.job, whole, layout.details
-        entry = compiler.entry_point(self.name, _entry(self.kernel.kernel), example)
+        example = bits, bits, NOTHING, NOTHING, self.job, whole, layout.details
+        pool = _entry(self.kernel.kernel)
+        entries = [compiler.entry_point(name, pool, (lanes, *example)) for name, lanes in self.variants.items()]
         scratch_bytes = layout.scratch_cells * self.lanes.cell_bytes + target.VECTOR_BYTES
-        self._prepared = Prepared(entry, layout.details, layout.constants, scratch_bytes, counts, whole)
+        self._prepared = Prepared(entries, layout.details, layout.constants, scratch_bytes, counts, whole)
         return self._prepared
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
-        entry, details, constants, scratch_bytes, counts, whole = self._prepared or self.prepare()
+        entries, details, constants, scratch_bytes, counts, whole = self._prepared or self.prepare()
         box = whole if parts == 1 else Box(*split(counts, part, parts))
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return
-        scratch = np.empty(scratch_bytes, np.uint8) if constants is None else constants
+        scratch = self._allocate(scratch_bytes, np.uint8) if constants is None else constants
         index_bytes = NOTHING if indices is None else indices.view(np.uint8)
-        entry(self.lanes, x, output, index_bytes, scratch, self.job, box, details)
+        for entry in entries:
+            if not entry(None, x, output, index_bytes, scratch, self.job, box, details):
+                break
         if self.empty is not None:
             self._mark_empty_windows(output, counts, box)
 

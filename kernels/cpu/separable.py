@@ -72,14 +72,33 @@ def _pack(scratch: Any, read: Rows, write: int, columns: int, inner: int) -> Non
 
 
 @inlined
-def _emit_row(scratch: Any, output: Any, tiling: Tiling, read: int, write: int, cells: int, divisor: float) -> None:
-    whole, row_divisors, cell = (cells - 1) & -v.width(), v.divisors_of(divisor), 0
-    while cell < whole:
-        divisors = v.scaled(v.load(scratch, tiling.divisors + cell), row_divisors)
-        v.emit(output, write + cell, v.load(scratch, read + cell), divisors)
-        cell += v.width()
-    divisors = v.scaled(v.load(scratch, tiling.divisors + whole), row_divisors)
-    v.emit(output, write + whole, v.load(scratch, read + whole), divisors, cells - whole)
+def _emit(
+    scratch: Any,
+    output: Any,
+    height: Line,
+    tiling: Tiling,
+    read: Rows,
+    write: Rows,
+    top: int,
+    bottom: int,
+    cells: int,
+    divisor: float,
+) -> None:
+    whole, at, to = (cells - 1) & -v.width(), read.start, write.start
+    for y in range(top, bottom):
+        row_divisors, cell = v.divisors_of(divisor * counted(height, y, window(height, y)[1]) if v.is_sum() else 1.0), 0
+        while cell < whole:
+            v.prefetch(output, to + cell + 32 * v.width())
+            v.emit(
+                output,
+                to + cell,
+                v.load(scratch, at + cell),
+                v.scaled(v.load(scratch, tiling.divisors + cell), row_divisors),
+            )
+            cell += v.width()
+        divisors = v.scaled(v.load(scratch, tiling.divisors + whole), row_divisors)
+        v.emit(output, to + whole, v.load(scratch, at + whole), divisors, cells - whole)
+        at, to = at + read.pitch, to + write.pitch
 
 
 @outlined
@@ -94,9 +113,7 @@ def _finish(
         if tiling.doubles:
             pitch, apart = tiling.pitch, line.stride * inner
             cells = (rows - 1) * pitch + (columns - 1) * apart + inner
-            doubling.slide(
-                scratch, read - before * inner, tiling.doubled, tiling.pooled, cells, line.kernel, line.dilation * inner
-            )
+            doubling.slide(scratch, read - before * inner, tiling.pooled, cells, tiling.passes)
         else:
             apart = (inner + v.width() - 1) & -v.width()
             pitch, pixels = columns * apart, Rows(read - first * inner, inner)
@@ -111,15 +128,19 @@ def _finish(
                 tile.x_start,
                 tile.x_end,
             )
-        for y in range(top, top + rows):
-            at = tiling.pooled + (y - top) * pitch
-            if apart != inner:
-                _pack(scratch, Rows(at, apart), tiling.packed, columns, inner)
-                at = tiling.packed
-            row_divisor = divisor * counted(job.height, y, window(job.height, y)[1]) if v.is_sum() else 1.0
-            _emit_row(
-                scratch, output, tiling, at, write + (y * line.out + tile.x_start) * inner, columns * inner, row_divisor
-            )
+        pooled = Rows(tiling.pooled, pitch)
+        if apart != inner:
+            for row in range(rows):
+                _pack(
+                    scratch,
+                    Rows(tiling.pooled + row * pitch, apart),
+                    tiling.packed + row * columns * inner,
+                    columns,
+                    inner,
+                )
+            pooled = Rows(tiling.packed, columns * inner)
+        written = Rows(write + (top * line.out + tile.x_start) * inner, line.out * inner)
+        _emit(scratch, output, job.height, tiling, pooled, written, top, top + rows, columns * inner, divisor)
 
 
 @inlined

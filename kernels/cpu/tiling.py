@@ -7,9 +7,9 @@ from typing import NamedTuple
 from poolserve.kernels.cpu import doubling, sweep
 from poolserve.kernels.cpu.job import Geometry, Job, Layout, group_size, is_unpooled
 from poolserve.kernels.cpu.lanes import Lanes
-from poolserve.kernels.plan import Axis
+from poolserve.kernels.plan import Array, Axis
 
-ROW_BYTES, BLOCK_BYTES, TILE_BYTES = 8192, 8192, 16384
+ROW_BYTES, BLOCK_BYTES, TILE_BYTES = 8192, 8192, 65536
 WINDOWS_PER_TILE = 6  # across; neighbouring tiles both read the cells that their windows share
 
 
@@ -20,11 +20,11 @@ class Tiling(NamedTuple):
     columns: int
     sweeps_depth: bool
     doubles: bool  # along the width, rather than sweeping it
+    passes: Array
     block: int  # rows that are pooled along the width at once
     pitch: int
     volume: int  # where each stage lies in the scratch space
     band: int
-    doubled: int
     pooled: int
     packed: int
     divisors: int
@@ -49,7 +49,11 @@ def _width_cycles(shape: Geometry, lanes: Lanes, doubles: bool) -> float:
     padded = _span(axis, axis.out)
     if axis.adaptive or padded > 4 * (axis.size + axis.out):
         return math.inf
-    return 4 + _vectors(padded * inner, lanes) * doubling.loads(axis.kernel) + packing * (axis.stride > 1)
+    return (
+        4
+        + _vectors(padded * inner, lanes) * doubling.cycles(doubling.passes_for(axis.kernel, not lanes.is_sum))
+        + packing * (axis.stride > 1)
+    )
 
 
 def _doubles(shape: Geometry, lanes: Lanes) -> bool:
@@ -69,7 +73,7 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
     swept = shape.axes[: 2 if _doubles(shape, lanes) else 3]
-    return max(axis.most_taps // (sweep.ROWS_AT_ONCE if group_size(axis) == 1 else 1) for axis in swept)
+    return max(axis.most_taps for axis in swept)
 
 
 def _band(axis: Axis, wanted: int) -> int:
@@ -100,14 +104,13 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     pooled = block * (pitch if doubles else columns * rounded(inner))
     carried = max(band - (rows - 1) * pitch, volume // slices, pooled * (not doubles))
     row = rounded(columns * inner) + lanes.count
-    sizes = [
-        carried,
-        volume + margin,
-        band + 2 * margin,
-        doubles * (pooled + 2 * margin),
-        pooled + 2 * margin,
-        row,
-        row,
-    ]
+    sizes = [carried, volume + margin, band + 2 * margin, pooled + 2 * margin, block * row, row]
     *starts, total = itertools.accumulate(sizes)
-    return Layout(Tiling(planes, slices, rows, columns, sweeps_depth, doubles, block, pitch, *starts), width.out, total)
+    passes = doubling.table(
+        doubling.passes_for(width.kernel if doubles else 1, not lanes.is_sum), width.dilation * inner
+    )
+    return Layout(
+        Tiling(planes, slices, rows, columns, sweeps_depth, doubles, passes, block, pitch, *starts),
+        shape.counts(width.out),
+        total,
+    )

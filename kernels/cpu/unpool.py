@@ -40,11 +40,11 @@ class Unpooling:
     def __init__(self, plan: Plan) -> None:
         self.groups = 1 if plan.indexing and plan.indexing.whole_tensor else plan.outer
         bits = np.empty(0, f"u{plan.dtype.itemsize}")
-        self.name, self._example = f"unpool-{bits.dtype}", (bits, bits, np.empty(0, np.int64), 1, 0, 1)
+        self.variants, self._example = [f"unpool-{bits.dtype}"], (bits, bits, np.empty(0, np.int64), 1, 0, 1)
         self.seconds = 3e-6 + plan.input_size * 1e-9 + plan.output_bytes / 2e10
 
     def prepare(self) -> compiler.Entry:
-        return compiler.entry_point(self.name, kernel, self._example)
+        return compiler.entry_point(self.variants[0], kernel, self._example)
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""

@@ -123,6 +123,10 @@ class Value:
         """One of LLVM's lane-wise intrinsics, such as `smax` or `sqrt`."""
         return self.call(f"llvm.{intrinsic}.{suffix(self.llvm.type)}", self, *map(self.like, others))
 
+    def is_constant(self) -> "Value":
+        """Whether the compiler, after inlining, knows this value."""
+        return self.call(f"llvm.is.constant.{suffix(self.llvm.type)}", self, returns=ir.IntType(1))
+
     def branch(self, then: Callable[[], Any], otherwise: Callable[[], Any], likely: bool | None = None) -> Any:
         """Run one of two pieces of code on this condition, and give the value that it gave, if any."""
         arms = []

@@ -3,8 +3,8 @@
 from llvmlite import ir
 from numba import types
 
-from poolserve.kernels.cpu import access, permute
-from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, VECTOR, Memory, Variant, operation
+from poolserve.kernels.cpu import access, nan_flag, permute
+from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, VECTOR, Memory, Variant, operation
 from poolserve.kernels.cpu.value import I8, I32, I64, Value, bits_of
 
 
@@ -24,11 +24,6 @@ def is_cheap(variant: Variant) -> Value:
     return variant.constant(ir.IntType(1), variant.lanes.is_cheap)
 
 
-@operation(types.intp)
-def size(variant: Variant, memory: Memory) -> Value:
-    return memory.size
-
-
 @operation(VECTOR)
 def identity(variant: Variant) -> Value:
     return variant.constant(variant.lanes.vector, variant.lanes.identity)
@@ -37,6 +32,20 @@ def identity(variant: Variant) -> Value:
 @operation(VECTOR)
 def combine(variant: Variant, a: Value, b: Value) -> Value:
     return variant.lanes.combine(a, b)
+
+
+@operation()
+def watch_for_nan(variant: Variant) -> None:
+    if variant.lanes.may_drop_nan:
+        nan_flag.take(variant.builder)
+
+
+@operation(types.boolean)
+def may_have_dropped_nan(variant: Variant) -> Value:
+    """Since `watch_for_nan`."""
+    if variant.lanes.may_drop_nan:
+        return nan_flag.may_have_met_nan(variant.builder)
+    return variant.constant(ir.IntType(1), False)
 
 
 @operation(VECTOR)
@@ -78,8 +87,8 @@ def prefetch(variant: Variant, memory: Memory, at: Value) -> None:
     if memory.kind is SCRATCH:
         return
     address = access.pointer(memory.data, at * variant.lanes.dtype.itemsize, I8)
-    flags = memory.kind is TARGET, 3, 1
-    at.call("llvm.prefetch.p0", address, *(variant.constant(I32, int(flag)) for flag in flags), returns=ir.VoidType())
+    flags = 0, 3, 1  # to be read, into every cache level, as data
+    at.call("llvm.prefetch.p0", address, *(variant.constant(I32, flag) for flag in flags), returns=ir.VoidType())
 
 
 @operation()
@@ -125,20 +134,43 @@ def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value
 
     picked: Value = vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
     if variant.lanes.is_sum:
-        bits = picked.view(ir.IntType(8 * variant.lanes.cell_bytes))
-        return bits.like(0).where(access.pinned(order.view(bits.element) >= 0), bits)
+        return picked.like(0.0).where(access.pinned(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) >= 0), picked)
     return picked
+
+
+def _stored(variant: Variant, scratch: Memory, at: Value) -> list[Value]:
+    return [load(variant, scratch, at + lane * variant.lanes.count) for lane in range(variant.lanes.count)]
 
 
 @operation(VECTOR)
 def totals(variant: Variant, scratch: Memory, at: Value) -> Value:
-    """Reduce each of `width` stored vectors to one lane, as a tree whose every step fills a whole vector."""
-    lanes = variant.lanes
-    vectors = [load(variant, scratch, at + lane * lanes.count) for lane in range(lanes.count)]
-    parts = vectors[0].count // lanes.count
-    even = [2 * parts * cell + part for cell in range(lanes.count) for part in range(parts)]
-    odd = [element + parts for element in even]
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [lanes.combine(a.shuffle(even, b), a.shuffle(odd, b)) for a, b in pairs]
-    return vectors[0]
+    """Reduce each of `width` stored vectors to one lane."""
+    return permute.transposed(_stored(variant, scratch, at), variant.lanes.combine)[0]
+
+
+@operation()
+def load_planes(
+    variant: Variant, source: Memory, at: Value, apart: Value, planes: Value, wanted: Value, scratch: Memory, to: Value
+) -> None:
+    """Store `width` vectors whose lanes are the same cell of `planes` planes. Spare lanes repeat the last plane."""
+    width = variant.lanes.count
+    rows = [load(variant, source, at + (planes - 1).apply("smin", lane) * apart, wanted) for lane in range(width)]
+    for cell, vector in enumerate(permute.transposed(rows)):
+        store(variant, scratch, to + cell * width, vector)
+
+
+@operation()
+def emit_planes(
+    variant: Variant,
+    output: Memory,
+    at: Value,
+    apart: Value,
+    planes: Value,
+    count: Value,
+    scratch: Memory,
+    read: Value,
+    divisors: Value,
+) -> None:
+    """The way back from `load_planes`."""
+    for lane, vector in enumerate(permute.transposed(_stored(variant, scratch, read))):
+        emit(variant, output, at + (planes - 1).apply("smin", lane) * apart, vector, divisors, count)

@@ -7,11 +7,11 @@ import math
 from typing import Any, NamedTuple
 
 from poolserve.kernels.cpu import vectors as v
-from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, alike_until, counted, may_be_empty, window
+from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, Loop, alike_until, counted, may_be_empty, window
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.linking import inlined
 
-AHEAD_VECTORS = 64
+AHEAD_VECTORS = 32
 
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
@@ -27,7 +27,7 @@ def longest_chain(shape: Geometry, lanes: Lanes) -> int:
 
 
 def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
-    return Layout(None, shape.width.out, (lanes.count + 2) * lanes.count)
+    return Layout(None, shape.counts(shape.width.out), (lanes.count + 2) * lanes.count)
 
 
 class Row(NamedTuple):
@@ -62,45 +62,57 @@ def _combine_span(source: Any, at: int, whole: int, rest: int) -> Any:
 
 
 @inlined
-def _combine_spans(source: Any, scratch: Any, at: int, stride: int, windows: int, whole: int, rest: int) -> None:
+def _pool_alike(source: Any, output: Any, scratch: Any, row: Row, batches: Loop, whole: int, rest: int) -> None:
+    """Whole batches of windows that are one row high and evenly spaced."""
+    at, divisors = row.read, v.divisors_of(row.divisor)
+    for batch in range(batches.times):
+        for lane in range(v.width()):
+            v.store(scratch, lane * v.width(), _combine_span(source, at, whole, rest))
+            at += batches.read
+        v.emit(output, row.write + batch * batches.write, v.totals(scratch, 0), divisors)
+
+
+@inlined
+def _pool_any(source: Any, output: Any, scratch: Any, job: Job, row: Row, start: int, windows: int) -> None:
+    line, divisors_at = job.width, v.width() * v.width()
     for lane in range(windows):
-        v.store(scratch, lane * v.width(), _combine_span(source, at + lane * stride, whole, rest))
+        (first, cells), total = window(line, start + lane), v.identity()
+        whole, rest = _split(cells)
+        for z in range(row.slices):
+            for y in range(row.rows):
+                at = z * job.depth.dilation * job.depth.step + y * job.height.dilation * job.height.step
+                total = v.combine(total, _combine_span(source, row.read + first + at, whole, rest))
+        v.store(scratch, lane * v.width(), total)
+        if v.is_sum():
+            v.store(scratch, divisors_at + lane, v.divisors_of(row.divisor * counted(line, start + lane, cells)))
+    v.emit(output, row.write + start, v.totals(scratch, 0), v.load(scratch, divisors_at), windows)
 
 
 @inlined
 def _split(cells: int) -> tuple[int, int]:
-    return (cells - 1) // v.width(), (cells - 1) % v.width() + 1
+    return (cells - 1) // v.width(), ((cells - 1) & v.width() - 1) + 1
 
 
 @inlined
 def _pool_row(source: Any, output: Any, scratch: Any, job: Job, box: Box, row: Row) -> None:
-    width, line, divisors_at = v.width(), job.width, v.width() * v.width()
-    for start in range(box.x_start, box.x_end, width):
-        windows = min(width, box.x_end - start)
-        if row.slices * row.rows == 1 and alike_until(line, start, box.x_end) >= start + windows:
-            first, cells = window(line, start)
-            common, (whole, rest) = (source, scratch, row.read + first, line.stride, windows), _split(cells)
-            # The compiler drops the long loop where it knows that a window is short.
-            if whole < 4:
-                _combine_spans(*common, whole & 3, rest)
-            else:
-                _combine_spans(*common, whole, rest)
-            divisors = v.divisors_of(row.divisor * counted(line, start, cells))
+    width, line, start = v.width(), job.width, box.x_start
+    while start < box.x_end:
+        batches = Loop((alike_until(line, start, box.x_end) - start) // width, line.stride, width)
+        whole, rest = _split(line.kernel)
+        if not (v.is_cheap() and row.slices * row.rows == 1 and batches.times and whole < 8):
+            _pool_any(source, output, scratch, job, row, start, min(width, box.x_end - start))
+            start += width
+            continue
+        divisor = row.divisor * counted(line, start, line.kernel)
+        alike = Row(row.read + window(line, start)[0], row.write + start, 1, 1, divisor)
+        # The compiler unrolls a copy of the loop wherever it knows the number of vectors.
+        if whole == 3:
+            _pool_alike(source, output, scratch, alike, batches, 3, rest)
+        elif whole == 2:
+            _pool_alike(source, output, scratch, alike, batches, 2, rest)
         else:
-            for lane in range(windows):
-                (first, cells), total = window(line, start + lane), v.identity()
-                whole, rest = _split(cells)
-                for z in range(row.slices):
-                    for y in range(row.rows):
-                        at = z * job.depth.dilation * job.depth.step + y * job.height.dilation * job.height.step
-                        total = v.combine(total, _combine_span(source, row.read + first + at, whole, rest))
-                v.store(scratch, lane * width, total)
-                if v.is_sum():
-                    v.store(
-                        scratch, divisors_at + lane, v.divisors_of(row.divisor * counted(line, start + lane, cells))
-                    )
-            divisors = v.load(scratch, divisors_at)
-        v.emit(output, row.write + start, v.totals(scratch, 0), divisors, windows)
+            _pool_alike(source, output, scratch, alike, batches, whole & 7, rest)
+        start += batches.times * width
 
 
 @inlined

@@ -1,0 +1,78 @@
+"""Small planes, a vector's worth at once: transposed so that each lane is one plane, then swept on every axis."""
+
+import math
+from typing import Any
+
+from poolserve.kernels.cpu import vectors as v
+from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, Line, Loop, counted, is_unpooled, may_be_empty, window
+from poolserve.kernels.cpu.lanes import Lanes
+from poolserve.kernels.cpu.linking import inlined
+from poolserve.kernels.cpu.sweep import Rows, rows_read, sweep
+
+MOST_CELLS = 2048
+
+
+def _room(shape: Geometry) -> int:
+    return math.prod(max(axis.size, axis.out) for axis in shape.axes)
+
+
+def cycles(shape: Geometry, lanes: Lanes) -> float:
+    if shape.inner > 1 or _room(shape) > MOST_CELLS or any(map(may_be_empty, shape.axes)):
+        return math.inf
+    cells, total = math.prod(axis.size for axis in shape.axes), 0.0
+    total += 5 * (cells + lanes.count / 2)
+    for axis in (axis for axis in shape.axes if not is_unpooled(axis)):
+        lines, cells = cells // axis.size, cells // axis.size * axis.out
+        total += 60 + axis.out * rows_read(axis) * (10 + 1.6 * (lines + 2))
+    return -(-shape.planes // lanes.count) * (total + 5 * (cells + lanes.count / 2))
+
+
+def longest_chain(shape: Geometry, lanes: Lanes) -> int:
+    return max(axis.most_taps for axis in shape.axes)
+
+
+def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
+    room = (_room(shape) + lanes.count) * lanes.count
+    pooled = tuple(not is_unpooled(axis) for axis in shape.axes)
+    return Layout((room, pooled), (shape.planes, 1, 1, 1), 4 * room)
+
+
+@inlined
+def _factor(line: Line, o: int) -> float:
+    return counted(line, o, window(line, o)[1])
+
+
+@inlined
+def _store_divisors(scratch: Any, at: int, job: Job) -> None:
+    for z in range(job.depth.out):
+        for y in range(job.height.out):
+            row = job.divisor * _factor(job.depth, z) * _factor(job.height, y)
+            for x in range(job.width.out):
+                v.store(scratch, at, v.divisors_of(row * _factor(job.width, x)))
+                at += 1
+
+
+@inlined
+def kernel(source: Any, output: Any, scratch: Any, job: Job, box: Box, details: tuple[int, tuple[bool, ...]]) -> None:
+    (room, pooled), width, lines = details, v.width(), (job.depth, job.height, job.width)
+    cells, outputs = job.depth.size * job.depth.step, job.depth.out * job.height.out * job.width.out
+    if v.is_sum():
+        _store_divisors(scratch, 3 * room, job)
+    for plane in range(box.plane_start, box.plane_end, width):
+        planes, at, to, copies = min(width, box.plane_end - plane), room, 2 * room, 1
+        for cell in range(0, cells, width):
+            v.load_planes(source, plane * cells + cell, cells, planes, cells - cell, scratch, at + cell * width)
+            for line in range(width):
+                v.prefetch(source, (plane + width) * cells + (cell + line) * width)
+        for axis in range(3):
+            along, row = lines[axis], lines[axis].step * width
+            if pooled[axis]:
+                each = Loop(copies, along.size * row, along.out * row)
+                sweep(scratch, Rows(at, row), scratch, Rows(to, row), row, each, along, 0, along.out)
+                at, to = to, at
+            copies *= along.out
+        for cell in range(0, outputs, width):
+            divisors = v.load(scratch, 3 * room + cell)
+            v.emit_planes(
+                output, plane * outputs + cell, outputs, planes, outputs - cell, scratch, at + cell * width, divisors
+            )

@@ -1,0 +1,45 @@
+"""Compiles the float16 and float32 variants ahead of the first request."""
+
+import contextlib
+import subprocess
+import sys
+
+import numpy as np
+
+from poolserve.kernels.cpu import compiler
+from poolserve.kernels.cpu.lanes import IndexedMaximum, Magnitude, PowerSum, Sum
+from poolserve.kernels.cpu.program import Program, kernels_for, long_sum_for, maximum_for
+from poolserve.kernels.cpu.unpool import Unpooling
+from poolserve.kernels.plan import Axis, Plan, Reduction
+
+
+def _programs() -> list[Program | Unpooling]:
+    """One for each variant, those of one kernel together."""
+    programs: list[Program | Unpooling] = []
+    for dtype in map(np.dtype, ("float32", "float16")):
+        plan = Plan(Reduction.MAX, dtype, (1,), (1,), (Axis(1, 1),))
+        maxima = maximum_for(dtype), Magnitude(dtype), IndexedMaximum(dtype, 4)
+        for lanes in *maxima, Sum(dtype), long_sum_for(dtype), PowerSum(dtype):
+            programs += [Program(plan, (lanes, kernel)) for kernel in kernels_for(lanes)]
+        programs.append(Unpooling(plan))
+    return sorted(programs, key=lambda program: min(program.variants))
+
+
+def warm_up() -> None:
+    """Compile, or load from the cache, every float16 and float32 variant.
+
+    On a first start a second process fills the cache from the other end of the list, which halves the wait.
+    """
+    programs = _programs()
+    with contextlib.ExitStack() as stack:
+        if sum(compiler.would_store(name) for program in programs for name in program.variants) > len(programs) / 2:
+            command = [sys.executable, "-P", "-c", f"import {__name__} as warming; warming.fill_cache_backwards()"]
+            helper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+            stack.callback(helper.terminate)
+        for program in programs:
+            program.prepare()
+
+
+def fill_cache_backwards() -> None:
+    for program in reversed(_programs()):
+        program.prepare()
