@@ -127,7 +127,6 @@ class Indexing:
     dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.int64))
     whole_tensor: bool = False  # over all planes, as ONNX does, rather than within one
     column_major: bool = False  # within a plane, the first pooled axis counts fastest
-    plane: Shape | None = None  # unpooling: the plane they count in, where it is a corner of the output's
 
 
 @dataclass(frozen=True)
