@@ -5,6 +5,7 @@ The app finds the connection among the scope's extensions, and works without it.
 """
 
 import asyncio
+import contextlib
 import time
 from typing import Any
 
@@ -63,6 +64,14 @@ class Http(HttpToolsProtocol):
             return self._filled
         finally:
             self._target = None
+
+    async def flush_briefly(self) -> int:
+        """Wait a moment for the client to read. Returns how many bytes it took."""
+        unsent = self.transport.get_write_buffer_size()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.25):
+                await self.flow.drain()
+        return unsent - self.transport.get_write_buffer_size()
 
     def expect_small_reply(self) -> None:
         """Promise that the reply's whole body will follow its head in one message."""

@@ -14,7 +14,7 @@ from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import documents, npy, npz
 from poolserve.schemas.tensors.elements import Piece
 
-_STEP = 1 << 18
+_STEP = 1 << 22
 _ANY_BINARY = "application/octet-stream"
 
 
@@ -41,14 +41,16 @@ class Reply(Response):
             await send({"type": "http.response.body", "body": b"".join(self._pieces)})
             return
         for step in self._steps():
-            if connection and connection.transport.is_closing():
+            if not connection:  # plain ASGI takes only bytes, and shows no progress within a message
+                await call.pace.wait(send({"type": "http.response.body", "body": bytes(step), "more_body": True}))
+                call.pace.moved(len(step))
+                continue
+            await send({"type": "http.response.body", "body": step, "more_body": True})
+            while connection.flow.write_paused:
+                call.pace.moved(await call.pace.wait(connection.flush_briefly()))
+            if connection.transport.is_closing():
                 raise ClientGone
-            # ASGI asks for bytes, which our own protocol can do without.
-            body = step if connection else bytes(step)
-            await call.pace.wait(send({"type": "http.response.body", "body": body, "more_body": True}))
-            call.pace.moved(len(step))
-        # This one waits until the transport has passed the rest on, so the lease outlasts the buffers' use.
-        await call.pace.wait(send({"type": "http.response.body"}))
+        await send({"type": "http.response.body"})
 
     def _steps(self) -> Iterator[Piece]:
         return (piece[at : at + _STEP] for piece in self._pieces for at in range(0, len(piece), _STEP))

@@ -31,7 +31,7 @@ class DeviceList(BaseModel):
     devices: list[DeviceInfo]
 
 
-class _OperatorRoute(Route):
+class OperatorRoute(Route):
     """Bare ASGI for the calls that come by the thousand, as FastAPI's wrapping is a large part of a small one."""
 
     def __init__(self, path: str, answer: Callable[[Call, bytes], Awaitable[Response]]) -> None:
@@ -60,7 +60,7 @@ async def _validate(call: Call, query: bytes) -> Response:
 
 
 # openapi.py describes these once for each operator.
-operator_routes = [_OperatorRoute("/v1/pool/{operator}", _pool), _OperatorRoute("/v1/validate/{operator}", _validate)]
+operator_routes = [OperatorRoute("/v1/pool/{operator}", _pool), OperatorRoute("/v1/validate/{operator}", _validate)]
 
 
 async def read_model(call: Call, model: type[Model]) -> Model:

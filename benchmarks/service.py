@@ -42,6 +42,13 @@ def chunked(x: Array) -> bytes:
     return head(TARGET, transfer_encoding="chunked") + b"".join(b"%x\r\n%b\r\n" % (len(c), c) for c in [*chunks, b""])
 
 
+def inference(x: Array) -> bytes:
+    given = {"name": "input", "datatype": "FP32", "shape": x.shape, "parameters": {"binary_data_size": x.nbytes}}
+    text = json.dumps({"parameters": PARAMS | {"binary_data_output": True}, "inputs": [given]}).encode()
+    target = POOL.replace("v1/pool", "v2/models") + "/infer"
+    return post(text + x.tobytes(), target, inference_header_content_length=str(len(text)))
+
+
 def validation(x: Array) -> bytes:
     body = {"params": PARAMS, "input": {"shape": x.shape, "dtype": x.dtype.name}}
     return post(json.dumps(body).encode(), POOL.replace("pool", "validate", 1))
@@ -53,6 +60,7 @@ INTERFACES: dict[str, Callable[[Array], bytes]] = {
     "multipart": multipart,
     "base64": lambda x: post(b"".join(documents.write({"input": x}, "b64")[1])),
     "data": lambda x: post(b"".join(documents.write({"input": x}, "data")[1])),
+    "OIP binary": inference,
     "chunked": chunked,
     "Fortran npy": lambda x: post(to_npy(np.asfortranarray(x))),
     "gzip": lambda x: post(gzip.compress(to_npy(np.maximum(x, 0)), 1), content_encoding="gzip"),
@@ -60,7 +68,11 @@ INTERFACES: dict[str, Callable[[Array], bytes]] = {
 }
 ROWS = [  # interface, shape, connections
     *(("npy", shape, connections) for connections in (1, 16) for shape in (TINY, SMALL, MEDIUM, LARGE)),
-    *((name, shape, 1) for name in ("npz with indices", "multipart", "base64") for shape in (TINY, MEDIUM, LARGE)),
+    *(
+        (name, shape, 1)
+        for name in ("npz with indices", "multipart", "base64", "OIP binary")
+        for shape in (TINY, MEDIUM, LARGE)
+    ),
     *(("data", shape, 1) for shape in (TINY, SMALL, MEDIUM)),
     *((name, LARGE, 1) for name in ("chunked", "Fortran npy", "gzip")),
     *(("validation", LARGE, connections) for connections in (1, 16)),

@@ -9,7 +9,7 @@ from poolserve.app.call import Call
 from poolserve.app.oip import inference, messages
 from poolserve.app.oip.messages import DATATYPES, VERSION, TensorMetadata
 from poolserve.app.problems import Problem
-from poolserve.app.routes import _OperatorRoute
+from poolserve.app.routes import OperatorRoute
 from poolserve.kernels.plan import Indexing
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.validation import find_operator
@@ -101,4 +101,4 @@ async def infer(operator: ModelName, request: Request) -> Response:
 
 
 # The same again without FastAPI's wrapping, which doubles the time of a small request. It is tried first.
-fast_route = _OperatorRoute("/v2/models/{operator}/infer", inference.infer)
+fast_route = OperatorRoute("/v2/models/{operator}/infer", inference.infer)

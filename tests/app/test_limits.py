@@ -90,6 +90,16 @@ def test_a_slow_but_steady_upload_is_no_stall(tight):
         assert_array_equal(from_npy(read_reply(connection).content), halved(x))
 
 
+def test_a_slow_but_steady_reader_gets_its_whole_reply(tight):
+    with tight.connect() as connection:
+        connection.sendall(request(tensor(), f"{GROW}2000", connection="close"))
+        received = 0
+        while chunk := connection.recv(1 << 20):
+            received += len(chunk)
+            time.sleep(len(chunk) / 30e6)
+    assert received > 2 * 2000 * 2000 * 4
+
+
 def test_a_reply_that_nobody_reads_is_given_up(tight):
     with tight.connect() as connection:
         connection.sendall(request(tensor(), f"{GROW}2000", x_request_id="unread"))
