@@ -23,6 +23,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _INSTANT_BYTES = 1 << 18
+SCAN_SPEEDUP = 32  # searching text or decoding base64 runs at the speed of a copy, unlike casts and parsing
 _TEXT_COST = 16  # how much slower numbers are to read or write as text than as bytes, roughly
 _INT64 = np.dtype(np.int64)
 
@@ -57,7 +58,9 @@ class Call:
         self.service.check_accepting()
 
     async def parse_json(self, text: memoryview, long_lists: bool = False) -> dict[str, Any]:
-        document = await in_turn(len(text) // 4, documents.Document, text, self.settings.max_json_bytes, long_lists)
+        document = await in_turn(
+            len(text) // SCAN_SPEEDUP, documents.Document, text, self.settings.max_json_bytes, long_lists
+        )
         await self.lease.reserve(size := document.parsed_bytes)
         return await in_turn(size, document.parse, self.settings.max_json_depth)
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 import numpy as np
 
 from poolserve.app import multipart
-from poolserve.app.call import Call, in_turn
+from poolserve.app.call import SCAN_SPEEDUP, Call, in_turn
 from poolserve.app.memory import HUGE_PAGE
 from poolserve.app.problems import Problem
 from poolserve.app.service import MAX_PARAMS_BYTES
@@ -156,7 +156,7 @@ async def _read_npz(call: Call, file: memoryview) -> dict[str, Array]:
 async def _read_form(call: Call, query: Order, body: memoryview, content_type: bytes) -> Order:
     tensors: dict[str, Array] = {}
     fields: list[tuple[str, str]] = []
-    for name, content in await in_turn(len(body), multipart.split, body, content_type):
+    for name, content in await in_turn(len(body) // SCAN_SPEEDUP, multipart.split, body, content_type):
         if name in TENSORS:
             found = await _read_npz(call, content) if content[:4] == npz.MAGIC else {"input": npy.read(content)}
             found[name] = found.pop("input")
@@ -181,7 +181,7 @@ async def _read_json(call: Call, query: Order, fields: dict[str, Any]) -> Order:
     if not isinstance(params, dict):
         raise Problem(400, "params must be an object")
     given = {name: fields[name] for name in TENSORS if fields.get(name) is not None}
-    size = call.body.length or 0
+    forms = {name: documents.form_of(tensor) for name, tensor in given.items()}
+    size = (call.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
     tensors = {name: await in_turn(size, documents.read_tensor, tensor) for name, tensor in given.items()}
-    form = documents.form_of(given["input"]) if "input" in given else None
-    return Order(merge(query.params.items(), params.items()), query.options, tensors, form)
+    return Order(merge(query.params.items(), params.items()), query.options, tensors, forms.get("input"))
