@@ -78,10 +78,12 @@ def _nearest(number: Value) -> Value:
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.apply("fmuladd", x, coefficient)
-    return total
+    """By Estrin's scheme, whose chain of dependent steps is far shorter than Horner's."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        paired = [high.apply("fmuladd", x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = paired + terms[2 * len(paired) :], x * x
+    return terms[0]
 
 
 def _log2(x: Value) -> Value:

@@ -132,8 +132,8 @@ class Geometry:
     inner: int
 
     @classmethod
-    def of(cls, plan: Plan, vector_cells: int) -> "Geometry":
-        """Regroup the axes so that rows are long: the same cells and windows, with less looping."""
+    def choices(cls, plan: Plan) -> list["Geometry"]:
+        """Ways to regroup the axes so that rows are long: the same cells and windows, with less looping."""
         planes, axes, inner = plan.outer, list(plan.axes), plan.inner
         while len(axes) > 1 and is_unpooled(axes[0]):
             planes *= axes.pop(0).size
@@ -142,13 +142,19 @@ class Geometry:
         while len(axes) > 1 and axes[-1].out == 1 and _tiles(axes[-1]) and _is_dense(axes[-2]):
             cells = axes.pop().size
             axes[-1] = _stretched(axes[-1], cells)
-        if len(axes) == 1 and inner >= vector_cells:
-            axes, inner = [axes[0], unpooled(inner)], 1
-        if _tiles(first := axes[0]):
-            planes, axes[0] = 1, Axis(planes * first.size, planes * first.out, first.kernel, first.kernel)
-        if len(axes) == 1:
-            planes, axes = 1, [unpooled(planes), *axes]
-        depth, height, width = [unpooled(1), *axes][-3:]
+        choices = [cls._filled(planes, axes, inner)]
+        if inner > 1 and len(axes) < 3:  # channels may as well be one more axis
+            choices.append(cls._filled(planes, [*axes, unpooled(inner)], 1))
+        return choices
+
+    @classmethod
+    def _filled(cls, planes: int, axes: list[Axis], inner: int) -> "Geometry":
+        first, *rest = axes
+        if _tiles(first):
+            planes, first = 1, Axis(planes * first.size, planes * first.out, first.kernel, first.kernel)
+        if not rest:
+            return cls(1, unpooled(1), unpooled(planes), first, inner)
+        depth, height, width = [unpooled(1), first, *rest][-3:]
         return cls(planes, depth, height, width, inner)
 
     @property

@@ -55,7 +55,7 @@ class Lanes(ABC):
     @property
     def load_cycles(self) -> float:
         """For choosing a kernel."""
-        return 1.1 if self.is_cheap else 4
+        return 1.1 if self.is_cheap else 4 if self.cell_bytes <= 8 else 14
 
     @property
     def name(self) -> str:

@@ -15,7 +15,7 @@ from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, Line, Loop, alike_until, counted, may_be_empty, window
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.narrow_loop import UNROLLED, Group, Size, pool_group
+from poolserve.kernels.cpu.narrow_loop import ANY, UNROLLED, Group, Size, pool_group
 from poolserve.kernels.plan import Array, Divisor
 
 MOST_ADAPTIVE_COLUMNS = 1024  # each has its own table entries
@@ -38,7 +38,8 @@ class Blocks(NamedTuple):
 def _size(shape: Geometry, vectors: int) -> Size:
     depth, height, width = shape.axes
     carried = max(height.kernel - height.stride, 0) if height.dilation == 1 and not height.adaptive else 0
-    return Size(depth.most_taps, height.most_taps, carried, width.most_taps, vectors)
+    size = Size(depth.most_taps, height.most_taps, carried, width.most_taps, vectors)
+    return size if size in UNROLLED else size._replace(carried=0)
 
 
 def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
@@ -46,7 +47,8 @@ def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
     if size in UNROLLED and lanes.is_cheap:
         strip = 2 + vectors * (size.slices * (size.rows - size.carried) * 1.3 + size.carried * 0.3) + size.taps * 0.6
     else:
-        strip = 4 + size.slices * size.rows * (0.7 + vectors * lanes.load_cycles) + size.taps * 1.3
+        tap = 0.8 if lanes.is_cheap and size._replace(rows=ANY) in UNROLLED else 1.5
+        strip = 4 + size.slices * size.rows * (0.7 + vectors * lanes.load_cycles) + size.taps * tap
     return shape.rows * sum(run.strips for run in runs) * strip if runs else math.inf
 
 
@@ -100,7 +102,8 @@ def _walks_edges(shape: Geometry, lanes: Lanes, line: Line, size: Size) -> bool:
     ends = np.array([0, line.out - 1])
     counts = [line.kernel, shape.height.windows(ends)[1], shape.height.counted(Divisor.PADDED, ends)][line.counting]
     same_divisor = not lanes.is_sum or bool(np.all(counts == line.kernel))
-    return carries and same_divisor and line.pad_before <= size.carried and bool(shape.height.interior)
+    pays = line.stride == 1 or line.out > 8
+    return carries and pays and same_divisor and line.pad_before <= size.carried and bool(shape.height.interior)
 
 
 @inlined

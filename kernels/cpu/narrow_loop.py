@@ -8,6 +8,7 @@ from poolserve.kernels.cpu.job import Job, Loop
 from poolserve.kernels.cpu.linking import inlined
 
 Pair = tuple[Any, Any]
+ANY = 0
 
 
 class Size(NamedTuple):
@@ -20,19 +21,16 @@ class Size(NamedTuple):
 
 # The compiler unrolls a copy of the loop for each of these. Only they carry rows.
 UNROLLED = [
-    Size(1, 3, 2, 3, 1),
-    Size(1, 3, 1, 3, 2),
-    Size(1, 2, 0, 2, 2),
-    Size(1, 3, 2, 3, 2),
-    Size(1, 5, 4, 5, 1),
-    Size(1, 5, 4, 5, 2),
-    Size(1, 3, 0, 3, 1),
-    Size(1, 3, 0, 3, 2),
-    Size(1, 3, 1, 3, 1),
-    Size(1, 2, 0, 2, 1),
-    Size(1, 1, 0, 3, 2),
-    Size(2, 2, 0, 2, 2),
-    Size(3, 3, 1, 3, 2),
+    *(
+        Size(1, *window, vectors)
+        for window in [(3, 2, 3), (3, 1, 3), (3, 0, 3), (5, 4, 5), (2, 0, 2)]
+        for vectors in (1, 2)
+    ),
+    *(Size(2, 2, 0, 2, 2), Size(3, 3, 1, 3, 2)),  # volumes
+    *(Size(2, 2, 0, 1, 1), Size(3, 3, 1, 1, 1), Size(3, 3, 2, 1, 1)),  # channels last
+    *(Size(1, 1, 0, 2, 2), Size(1, 1, 0, 3, 2)),  # single rows
+    *(Size(1, ANY, 0, taps, 1) for taps in (1, 2, 3, 4, 5, 7)),
+    *(Size(1, ANY, 0, taps, 2) for taps in (2, 3, 4, 5, 7)),
 ]
 
 
@@ -107,12 +105,13 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
                 carry, read = _carry(carry, row, size.carried), read + row_step
             left = turns
             while left:
-                for line in range(min(size.slices, 2) * (size.rows - size.carried) * size.vectors):
-                    v.prefetch(source, ahead + line * v.width())
                 left, ahead = left - 1, ahead + group.pace
                 columns, row = carry[0] if size.carried else nothing, nothing
                 for y in range(size.rows - size.carried):
                     row = _row(source, job, group, size, read + y * row_step)
+                    lines = min(size.slices, 2) * size.vectors
+                    for line in range(lines):
+                        v.prefetch(source, ahead + (y * lines + line) * v.width())
                     columns = _both(columns, row)
                 v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
                 carry, read, write = (
@@ -127,28 +126,29 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
 
 @inlined
 def _pool_any(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
-    slices, rows, _, taps, vectors = size
-    if v.is_cheap() and (slices, vectors) == (1, 1):
-        _pool(source, output, patterns, job, group, Size(1, rows, 0, taps, 1))
-    elif slices == 1 and vectors == 2:
-        _pool(source, output, patterns, job, group, Size(1, rows, 0, taps, 2))
+    if v.is_cheap() and size.slices == 1 and size.vectors == 2:
+        _pool(source, output, patterns, job, group, Size(1, size.rows, 0, size.taps, 2))
     else:
-        _pool(source, output, patterns, job, group, Size(slices, rows, 0, taps, vectors))
+        _pool(source, output, patterns, job, group, Size(size.slices, size.rows, 0, size.taps, size.vectors))
 
 
 @inlined
-def _code(size: Size) -> int:
+def _code(size: Size, with_rows: bool) -> int:
     """One number, so that finding a size's copy is a single switch."""
-    return (
-        ((min(size.slices, 7) * 8 + min(size.rows, 7)) * 8 + min(size.carried, 7)) * 8 + min(size.taps, 7)
-    ) * 4 + size.vectors
+    rows = min(size.rows, 7) * 8 + size.carried if with_rows else 0
+    return ((min(size.slices, 7) * 64 + rows) * 16 + min(size.taps, 15)) * 4 + size.vectors
 
 
 def _unrolling(otherwise: Any, known: Size) -> Any:
+    knows_rows = known.rows != ANY
+
     @inlined
     def pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
-        if v.is_cheap() and _code(size) == _code(known):
-            _pool(source, output, patterns, job, group, known)
+        if v.is_cheap() and _code(size, knows_rows) == _code(known, knows_rows):
+            rows = known.rows if knows_rows else size.rows
+            _pool(
+                source, output, patterns, job, group, Size(known.slices, rows, known.carried, known.taps, known.vectors)
+            )
         else:
             otherwise(source, output, patterns, job, group, size)
 

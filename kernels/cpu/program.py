@@ -1,5 +1,6 @@
 """Chooses the lanes and the kernel for a plan, and calls it."""
 
+import itertools
 import math
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -45,16 +46,25 @@ def _lanes_for(plan: Plan) -> Lanes:
     return IndexedMaximum(plan.dtype, 4 if plan.dtype.itemsize <= 4 and plan.input_size < 2**31 else 8)
 
 
-def _cheapest(plan: Plan, lanes: Lanes) -> tuple[Lanes, ModuleType]:
-    shape = Geometry.of(plan, lanes.count)
-    kernel = min(kernels_for(lanes), key=lambda kernel: kernel.cycles(shape, lanes))
-    if (
-        lanes.is_sum
-        and lanes.cell_bytes == 4
-        and kernel.longest_chain(shape, lanes) > LONGEST_CHAIN[plan.dtype.itemsize]
-    ):
+class Choice(NamedTuple):
+    cycles: float
+    lanes: Lanes
+    kernel: ModuleType
+    shape: Geometry
+
+
+def choices(plan: Plan, lanes: Lanes) -> list[Choice]:
+    """Every way to run the plan on these lanes. Those that cannot are infinitely slow."""
+    ways = itertools.product(kernels_for(lanes), Geometry.choices(plan))
+    return [Choice(kernel.cycles(shape, lanes), lanes, kernel, shape) for kernel, shape in ways]
+
+
+def _cheapest(plan: Plan, lanes: Lanes) -> Choice:
+    best = min(choices(plan, lanes), key=lambda choice: choice.cycles)
+    in_float32 = lanes.is_sum and lanes.cell_bytes == 4
+    if in_float32 and best.kernel.longest_chain(best.shape, lanes) > LONGEST_CHAIN[plan.dtype.itemsize]:
         return _cheapest(plan, long_sum_for(plan.dtype))
-    return lanes, kernel
+    return best
 
 
 def _entry(kernel: compiler.Entry) -> compiler.Entry:
@@ -93,14 +103,12 @@ class Prepared(NamedTuple):
 class Program:
     """A plan made ready to run. Choosing is O(1); tables are built at the first call."""
 
-    def __init__(self, plan: Plan, choice: tuple[Lanes, ModuleType] | None = None) -> None:
-        self.lanes, self.kernel = choice or _cheapest(plan, _lanes_for(plan))
-        self.shape = Geometry.of(plan, self.lanes.count)
+    def __init__(self, plan: Plan, choice: Choice | None = None) -> None:
+        cycles, self.lanes, self.kernel, self.shape = choice or _cheapest(plan, _lanes_for(plan))
         self.job = self.shape.job(plan)
         empty = 0.0 if self.lanes.is_sum else plan.empty_maximum
         self.empty = empty if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
         moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
-        cycles = self.kernel.cycles(self.shape, self.lanes)
         self.seconds: float = CALL_SECONDS + max(cycles / CYCLES_PER_SECOND, moved / BYTES_PER_SECOND)
         self._prepared: Prepared | None = None
         # Unused lanes hold what the scratch space held, and a stale NaN there would have the job redone.

@@ -60,7 +60,11 @@ def _pad(scratch: Any, band: Rows, rows: int, cells: int, before: int) -> None:
 @inlined
 def _pack(scratch: Any, read: Rows, write: int, columns: int, inner: int) -> None:
     """Close the gaps between columns. Each copy runs on, and the next overwrites that."""
-    if inner <= v.width():
+    if read.pitch == 2 and inner == 1:
+        for column in range(0, columns, v.width()):
+            at = read.start + 2 * column
+            v.store(scratch, write + column, v.evens(v.load(scratch, at), v.load(scratch, at + v.width())))
+    elif inner <= v.width():
         for column in range(columns):
             v.store(scratch, write + column * inner, v.load(scratch, read.start + column * read.pitch))
     else:

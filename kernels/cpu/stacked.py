@@ -9,7 +9,7 @@ from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.linking import inlined
 from poolserve.kernels.cpu.sweep import Rows, rows_read, sweep
 
-MOST_CELLS = 2048
+MOST_CELLS, CELLS_IN_CACHE = 6000, 1000
 
 
 def _room(shape: Geometry) -> int:
@@ -24,7 +24,11 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
     for axis in (axis for axis in shape.axes if not is_unpooled(axis)):
         lines, cells = cells // axis.size, cells // axis.size * axis.out
         total += 60 + axis.out * rows_read(axis) * (10 + 1.6 * (lines + 2))
-    return -(-shape.planes // lanes.count) * (total + 5 * (cells + lanes.count / 2))
+    return (
+        -(-shape.planes // lanes.count)
+        * (1 if _room(shape) < CELLS_IN_CACHE else 1.4)
+        * (total + 5 * (cells + lanes.count / 2))
+    )
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:

@@ -43,7 +43,7 @@ def _width_cycles(shape: Geometry, lanes: Lanes, doubles: bool) -> float:
     axis, inner = shape.width, shape.inner
     packing = axis.out * (1 + 1.5 * _vectors(inner, lanes))
     if not doubles:
-        return axis.out * (10 + _vectors(inner, lanes) * (sweep.rows_read(axis) + 2)) + packing * (
+        return axis.out * (12 + _vectors(inner, lanes) * (1.3 * sweep.rows_read(axis) + 3)) + packing * (
             inner % lanes.count > 0
         )
     padded = _span(axis, axis.out)
@@ -52,7 +52,7 @@ def _width_cycles(shape: Geometry, lanes: Lanes, doubles: bool) -> float:
     return (
         4
         + _vectors(padded * inner, lanes) * doubling.cycles(doubling.passes_for(axis.kernel, not lanes.is_sum))
-        + packing * (axis.stride > 1)
+        + packing * (axis.stride > 1) / (lanes.count if axis.stride * inner == 2 else 1)
     )
 
 
@@ -68,7 +68,9 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
     deep = 0 if flat else shape.planes * shape.depth.out * shape.height.size * swept(shape.depth, load)
     finish = 6 + (1 + load) * _vectors(shape.width.out * shape.inner, lanes)
     row = swept(shape.height, load if flat else 1) + _width_cycles(shape, lanes, _doubles(shape, lanes)) + finish
-    return deep + shape.rows * row + shape.planes * shape.depth.out * 60
+    return (
+        deep + shape.rows * row + shape.planes * shape.depth.out * (90 + 12 * min(shape.height.size, 100) * (not flat))
+    )
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:

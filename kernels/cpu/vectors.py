@@ -138,6 +138,13 @@ def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value
     return picked
 
 
+@operation(VECTOR)
+def evens(variant: Variant, low: Value, high: Value) -> Value:
+    """Every other cell of two vectors."""
+    cell = low.count // variant.lanes.count
+    return low.shuffle((element + element // cell * cell for element in range(low.count)), high)
+
+
 def _stored(variant: Variant, scratch: Memory, at: Value) -> list[Value]:
     return [load(variant, scratch, at + lane * variant.lanes.count) for lane in range(variant.lanes.count)]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from poolserve.kernels.cpu import compiler
 from poolserve.kernels.cpu.lanes import IndexedMaximum, Magnitude, PowerSum, Sum
-from poolserve.kernels.cpu.program import Program, kernels_for, long_sum_for, maximum_for
+from poolserve.kernels.cpu.program import Program, choices, long_sum_for, maximum_for
 from poolserve.kernels.cpu.unpool import Unpooling
 from poolserve.kernels.plan import Axis, Plan, Reduction
 
@@ -20,7 +20,7 @@ def _programs() -> list[Program | Unpooling]:
         plan = Plan(Reduction.MAX, dtype, (1,), (1,), (Axis(1, 1),))
         maxima = maximum_for(dtype), Magnitude(dtype), IndexedMaximum(dtype, 4)
         for lanes in *maxima, Sum(dtype), long_sum_for(dtype), PowerSum(dtype):
-            programs += [Program(plan, (lanes, kernel)) for kernel in kernels_for(lanes)]
+            programs += [Program(plan, choice) for choice in choices(plan, lanes)]
         programs.append(Unpooling(plan))
     return sorted(programs, key=lambda program: min(program.variants))
 

@@ -18,8 +18,8 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
     if shape.inner > 1 or shape.width.dilation > 1 or any(map(may_be_empty, shape.axes)):
         return math.inf
     rows, vectors = shape.depth.most_taps * shape.height.most_taps, -(-shape.width.most_taps // lanes.count)
-    window = 2 + 12 * (rows > 1 or shape.width.adaptive) + rows * (1 + 2 * (rows > 1) + vectors * lanes.load_cycles)
-    return shape.rows * (20 + 1.5 * lanes.count + shape.width.out * window)
+    window = 2 + 16 * (rows > 1 or shape.width.adaptive) + rows * (1 + 4 * (rows > 1) + vectors * lanes.load_cycles)
+    return shape.rows * (50 + 2 * lanes.count + shape.width.out * window)
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:

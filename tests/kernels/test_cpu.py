@@ -47,11 +47,11 @@ def run_fenced(plan, x, parts):
 
 def check_each_kernel(plan, x, parts):
     lanes, expected, ran = program.Program(plan).lanes, oracle.expect(plan, x), []
-    for kernel in program.kernels_for(lanes):
-        if kernel.cycles(program.Geometry.of(plan, lanes.count), lanes) < np.inf:
-            plan.memo["cpu"] = program.Program(plan, (lanes, kernel))
+    for choice in program.choices(plan, lanes):
+        if choice.cycles < np.inf:
+            plan.memo["cpu"] = program.Program(plan, choice)
             expected(run_fenced(plan, x, parts))
-            ran.append(kernel)
+            ran.append(choice.kernel)
     assert separable in ran
     return ran
 
