@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.cpu.linking import inlined
 from poolserve.kernels.cpu.lanes import Options
+from poolserve.kernels.cpu.linking import inlined
 from poolserve.kernels.plan import Array, Axis, Divisor, Plan, real_taps, taps_before
 
 for _function in (taps_before, real_taps):

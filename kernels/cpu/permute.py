@@ -1,4 +1,4 @@
-"""Moving cells between lanes. LLVM has no portable permute by indices known only at run time, so each CPU has its own."""
+"""Moving cells between lanes. LLVM has no portable permute by run-time indices, so each CPU has its own."""
 
 from collections.abc import Callable
 

@@ -10,8 +10,11 @@ import numpy as np
 from poolserve.kernels.cpu import compiler, narrow, separable, stacked, target, wide
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
+from poolserve.kernels.cpu.indices import IndexedMaximum
 from poolserve.kernels.cpu.job import Box, Geometry, Job, may_be_empty
-from poolserve.kernels.cpu.lanes import FloatMaximum, IndexedMaximum, Lanes, LongSum, Magnitude, Maximum, PowerSum, Sum
+from poolserve.kernels.cpu.lanes import Lanes
+from poolserve.kernels.cpu.maxima import FloatMaximum, Magnitude, Maximum
+from poolserve.kernels.cpu.sums import LongSum, PowerSum, Sum
 from poolserve.kernels.plan import Array, Plan, Reduction
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6

@@ -7,8 +7,10 @@ import sys
 import numpy as np
 
 from poolserve.kernels.cpu import compiler
-from poolserve.kernels.cpu.lanes import IndexedMaximum, Magnitude, PowerSum, Sum
+from poolserve.kernels.cpu.indices import IndexedMaximum
+from poolserve.kernels.cpu.maxima import Magnitude
 from poolserve.kernels.cpu.program import Program, choices, long_sum_for, maximum_for
+from poolserve.kernels.cpu.sums import PowerSum, Sum
 from poolserve.kernels.cpu.unpool import Unpooling
 from poolserve.kernels.plan import Axis, Plan, Reduction
 

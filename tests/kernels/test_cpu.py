@@ -103,7 +103,9 @@ def test_global_pooling_at_every_tail(dtype):
         assert wide in check_each_kernel(plan, make_input(plan, cells), 2)
 
 
-@pytest.mark.parametrize(("reduction", "dtype"), [("max", "uint8"), ("max", "float16"), ("max", "float32"), ("avg", "float64")])
+@pytest.mark.parametrize(
+    ("reduction", "dtype"), [("max", "uint8"), ("max", "float16"), ("max", "float32"), ("avg", "float64")]
+)
 @pytest.mark.parametrize("planes", [1, 15, 16, 17, 70, 130])
 def test_stacked_planes_at_every_tail(reduction, dtype, planes):
     plan = make_plan(reduction, dtype, [fixed_axis(11, 7, 1, 3), fixed_axis(13, 9, 1, 2)], planes, divisor=Divisor.REAL)
@@ -111,7 +113,9 @@ def test_stacked_planes_at_every_tail(reduction, dtype, planes):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 0), (3, 1, 1), (3, 2, 1), (5, 1, 2), (7, 1, 3), (1, 1, 0)])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pad"), [(2, 2, 0), (3, 1, 1), (3, 2, 1), (5, 1, 2), (7, 1, 3), (1, 1, 0)]
+)
 def test_a_single_nan_is_never_dropped(dtype, kernel, stride, pad):
     plan = make_plan("max", dtype, [fixed_axis(7, kernel, stride, pad), fixed_axis(18, kernel, stride, pad)])
     for cell in [*range(18), *range(18, 126, 17), 125]:

@@ -1,0 +1,74 @@
+"""Lanes that add: averages and p-norms."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from llvmlite import ir
+
+from poolserve.kernels.cpu import floats
+from poolserve.kernels.cpu.lanes import Lanes, Options
+from poolserve.kernels.cpu.value import F64, FLOATS, I32, I64, Value
+
+
+@dataclass(frozen=True)
+class Sum(Lanes):
+    """Sums in at least float32, divided and rounded once at the end."""
+
+    is_sum: ClassVar[bool] = True
+
+    @property
+    def cell_bytes(self) -> int:
+        return max(self.dtype.itemsize, 4)
+
+    @property
+    def element(self) -> ir.Type:
+        return FLOATS[8 * self.cell_bytes]
+
+    @property
+    def identity(self) -> list[float]:
+        return [-0.0] * self.count  # adding it folds away, as adding 0.0 does not
+
+    def encode(self, raw: Value, at: Value, options: Options) -> Value:
+        return self._number(raw).to(self.element)
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return a + b
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        return self._bits(cells / divisors), None
+
+    def _number(self, raw: Value) -> Value:
+        return floats.from_float16(raw) if self.raw.width == 16 else raw.view(FLOATS[self.raw.width])
+
+    def _bits(self, number: Value) -> Value:
+        return floats.to_float16(number) if self.raw.width == 16 else number.to(FLOATS[self.raw.width]).view(self.raw)
+
+
+@dataclass(frozen=True)
+class LongSum(Sum):
+    """Sums in float64, for windows so long that float32's rounding would show."""
+
+    @property
+    def cell_bytes(self) -> int:
+        return 8
+
+
+@dataclass(frozen=True)
+class PowerSum(LongSum):
+    """Sums of powers: p-norms and, with a power of 1, averages that go through float16."""
+
+    is_cheap: ClassVar[bool] = False
+
+    def encode(self, raw: Value, at: Value, options: Options) -> Value:
+        number = self._number(raw)
+        if self.raw == I32:
+            rounded = options.through_float16.branch(
+                lambda: floats.from_float16(floats.to_float16(number)), lambda: number, likely=False
+            )
+        else:
+            rounded = number
+        keep = at.like(-1).where(options.absolute, 2**63 - 1)
+        return floats.power((rounded.to(F64).view(I64) & keep).view(F64), options.power)
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        return self._bits(floats.power(cells / divisors, options.power.like(1.0) / options.power)), None
