@@ -1,0 +1,31 @@
+# `make serve` and `make test` each set up .venv first. They need only Python 3.11 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: serve test lint bench
+
+serve: .venv/base
+	$(BIN)/poolserve serve $(ARGS)
+
+test: .venv/test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/test .venv/lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks.kernels --chart docs/kernels.svg $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/test .venv/lint .venv/bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$(@F)]'
+	$(if $(filter bench,$(@F)),$(BIN)/pip uninstall --quiet --yes openvino-telemetry)
+	touch $@
