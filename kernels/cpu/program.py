@@ -109,6 +109,7 @@ class Program:
     def __init__(self, plan: Plan, choice: Choice | None = None) -> None:
         cycles, self.lanes, self.kernel, self.shape = choice or _cheapest(plan, _lanes_for(plan))
         self.job = self.shape.job(plan)
+        # What a window without cells gives, where the identity is not it: a sum's is -0.0.
         empty = 0.0 if self.lanes.is_sum else plan.empty_maximum
         self.empty = empty if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
         moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
@@ -151,5 +152,7 @@ class Program:
         planes, *spans = map(slice, box[::2], box[1::2])
         share = output.reshape(*counts, -1)[planes, *spans]
         for position, (axis, span) in enumerate(zip(self.shape.axes, spans, strict=True), start=1):
-            empty = axis.windows(np.arange(span.start, span.stop))[1] == 0
-            np.moveaxis(share, position, 0)[empty] = self.empty
+            edges = np.r_[
+                span.start : min(span.stop, axis.interior.start), max(span.start, axis.interior.stop) : span.stop
+            ]
+            np.moveaxis(share, position, 0)[edges[axis.windows(edges)[1] == 0] - span.start] = self.empty

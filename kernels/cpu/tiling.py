@@ -34,6 +34,10 @@ def _vectors(cells: int, lanes: Lanes) -> int:
     return -(-cells // lanes.count)
 
 
+def _rounded(cells: int, lanes: Lanes) -> int:
+    return _vectors(cells, lanes) * lanes.count
+
+
 def _span(axis: Axis, outputs: int) -> int:
     """An upper bound on the cells, padding included, under so many consecutive windows."""
     return outputs * axis.size // axis.out + 2 if axis.adaptive else (outputs - 1) * axis.stride + axis.extent
@@ -43,17 +47,14 @@ def _width_cycles(shape: Geometry, lanes: Lanes, doubles: bool) -> float:
     axis, inner = shape.width, shape.inner
     packing = axis.out * (1 + 1.5 * _vectors(inner, lanes))
     if not doubles:
-        return axis.out * (12 + _vectors(inner, lanes) * (1.3 * sweep.rows_read(axis) + 3)) + packing * (
-            inner % lanes.count > 0
-        )
+        column = 12 + _vectors(inner, lanes) * (1.3 * sweep.rows_read(axis) + 3)
+        return axis.out * column + packing * (inner % lanes.count > 0)
     padded = _span(axis, axis.out)
     if axis.adaptive or padded > 4 * (axis.size + axis.out):
         return math.inf
-    return (
-        4
-        + _vectors(padded * inner, lanes) * doubling.cycles(doubling.passes_for(axis.kernel, not lanes.is_sum))
-        + packing * (axis.stride > 1) / (lanes.count if axis.stride * inner == 2 else 1)
-    )
+    packing *= 0 if axis.stride == 1 else 1 / lanes.count if axis.stride * inner == 2 else 1
+    passes = doubling.passes_for(axis.kernel, not lanes.is_sum)
+    return 4 + _vectors(padded * inner, lanes) * doubling.cycles(passes) + packing
 
 
 def _doubles(shape: Geometry, lanes: Lanes) -> bool:
@@ -68,9 +69,8 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
     deep = 0 if flat else shape.planes * shape.depth.out * shape.height.size * swept(shape.depth, load)
     finish = 6 + (1 + load) * _vectors(shape.width.out * shape.inner, lanes)
     row = swept(shape.height, load if flat else 1) + _width_cycles(shape, lanes, _doubles(shape, lanes)) + finish
-    return (
-        deep + shape.rows * row + shape.planes * shape.depth.out * (90 + 12 * min(shape.height.size, 100) * (not flat))
-    )
+    each_slice = 90 if flat else 90 + 12 * min(shape.height.size, 100)
+    return deep + shape.rows * row + shape.planes * shape.depth.out * each_slice
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
@@ -84,35 +84,43 @@ def _band(axis: Axis, wanted: int) -> int:
     return axis.out if axis.out < max(wanted, group) + group else max(wanted // group, 1) * group
 
 
-def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
-    def rounded(cells: int) -> int:
-        return _vectors(cells, lanes) * lanes.count
+def _columns(shape: Geometry, lanes: Lanes, doubles: bool) -> tuple[int, int]:
+    """A tile's width in outputs, and the cells from one of its rows to the next."""
+    axis = shape.width
+    stride = -(-axis.size // axis.out) if axis.adaptive else axis.stride
+    wanted = max(ROW_BYTES // (lanes.cell_bytes * shape.inner), WINDOWS_PER_TILE * min(axis.extent, axis.size))
+    tiles = -(-axis.out // (wanted // stride + 1))
+    columns = -(-axis.out // tiles)
+    span = _span(axis, columns)
+    if not doubles:
+        span = min(span, axis.size)
+    elif tiles == 1:  # one row's padding after is the next row's padding before
+        span = max(span - axis.pad_before, min(span, axis.size + axis.pad_before))
+    return columns, _rounded(span * shape.inner, lanes)
 
-    (depth, height, width), inner, doubles = shape.axes, shape.inner, _doubles(shape, lanes)
-    stride = -(-width.size // width.out) if width.adaptive else width.stride
-    most = max(ROW_BYTES // (lanes.cell_bytes * inner), WINDOWS_PER_TILE * min(width.extent, width.size)) // stride + 1
-    columns = -(-width.out // -(-width.out // most))
-    span = _span(width, columns)
-    if doubles and columns == width.out:  # one row's padding after is the next row's padding before
-        span = max(span - width.pad_before, min(span, width.size + width.pad_before))
-    pitch = rounded((span if doubles else min(span, width.size)) * inner)
-    tile_rows, sweeps_depth = TILE_BYTES // (pitch * lanes.cell_bytes), not is_unpooled(depth)
-    rows = _band(height, max(tile_rows, WINDOWS_PER_TILE * height.extent * sweeps_depth // height.stride))
-    slices = _band(depth, 1) if sweeps_depth else min(max(tile_rows // rows, 1), depth.out)
-    planes = max(tile_rows // rows, 1) if depth.size == 1 and not sweeps_depth else 1
-    block = min(max(BLOCK_BYTES // (pitch * lanes.cell_bytes), 1), rows) if doubles else min(rows, max(tile_rows, 1))
-    margin = rounded(width.extent * inner * doubles) + 2 * lanes.count
-    band, volume = planes * slices * rows * pitch, sweeps_depth * slices * min(_span(height, rows), height.size) * pitch
-    pooled = block * (pitch if doubles else columns * rounded(inner))
-    carried = max(band - (rows - 1) * pitch, volume // slices, pooled * (not doubles))
-    row = rounded(columns * inner) + lanes.count
-    sizes = [carried, volume + margin, band + 2 * margin, pooled + 2 * margin, block * row, row]
+
+def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
+    (depth, height, width), inner = shape.axes, shape.inner
+    sweeps_depth, doubles = not is_unpooled(depth), _doubles(shape, lanes)
+    columns, pitch = _columns(shape, lanes, doubles)
+    tile_rows = max(TILE_BYTES // (pitch * lanes.cell_bytes), 1)
+    rows = _band(height, max(tile_rows, sweeps_depth * WINDOWS_PER_TILE * height.extent // height.stride))
+    copies = max(tile_rows // rows, 1)
+    slices = _band(depth, 1) if sweeps_depth else min(copies, depth.out)
+    planes = min(copies, shape.planes) if depth.size == 1 and not sweeps_depth else 1
+    block = min(max(BLOCK_BYTES // (pitch * lanes.cell_bytes), 1) if doubles else tile_rows, rows)
+
+    # The stages in cells. Vectors and doubling passes run on past a stage's ends, into its margins.
+    margin = _rounded(doubles * width.extent * inner, lanes) + 2 * lanes.count
+    volume = sweeps_depth * slices * min(_span(height, rows), height.size) * pitch
+    band = planes * slices * rows * pitch
+    pooled = block * (pitch if doubles else columns * _rounded(inner, lanes))
+    unfinished_totals = max(band - (rows - 1) * pitch, volume // slices, 0 if doubles else pooled)
+    row = _rounded(columns * inner, lanes) + lanes.count
+    sizes = [unfinished_totals, volume + margin, band + 2 * margin, pooled + 2 * margin, block * row, row]
     *starts, total = itertools.accumulate(sizes)
-    passes = doubling.table(
-        doubling.passes_for(width.kernel if doubles else 1, not lanes.is_sum), width.dilation * inner
-    )
-    return Layout(
-        Tiling(planes, slices, rows, columns, sweeps_depth, doubles, passes, block, pitch, *starts),
-        shape.counts(width.out),
-        total,
-    )
+
+    passes = doubling.passes_for(width.kernel if doubles else 1, not lanes.is_sum)
+    table = doubling.table(passes, width.dilation * inner)
+    tiling = Tiling(planes, slices, rows, columns, sweeps_depth, doubles, table, block, pitch, *starts)
+    return Layout(tiling, shape.counts(width.out), total)
