@@ -48,8 +48,8 @@ def input_dtype(op: "Operator", x: Input) -> Fault | None:
     if x.dtype in op.dtypes:
         return None
     cast = nearest_dtype(x.dtype, op.dtypes)
-    message = f"the input is {show(x.dtype)}, but {op.name} takes {listed(op.dtypes)}; ?cast={cast} converts it"
-    return Fault("input", message, cast)
+    hint = f"; ?cast={cast} converts it" * (x.dtype in (*NUMBERS, "bool"))
+    return Fault("input", f"the input is {show(x.dtype)}, but {op.name} takes {listed(op.dtypes)}{hint}", cast)
 
 
 @rule("The input's rank is {ranks}.")

@@ -216,7 +216,7 @@ class Switch(Integers):
         return f"be 0 ({self.names[0]}) or 1 ({self.names[1]})"
 
     def nouns(self) -> list[str]:
-        return ["an integer", *["a boolean"] * self.boolean]
+        return [*["a boolean"] * self.boolean, f"the integer {self.bounds().removeprefix('be ')}"]
 
     def has_type(self, value: Any) -> bool:
         return type(value) is int or (type(value) is bool and self.boolean)
@@ -226,7 +226,7 @@ class Switch(Integers):
 
     def from_text(self, value: Any) -> Any:
         names = [name.lower() for name in self.names]
-        word = str(value).lower() if type(value) in (str, bool) else None
+        word = str(TRUTH.get(str(value).lower(), value)).lower() if type(value) in (str, bool) else None
         return names.index(word) if word in names else value
 
     def is_usable(self, value: Any) -> bool:

@@ -23,7 +23,7 @@ MEANINGS = [
     ("ascend.Pooling", "pool", 1, ["1", "AVE", "ave"]),
     ("ascend.Pooling", "global_pooling", 1, ["1", "true", "True"]),
     ("onnx.MaxPool", "kernel_shape", [3], ["3", "[3]"]),
-    ("onnx.MaxPool", "ceil_mode", 1, ["1", "True"]),
+    ("onnx.MaxPool", "ceil_mode", 1, ["1", "True", "yes", "on"]),
     ("tf.nn.max_pool", "padding", PADS, [str(PADS), "[0, 0],[1, 2],[0, 0]", "((0,0),(1,2),(0,0))"]),
 ]
 
@@ -52,3 +52,8 @@ def test_no_text_raises(data, operator):
     pairs = data.draw(st.lists(st.tuples(st.sampled_from([*OPERATORS[operator].parameters()]), text)))
     assert parse_params(operator, pairs).keys() == {name for name, value in pairs if value.strip()}
     assert verdict(operator, parse_params(operator, pairs)).model_dump_json()
+
+
+def test_an_unknown_word_for_a_switch_is_told_the_choices():
+    (violation,) = verdict("ascend.Pooling", {"kernel_size": 2, "pool": "avg"}).violations
+    assert violation.message == "pool is 'avg', but must be the integer 0 (MAX) or 1 (AVE)"
