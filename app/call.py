@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
@@ -12,9 +12,9 @@ from poolserve.app.body import Body
 from poolserve.app.devices.base import Job
 from poolserve.app.memory import Lease
 from poolserve.app.pace import Pace
-from poolserve.app.problems import ClientGone, Problem
+from poolserve.app.problems import ClientGone
 from poolserve.app.service import Service
-from poolserve.kernels.plan import Array, Plan, Reduction, Shape
+from poolserve.kernels.plan import Array, Reduction, Shape
 from poolserve.schemas.tensors import documents, elements
 from poolserve.schemas.tensors.elements import DType, LimitError
 from poolserve.schemas.validation import find_operator
@@ -87,7 +87,7 @@ class Call:
         """The output and indices of the operator given to `begin`. It may overwrite `x`, and `positions`, to unpool."""
         plan = self.service.plan(self.operator, params, x.shape, x.dtype if cast is None else cast)
         runner = self.service.pick_device(device, plan)
-        self._check_positions(plan, positions)
+        elements.check_indices(self.operator, plan.reduction is Reduction.UNPOOL, x.shape, positions)
         x = await self._as_kernel_input(x, plan.dtype)
         indices = None if positions is None else await self._as_kernel_input(positions, _INT64)
         job = Job(plan, x, await self.allocate(plan.output_shape, plan.dtype, plan.output_size), indices)
@@ -98,15 +98,9 @@ class Call:
             self.timings = runner.run_now(job) if runner.is_instant(plan) else await self._unless_gone(runner.run(job))
         return job.output, None if plan.index_dtype is None else job.indices
 
-    def _check_positions(self, plan: Plan, positions: Array | None) -> None:
-        if plan.reduction is not Reduction.UNPOOL:
-            if positions is not None:
-                raise Problem(422, f"{self.operator} takes no indices; only unpooling does")
-        elif positions is None:
-            raise Problem(422, f"{self.operator} needs the tensor indices beside input, in JSON, a form or an npz file")
-        elif positions.dtype.kind not in "iu" or positions.shape != plan.input_shape:
-            given = f"{positions.dtype.name} {list(positions.shape)}"
-            raise Problem(422, f"indices is {given}, but must be integers in input's shape {list(plan.input_shape)}")
+    async def search(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Run a translation, which can take a second of pure Python, apart from the threads that tensors need."""
+        return await self._unless_gone(asyncio.wrap_future(self.service.searches.submit(function, *arguments)))
 
     async def _as_kernel_input(self, x: Array, dtype: DType) -> Array:
         flags = x.flags
@@ -117,8 +111,8 @@ class Call:
                 return (await in_turn(x.nbytes, x.byteswap, True)).view(dtype)
         return await in_turn(x.nbytes, elements.cast, x, dtype, await self.allocate(x.shape, dtype, x.size))
 
-    async def _unless_gone(self, work: Coroutine[None, None, T]) -> T:
-        job, gone = asyncio.create_task(work), asyncio.create_task(self.body.disconnected())
+    async def _unless_gone(self, work: Awaitable[T]) -> T:
+        job, gone = asyncio.ensure_future(work), asyncio.create_task(self.body.disconnected())
         try:
             await asyncio.wait((job, gone), return_when=asyncio.FIRST_COMPLETED)
             if not job.done():

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl
 
-import numpy as np
-
 from poolserve.app import multipart
 from poolserve.app.call import SCAN_SPEEDUP, Call, in_turn
 from poolserve.app.memory import HUGE_PAGE
 from poolserve.app.problems import Problem
 from poolserve.app.service import MAX_PARAMS_BYTES
 from poolserve.kernels.plan import Array
-from poolserve.schemas.tensors import documents, elements, npy, npz
+from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
 from poolserve.schemas.tensors.elements import DType, TensorError
 from poolserve.schemas.typed_text import parse_params
 
@@ -77,7 +75,10 @@ def _name_unreadable(start: bytes) -> str:
 def read_query(operator: str, query: bytes) -> Order:
     if len(query) > MAX_PARAMS_BYTES:
         raise Problem(414, f"the query string is longer than {MAX_PARAMS_BYTES} bytes")
-    return read_fields(operator, parse_qsl(query.decode(errors="replace"), keep_blank_values=True))
+    text = query.decode(errors="replace")
+    if bare := [pair for pair in text.split("&") if pair and "=" not in pair]:  # a bare flag would silently be false
+        raise Problem(422, f"{reprlib.repr(bare[0])} in the query is not NAME=VALUE, such as ceil_mode=true")
+    return read_fields(operator, parse_qsl(text, keep_blank_values=True))
 
 
 def read_fields(operator: str, fields: list[tuple[str, str]]) -> Order:
@@ -134,7 +135,7 @@ async def _read_fortran(call: Call, header: npy.Header) -> Array:
         if x is None:
             x = await call.allocate(header.shape, header.dtype.newbyteorder("="), math.prod(header.shape))
             held += x.nbytes
-        await in_turn(size, np.copyto, x[..., start : start + width], elements.view(slab, shape, header.dtype, True))
+        await in_turn(size, reorder.copy, x[..., start : start + width], elements.view(slab, shape, header.dtype, True))
         del slab
         call.lease.keep(held)
     assert x is not None

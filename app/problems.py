@@ -10,11 +10,11 @@ from starlette.exceptions import HTTPException
 
 from poolserve.kernels.plan import PositionError
 from poolserve.schemas.rules import RuleError, Violation
-from poolserve.schemas.tensors.elements import CastError, LimitError, TensorError
+from poolserve.schemas.tensors.elements import CastError, IndicesError, LimitError, TensorError
 from poolserve.schemas.validation import UnknownOperator
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {TensorError: 400, UnknownOperator: 404, CastError: 422, PositionError: 422}
+_STATUSES = {TensorError: 400, UnknownOperator: 404, CastError: 422, IndicesError: 422, PositionError: 422}
 
 
 class ProblemDocument(BaseModel):

@@ -1,6 +1,5 @@
 """The /v1 API, health and metrics."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
@@ -80,7 +79,7 @@ async def translate(request: Request) -> Response:
     call = Call.of(request)
     call.service.check_accepting()
     wanted = await read_model(call, translation.TranslateRequest)
-    return as_json(await asyncio.to_thread(translation.translate, wanted))
+    return as_json(await call.search(translation.translate, wanted))
 
 
 @router.get("/v1/operators", tags=["service"])

@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from poolserve.schemas.validation import plan_for
 
 MAX_PARAMS_BYTES = 1 << 14
 _LONG_AXIS = 2048
+_SEARCH_THREADS = 2  # a quick one can pass a slow one; more would only take the interpreter from the event loop
 
 
 class Service:
@@ -34,6 +36,7 @@ class Service:
         self.devices = {device.name: device for device in find_devices(settings)}
         self.budget = Budget(settings.max_inflight_bytes // settings.workers, settings.room_wait_seconds)
         self.metrics = Metrics()
+        self.searches = ThreadPoolExecutor(_SEARCH_THREADS, "translate")
         self.draining = self._warm = False
         self._folder = Path(os.environ[SHARED_FOLDER]) if settings.workers > 1 and SHARED_FOLDER in os.environ else None
         self._cached_plan = functools.lru_cache(512)(self._make_plan)
@@ -46,6 +49,7 @@ class Service:
         finally:
             for chore in chores:
                 chore.cancel()
+            self.searches.shutdown(wait=False, cancel_futures=True)
             for device in self.devices.values():
                 device.close()
 

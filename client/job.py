@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from poolserve.client.errors import ServiceError, TooLarge
-from poolserve.client.reorder import in_c_order
 from poolserve.client.wire import Request
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.review import Review
 from poolserve.schemas.tensors import elements, npy, npz
+from poolserve.schemas.tensors.reorder import in_c_order
 from poolserve.schemas.validation import find_operator
 
 Box = tuple[slice, ...]  # picks one piece from the input, and its result from the output
@@ -31,7 +31,7 @@ def _as_builtin(value: Any) -> Any:
 
 
 class Job:
-    """Raises `RuleError`, or `TensorError` for a tensor of the wrong kind, without reading any data."""
+    """Raises `RuleError`, or another `ValueError` for a tensor of the wrong kind, without reading any data."""
 
     def __init__(
         self,
@@ -47,19 +47,11 @@ class Job:
         review = Review(find_operator(operator), self.params, self.x.shape, dtype_name(cast or self.x.dtype))
         self.plan = review.plan()
         elements.find_dtype(self.x.dtype.name, "the input's dtype")
-        self._check_positions(review.operator.takes_indices)
+        elements.check_indices(operator, review.operator.takes_indices, self.x.shape, self.positions)
         self._free_axes = [axis for axis in range(self.x.ndim) if axis not in review.x.dims]
         self.planes = math.prod(self.x.shape[axis] for axis in self._free_axes)
         self.input_bytes = self.x.nbytes + (0 if self.positions is None else self.positions.nbytes)
         self.counts_across_planes = bool(self.plan.indexing and self.plan.indexing.whole_tensor)
-
-    def _check_positions(self, wanted: bool) -> None:
-        positions, shape = self.positions, self.x.shape
-        if wanted != (positions is not None):
-            raise elements.TensorError(f"{self.operator} {'needs' if wanted else 'takes no'} indices")
-        if positions is not None and (positions.dtype.kind not in "iu" or positions.shape != shape):
-            given = f"{positions.dtype.name} {list(positions.shape)}"
-            raise elements.TensorError(f"indices is {given}, but must be integers in the input's shape {list(shape)}")
 
     def results(self, out: Array | tuple[Array, ...] | None = None) -> list[Array]:
         """Arrays for the output and any indices: new ones, or `out` if it fits."""

@@ -13,9 +13,9 @@ from poolserve.app.devices.discovery import find_devices
 from poolserve.app.problems import Problem
 from poolserve.app.settings import Settings
 from poolserve.client.job import Job
-from poolserve.client.reorder import in_c_order
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import elements
+from poolserve.schemas.tensors.reorder import in_c_order
 
 _COPY_BYTES = 8 << 20
 

@@ -8,7 +8,7 @@ from poolserve.app.cli.arguments import read_params
 from poolserve.app.cli.backends import Backend
 from poolserve.app.cli.terminal import Status, Stop, progress_bar, say, say_json
 from poolserve.client.job import Job
-from poolserve.schemas.tensors.elements import TensorError
+from poolserve.schemas.tensors.elements import IndicesError
 from poolserve.schemas.validation import TensorSpec, find_operator
 
 
@@ -30,7 +30,7 @@ def run(
         positions = given.get("indices", given["input"])
     try:
         job = Job(operator, params, tensors["input"], positions, device, cast)
-    except TensorError as error:
+    except IndicesError as error:
         raise Stop(f"{error} (--indices, or a second array of that name in an npz file)", Status.INVALID) from None
     _check_output(output, has_indices=job.plan.index_dtype is not None)
     with progress_bar(f"pooling {source.name}") as progress:

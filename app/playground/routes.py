@@ -1,6 +1,5 @@
 """The page, its files and the two calls that only it makes."""
 
-import asyncio
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
@@ -50,6 +49,6 @@ async def review(request: Request) -> Response:
 
 @router.post("/playground/counterparts")
 async def list_counterparts(request: Request) -> Response:
-    draft = await read_model(Call.of(request), Draft)
-    found = await asyncio.to_thread(counterparts.find, draft.operator, draft.params, draft.input) if draft.input else []
+    draft = await read_model(call := Call.of(request), Draft)
+    found = await call.search(counterparts.find, draft.operator, draft.params, draft.input) if draft.input else []
     return as_json(RootModel[list[counterparts.Counterpart]](found))

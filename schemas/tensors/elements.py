@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from poolserve.kernels.plan import Array, Shape
+from poolserve.schemas.tensors import reorder
 
 DType = np.dtype[Any]
 Piece = bytes | memoryview
@@ -20,6 +21,10 @@ DTYPES = {name: np.dtype(name) for name in (*NUMBER_NAMES, "bool", "complex64", 
 
 class TensorError(ValueError):
     """The bytes or the JSON do not describe a tensor."""
+
+
+class IndicesError(ValueError):
+    """Unpooling's second tensor is missing, unwanted, or does not match the input."""
 
 
 class CastError(ValueError):
@@ -64,6 +69,14 @@ def check_length(shape: Shape, dtype: DType, length: int) -> None:
         raise TensorError(f"the data is {fault}: {dtype.name} {list(shape)} needs {needed} bytes, but {length} came")
 
 
+def check_indices(operator: str, wanted: bool, shape: Shape, indices: Array | None) -> None:
+    if wanted != (indices is not None):
+        raise IndicesError(f"{operator} {'needs the tensor indices beside input' if wanted else 'takes no indices'}")
+    if indices is not None and (indices.dtype.kind not in "iu" or indices.shape != shape):
+        given = f"{indices.dtype.name} {list(indices.shape)}"
+        raise IndicesError(f"indices is {given}, but must be integers in the input's shape {list(shape)}")
+
+
 def view(data: Piece, shape: Shape, dtype: DType, fortran_order: bool = False) -> Array:
     check_length(shape, dtype, len(data))
     return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
@@ -86,11 +99,10 @@ def cast(x: Array, dtype: DType, out: Array | None = None) -> Array:
     out = np.empty(x.shape, dtype) if out is None else out
     try:
         with np.errstate(all="ignore", over="raise"):
-            np.copyto(out, x, casting="unsafe")
+            return reorder.copy(out, x)
     except FloatingPointError:
         largest = float(np.finfo(dtype).max)
         raise CastError(f"a finite value does not fit {dtype.name}, which ends at {largest:.6g}") from None
-    return out
 
 
 def find(buffer: memoryview, needle: bytes, start: int = 0) -> int:

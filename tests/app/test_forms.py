@@ -128,6 +128,7 @@ BAD = [
     (HALVE, {"json": {"input": {"dtype": "int8", "data": [[1], []]}}}, 400, "ragged"),
     (HALVE, {"json": {"input": {}, "kernel_size": 2}}, 400, "'kernel_size'"),
     (f"{POOL}?kernel_sise=2", {"content": to_npy(X)}, 422, "kernel_size"),
+    (f"{HALVE}&ceil_mode", {"content": to_npy(X)}, 422, "NAME=VALUE"),
     (f"{HALVE}&cast=half", {"content": to_npy(X)}, 422, "float16"),
     (f"{HALVE}&cast=uint8", {"content": to_npy(X)}, 422, "does not fit uint8"),
     (f"{HALVE}&device=cuda:9", {"content": to_npy(X)}, 422, "auto, cpu"),
@@ -158,3 +159,10 @@ WORDS = st.sampled_from([*"0123-+,.e()[]=&%", "None", "true", "nan", "9" * 30, "
 @given(st.lists(st.tuples(NAMES, st.lists(WORDS, max_size=6).map("".join)).map("=".join), max_size=4).map("&".join))
 def test_an_odd_query_is_no_server_error(server, query):
     assert server.http.post(f"{POOL}?{query}", content=to_npy(X)).status_code in (200, 413, 422)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "complex64"])
+def test_a_cast_is_advised_only_if_it_works(server, dtype):
+    url, body = "/v1/pool/ascend.Pooling?kernel_size=2", to_npy(X.astype(dtype))
+    advised = "?cast=float16" in problem(server.http.post(url, content=body), 422)
+    assert advised == server.http.post(f"{url}&cast=float16", content=body).is_success

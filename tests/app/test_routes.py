@@ -1,13 +1,15 @@
 import asyncio
 import json
+import threading
 
 import httpx
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from poolserve.app.factory import create_app
 from poolserve.app.settings import Settings
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import OPERATORS, translation
 from tests.app.wire import HALVE, POOL, halved, in_chunks, problem, tensor
 from tests.service import from_npy, to_npy
 
@@ -94,3 +96,29 @@ def test_the_app_works_under_a_plain_asgi_transport():
     for reply in asyncio.run(exchange()):
         assert_array_equal(from_npy(reply.content), halved(x))
     assert app.state.service.budget.used == 0
+
+
+def test_slow_translations_leave_threads_for_tensors(monkeypatch):
+    x, release, started = tensor(4, 4, 200, 200), threading.Event(), []
+    body = {"source": "onnx.GlobalMaxPool", "target": "onnx.MaxPool", "input": {"shape": [1, 1, 4], "dtype": "float32"}}
+
+    def stuck(request, translate=translation.translate):
+        started.append(request)
+        release.wait()
+        return translate(request)
+
+    async def exchange():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app()), base_url="http://test") as http:
+            waiting = asyncio.gather(*(http.post("/v1/translate", json=body) for _ in range(40)))
+            try:
+                while not started:
+                    await asyncio.sleep(0.01)
+                pooled = await asyncio.wait_for(http.post(HALVE, content=to_npy(np.asfortranarray(x))), 60)
+            finally:
+                release.set()
+            return pooled, await waiting
+
+    monkeypatch.setattr(translation, "translate", stuck)
+    pooled, translated = asyncio.run(exchange())
+    assert_array_equal(from_npy(pooled.content), halved(x))
+    assert {reply.json()["verdict"] for reply in translated} == {"exact"}

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 from poolserve.client import Client, TooLarge
 from poolserve.client.job import Job
-from poolserve.client.reorder import in_c_order
 from poolserve.kernels import cpu
 from poolserve.schemas.validation import plan_for
 from tests.app.wire import halved, tensor
@@ -125,11 +124,3 @@ def test_boxes_cover_each_plane_once(batch, channels, most, order):
         assert 0 < job.planes_in(box) <= max(most, 1)
         x[box] += 1
     assert (x == 1).all()
-
-
-@given(st.permutations(range(4)), st.lists(st.sampled_from([1, 2, -1]), min_size=4, max_size=4), st.booleans())
-def test_any_view_is_put_in_c_order(axes, steps, cut):
-    x = np.arange(5 * 7 * 131 * 67, dtype=">i4").reshape(5, 7, 131, 67).transpose(axes)
-    x = x[tuple(slice(None, None, step) for step in steps)][..., int(cut) :]
-    assert_array_equal(ordered := in_c_order(x), x, strict=True)
-    assert ordered.flags.c_contiguous

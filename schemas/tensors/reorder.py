@@ -15,7 +15,15 @@ def in_c_order(x: Array) -> Array:
         return np.ascontiguousarray(x)
     if x.strides[-1] == x.itemsize:  # each row moves as one item, which matters when it is a few channels long
         return np.ascontiguousarray(x.view(f"V{x.shape[-1] * x.itemsize}")).view(x.dtype)
-    out, extents = np.empty(x.shape, x.dtype), _tile_shape(x)
+    return copy(np.empty(x.shape, x.dtype), x)
+
+
+def copy(out: Array, x: Array) -> Array:
+    """Fill `out`, which may have another dtype, from `x`."""
+    if x.size <= _TILE_CELLS or x.flags.c_contiguous or x.strides[-1] == x.itemsize:
+        out[...] = x
+        return out
+    extents = _tile_shape(x)
     cuts = [[slice(at, at + step) for at in range(0, size, step)] for size, step in zip(x.shape, extents, strict=True)]
     for tile in itertools.product(*cuts):
         out[tile] = x[tile].copy("K")  # gathered first, as far-apart cells would evict each other from the cache
