@@ -48,7 +48,15 @@ def serve(settings: Settings) -> None:
             return
         with tempfile.TemporaryDirectory(prefix="poolserve-") as folder:
             os.environ[SHARED_FOLDER] = folder
-            Multiprocess(config, [listener]).run()
+            _Supervisor(config, [listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        """Also let go of the port, or it would go on taking connections that no worker is left to answer."""
+        super().terminate_all()
+        for listener in self.sockets:
+            listener.close()
 
 
 def _listen(host: str, port: int) -> socket.socket:

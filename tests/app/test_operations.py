@@ -2,7 +2,6 @@ import contextlib
 import json
 import re
 
-import httpx
 import psutil
 import pytest
 from numpy.testing import assert_array_equal
@@ -76,16 +75,23 @@ def test_it_listens_on_loopback_only(server):
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
-def test_sigterm_turns_readiness_off_and_finishes_requests_in_flight():
+def listening(server):
+    processes = [parent := psutil.Process(server.process.pid), *parent.children()]
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return any(each.status == psutil.CONN_LISTEN for process in processes for each in process.net_connections())
+    return True
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_turns_readiness_off_and_finishes_requests_in_flight(workers):
     x = tensor(1, 8, 512, 512)
-    with running(drain_seconds=1) as server, server.connect() as connection:
+    with running(drain_seconds=1, workers=workers) as server, server.connect() as connection:
         connection.sendall(request(x)[:-100])
         server.http.get("/health/ready")
         server.process.terminate()
         wait_until(lambda: server.http.get("/health/ready").status_code == 503)
         assert "shutting down" in problem(server.http.post(HALVE, content=BODY), 503)
-        with contextlib.suppress(httpx.TransportError):
-            wait_until(lambda: server.http.get("/health/live").status_code != 200)
+        wait_until(lambda: not listening(server), seconds=10)
         connection.sendall(request(x)[-100:])
         assert_array_equal(from_npy(read_reply(connection).content), halved(x))
         assert server.process.wait(30) == 0
