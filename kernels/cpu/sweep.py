@@ -138,7 +138,7 @@ def sweep(
     source: Any, read: Rows, scratch: Any, write: Rows, cells: int, copies: Loop, line: Line, start: int, end: int
 ) -> None:
     """Pool windows `start` to `end` into rows 0 onwards of `write`, for each of several copies."""
-    if copies.times == 0:
+    if copies.times == 0 or cells == 0:  # a tile that lies wholly on the padding
         return
     steps, count, resumes, apart = _new_steps(), 0, False, max(line.period, 1)
     for o in range(start, min(start + apart, end)):

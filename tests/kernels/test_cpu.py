@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poolserve.kernels import cpu
-from poolserve.kernels.cpu import narrow, program, separable, stacked, wide
+from poolserve.kernels.cpu import blocking, narrow, program, separable, stacked, tiling, wide
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
 from tests import oracle
 from tests.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
@@ -61,7 +61,14 @@ def check_each_kernel(plan, x, parts):
 @given(data=st.data(), parts=st.sampled_from([1, 1, 2, 3, 7]))
 def test_kernels_match_the_oracle(reduction, dtype, indices, data, parts):
     plan = data.draw(plans(reduction, dtype, indices))
-    check_each_kernel(plan, data.draw(inputs(plan)), parts)
+    with pytest.MonkeyPatch.context() as patch:
+        # Small tiles give small tensors the seams of large ones.
+        if tile_bytes := data.draw(st.sampled_from([0, 0, 64, 512, 2048])):
+            patch.setattr(blocking, "BLOCK_BYTES", tile_bytes)
+            for name in "ROW_BYTES", "BLOCK_BYTES", "TILE_BYTES":
+                patch.setattr(tiling, name, tile_bytes)
+            patch.setattr(tiling, "WINDOWS_PER_TILE", 1)
+        check_each_kernel(plan, data.draw(inputs(plan)), parts)
 
 
 @pytest.mark.parametrize(("reduction", "dtype"), [("max", "float32"), ("max", "float16"), ("avg", "float32")])
@@ -122,6 +129,15 @@ def test_a_single_nan_is_never_dropped(dtype, kernel, stride, pad):
         x = make_input(plan)
         x.flat[cell] = np.nan
         check_each_kernel(plan, x, 1)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("padded_axis", [0, -1])
+def test_shares_that_lie_wholly_on_the_padding(rank, padded_axis):
+    axes = [fixed_axis(3, 2)] * rank
+    axes[padded_axis] = fixed_axis(3, 2, 1, 6)
+    plan = make_plan("avg", "float32", axes)
+    check_each_kernel(plan, make_input(plan), 14)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])
