@@ -9,6 +9,7 @@ from poolserve.kernels.cpu.linking import inlined
 
 Pair = tuple[Any, Any]
 ANY = 0
+OUTPUT_AHEAD = 64  # vectors
 
 
 class Size(NamedTuple):
@@ -105,6 +106,7 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
                 carry, read = _carry(carry, row, size.carried), read + row_step
             left = turns
             while left:
+                v.prefetch(output, write + OUTPUT_AHEAD * v.width())
                 left, ahead = left - 1, ahead + group.pace
                 columns, row = carry[0] if size.carried else nothing, nothing
                 for y in range(size.rows - size.carried):
