@@ -133,7 +133,8 @@ def remarks(goal: Goal, source: Plan, matches: Sequence[Match]) -> Iterator[str]
 def obstacle(goal: Goal, dims: Dims) -> str:
     """What goes wrong with the most natural attempt."""
     target, wanted = goal.target, shape_after(dims)
-    text = f"No parameters of {target.name}, in one step or a chain, were found that give these windows"
+    further = "a chain" if target.largest_window else "axis by axis"
+    text = f"No parameters of {target.name}, in one step or {further}, were found that give these windows"
     text = f"{text} or nearly these, with the output shape {wanted}."
     layout = next(iter(layouts(dims, target)), None)
     if layout is None or 0 in wanted[1:] or any(line.axis.adaptive for line in layout.lines):

@@ -6,7 +6,7 @@ import pytest
 
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.rules import RuleError
-from poolserve.schemas.translation import OperatorStep
+from poolserve.schemas.translation import OperatorStep, TranslateRequest, translate
 from tests.schemas.calls import any_call, check_translation, translated, verdict
 
 MAX, AVG, ASCEND = "torch.nn.MaxPool2d", "torch.nn.AvgPool2d", "ascend.Pooling"
@@ -133,3 +133,11 @@ def shape_after(step, shape, dtype):
         case {"reshape": reshaped}:
             return reshaped, dtype
     return verdict(step.operator, step.params, shape, dtype).output.shape, dtype
+
+
+@pytest.mark.parametrize(("target", "tried"), [("ascend.Pooling", "a chain"), ("tf.nn.max_pool", "axis by axis")])
+def test_impossible_names_only_the_search_that_was_made(target, tried):
+    params, x = {"kernel_size": 3, "stride": 1, "dilation": 2}, {"shape": [1, 1, 20, 20], "dtype": "float16"}
+    answer = translate(TranslateRequest(source="torch.nn.MaxPool2d", target=target, params=params, input=x))
+    assert answer.verdict == "impossible"
+    assert f"in one step or {tried}," in answer.reason
