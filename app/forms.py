@@ -14,6 +14,7 @@ from poolserve.app.memory import HUGE_PAGE
 from poolserve.app.problems import Problem
 from poolserve.app.service import MAX_PARAMS_BYTES
 from poolserve.kernels.plan import Array
+from poolserve.schemas.inputs import NUMBERS
 from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
 from poolserve.schemas.tensors.elements import DType, TensorError
 from poolserve.schemas.typed_text import parse_params
@@ -40,8 +41,8 @@ class Order:
     @property
     def cast(self) -> DType | None:
         name = self.options.get("cast")
-        if name is not None and name not in elements.NUMBER_NAMES:
-            raise Problem(422, f"cast is {reprlib.repr(name)}, but must be one of {', '.join(elements.NUMBER_NAMES)}")
+        if name is not None and name not in NUMBERS:
+            raise Problem(422, f"cast is {reprlib.repr(name)}, but must be one of {', '.join(NUMBERS)}")
         return None if name is None else elements.DTYPES[name]
 
 

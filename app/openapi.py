@@ -14,8 +14,8 @@ from poolserve.app import problems
 from poolserve.app.middleware import OPEN_PATHS
 from poolserve.app.oip.messages import InferRequest
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.inputs import NUMBERS
 from poolserve.schemas.tensors import documents, npy, npz
-from poolserve.schemas.tensors.elements import NUMBER_NAMES
 from poolserve.schemas.translation import TranslateRequest
 from poolserve.schemas.validation import ValidateRequest, Verdict
 
@@ -33,7 +33,7 @@ _TRANSLATION_EXAMPLE = {
 class _Tensor(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    dtype: str = Field(json_schema_extra={"enum": list(NUMBER_NAMES)})
+    dtype: str = Field(json_schema_extra={"enum": list(NUMBERS)})
 
 
 class Base64Tensor(_Tensor):
@@ -100,7 +100,7 @@ def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Jso
             for key, field in params_schema.get("properties", {}).items()
         ),
         _query("device", "`auto`, `cpu` or another name from /v1/devices."),
-        _query("cast", "Convert the input to this dtype first.", enum=list(NUMBER_NAMES)),
+        _query("cast", "Convert the input to this dtype first.", enum=list(NUMBERS)),
     ]
     content = {documents.MEDIA_TYPE: {"schema": reply}, npy.MEDIA_TYPE: {}, npz.MEDIA_TYPE: {}}
     result = {"description": "The output, in the form that came unless `Accept` asks for another.", "content": content}

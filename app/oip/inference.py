@@ -13,6 +13,7 @@ from poolserve.app.problems import Problem
 from poolserve.app.replies import Reply
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.inputs import NUMBERS
 from poolserve.schemas.tensors import documents, elements, nested
 from poolserve.schemas.tensors.elements import DType, Piece, TensorError
 
@@ -76,7 +77,7 @@ def _inputs_by_name(request: InferRequest) -> dict[str, Tensor]:
 
 def _layout(tensor: Tensor) -> tuple[Shape, DType]:
     if tensor.datatype not in NUMPY_DTYPES:
-        known = ", ".join(DATATYPES[name] for name in elements.NUMBER_NAMES)
+        known = ", ".join(DATATYPES[name] for name in NUMBERS)
         raise TensorError(f"{tensor.name} has the datatype {reprlib.repr(tensor.datatype)}, not one of {known}")
     return elements.check_shape(tensor.shape), NUMPY_DTYPES[tensor.datatype]
 

@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, WithJsonSchema, model_validator
 
-from poolserve.schemas.tensors.elements import DTYPES, MAX_RANK, NUMBER_NAMES
+from poolserve.schemas.inputs import NUMBERS
+from poolserve.schemas.tensors.elements import DTYPES, MAX_RANK
 
 VERSION = "1"
-DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in (*NUMBER_NAMES, "bool")}
+DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in (*NUMBERS, "bool")}
 NUMPY_DTYPES = {datatype: DTYPES[name].newbyteorder("<") for name, datatype in DATATYPES.items()}
 
 _MOST_PARAMETERS = 64

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from poolserve.kernels.plan import Array, Shape
+from poolserve.schemas.inputs import NUMBERS
 from poolserve.schemas.tensors import reorder
 
 DType = np.dtype[Any]
@@ -14,9 +15,8 @@ Piece = bytes | memoryview
 
 ALIGNMENT = 64
 MAX_RANK = 32
-NUMBER_NAMES = ("float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 # No operator takes the last three. They are read so that the operator can refuse them and say what it takes.
-DTYPES = {name: np.dtype(name) for name in (*NUMBER_NAMES, "bool", "complex64", "complex128")}
+DTYPES = {name: np.dtype(name) for name in (*NUMBERS, "bool", "complex64", "complex128")}
 
 
 class TensorError(ValueError):
@@ -43,7 +43,7 @@ class LimitError(ValueError):
 def find_dtype(name: object, field: str = "dtype") -> DType:
     if not isinstance(name, str) or name not in DTYPES:
         given = "missing" if name is None else reprlib.repr(name)
-        raise TensorError(f"{field} is {given}, but must be one of {', '.join(NUMBER_NAMES)}")
+        raise TensorError(f"{field} is {given}, but must be one of {', '.join(NUMBERS)}")
     return DTYPES[name]
 
 

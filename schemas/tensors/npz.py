@@ -84,11 +84,6 @@ class Archive:
         return data
 
 
-def read(file: Piece) -> dict[str, Array]:
-    archive = Archive(file)
-    return {name: archive.read(name) for name in archive.names}
-
-
 def write(arrays: Mapping[str, Array]) -> list[Piece]:
     """An uncompressed archive of under 4 GiB, as pieces to be sent or joined."""
     pieces: list[Piece] = []

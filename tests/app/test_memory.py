@@ -12,7 +12,6 @@ from numpy.testing import assert_array_equal
 
 from poolserve.app.memory import Budget, Buffers, Lease
 from poolserve.app.problems import Problem
-from poolserve.schemas.tensors import npz
 from tests.app.test_forms import FORMS, UNPOOL, output_of
 from tests.app.wire import HALVE, POOL, halved, read_reply, request, tensor
 from tests.schemas.tensors.test_files import saved
@@ -90,7 +89,7 @@ def test_concurrent_requests_keep_to_their_own_buffers(server):
     def exchange(seed):
         x = tensor(1, 1 + seed % 7, 256, 256, seed=seed)
         reply = server.http.post(f"{HALVE}&return_indices=true", content=to_npy(x))
-        assert_array_equal(npz.read(reply.content)["output"], halved(x))
+        assert_array_equal(from_npy(reply.content)["output"], halved(x))
 
     with concurrent.futures.ThreadPoolExecutor(8) as threads:
         list(threads.map(exchange, range(64)))

@@ -129,11 +129,11 @@ def test_an_unfinished_write_leaves_the_old_file_and_no_litter(run, mishap, stat
     assert (sorted(os.listdir()), Path("y.npy").read_text()) == (["x.npy", "y.npy"], "old")
 
 
-def test_pipes_and_compiling_only_one_variant(tmp_path):
+def test_pipes_and_compiling_only_what_the_job_needs(tmp_path):
     env = os.environ | {"POOLSERVE_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(command(f"{POOL} - -o - kernel_size=2"), input=to_npy(X), capture_output=True, env=env)
     assert (done.stdout, done.stderr) == (to_npy(halved(X)), b"")
-    assert len(list(tmp_path.glob("*/*"))) == 1
+    assert 1 <= len(list(tmp_path.glob("*/*"))) <= 2  # a float maximum has a second kernel, for NaN
 
 
 def test_a_gpu_is_used_on_request(run):

@@ -10,12 +10,18 @@ from hypothesis.extra import numpy as arrays
 from numpy.lib import format as numpy_format
 from numpy.testing import assert_array_equal
 
+from poolserve.schemas.inputs import NUMBERS
 from poolserve.schemas.tensors import npy, npz
-from poolserve.schemas.tensors.elements import NUMBER_NAMES, TensorError
+from poolserve.schemas.tensors.elements import TensorError
 from tests.service import from_npy, to_npy
 
 X = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4)
-ARRAYS = arrays.arrays(st.sampled_from(NUMBER_NAMES), arrays.array_shapes(min_dims=0, min_side=0, max_dims=5))
+ARRAYS = arrays.arrays(st.sampled_from(NUMBERS), arrays.array_shapes(min_dims=0, min_side=0, max_dims=5))
+
+
+def read_npz(file):
+    archive = npz.Archive(file)
+    return {name: archive.read(name) for name in archive.names}
 
 
 def with_header(text, data=b""):
@@ -58,7 +64,7 @@ def test_npy_is_written_as_numpy_writes_it(x):
 def test_numpy_reads_the_npz(output, indices):
     file = b"".join(npz.write({"output": output, "indices": indices}))
     assert zipfile.ZipFile(io.BytesIO(file)).testzip() is None
-    for loaded in (from_npy(file), npz.read(file)):
+    for loaded in (from_npy(file), read_npz(file)):
         assert_array_equal(loaded["output"], output, strict=True)
         assert_array_equal(loaded["indices"], indices, strict=True)
 
@@ -66,13 +72,13 @@ def test_numpy_reads_the_npz(output, indices):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz_reads_whatever_numpy_writes(save):
     large = np.random.default_rng(0).integers(0, 2**62, 200_000)
-    found = npz.read(saved(save, input=X, indices=large))
+    found = read_npz(saved(save, input=X, indices=large))
     assert_array_equal(found["input"], X, strict=True)
     assert_array_equal(found["indices"], large, strict=True)
 
 
 def test_nothing_is_copied():
-    for file, read in [(to_npy(X), npy.read), (saved(x=X), lambda file: npz.read(file)["x"])]:
+    for file, read in [(to_npy(X), npy.read), (saved(x=X), lambda file: read_npz(file)["x"])]:
         assert np.shares_memory(read(file), np.frombuffer(file, np.uint8))
     for pieces in (npy.write(X), npz.write({"x": X})):
         assert np.shares_memory(np.asarray(pieces[1]), X)
@@ -106,7 +112,7 @@ def test_a_bad_npy_names_its_cause(file, cause):
 
 def test_npz_checks_its_checksums():
     with pytest.raises(TensorError, match="damaged"):
-        npz.read(saved(x=X).replace(X.tobytes(), (X + 1).tobytes()))
+        read_npz(saved(x=X).replace(X.tobytes(), (X + 1).tobytes()))
 
 
 @given(damaged(to_npy(X)))
@@ -118,5 +124,5 @@ def test_a_damaged_npy_is_refused_or_read_as_numpy_reads_it(file):
 @given(damaged(saved(x=X)) | damaged(saved(np.savez_compressed, x=X)))
 def test_a_damaged_npz_is_refused_or_unchanged(file):
     with contextlib.suppress(TensorError):
-        for array in npz.read(file).values():
+        for array in read_npz(file).values():
             assert_array_equal(array, X, strict=True)
