@@ -32,15 +32,17 @@ def permute(sources: list[Value], order: Value, cell_bytes: int) -> Value:
     return pick([source.view(unit) for source in sources], order.view(unit)).view(sources[0].element)
 
 
-def transposed(vectors: list[Value], combine: Callable[[Value, Value], Value] | None = None) -> list[Value]:
+def transposed(
+    vectors: list[Value], cells: int, combine: Callable[[Value, Value], Value] | None = None, skipped: int = 0
+) -> list[Value]:
     """The columns of a square of cells or, given `combine`, one vector whose lanes are the rows' totals.
 
     Each round parts the even cells of two vectors from the odd: first within 16-byte blocks and then
-    between blocks, as CPUs do those shuffles without a table.
+    between blocks, as CPUs do those shuffles without a table. Fewer vectors than `cells` take fewer rounds.
     """
     elements = vectors[0].count
-    cell, block = elements // len(vectors), 16 * elements // target.VECTOR_BYTES
-    for done in range(len(vectors).bit_length() - 1):
+    cell, block = elements // cells, 16 * elements // target.VECTOR_BYTES
+    for done in range(skipped, skipped + len(vectors).bit_length() - 1):
         unit, span = (cell, block) if cell << done < block else (block, elements)
         starts = [start + side for start in range(0, elements, span) for side in (0, elements)]
         even = [start + at + part for start in starts for at in range(0, span, 2 * unit) for part in range(unit)]

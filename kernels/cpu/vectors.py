@@ -145,14 +145,21 @@ def evens(variant: Variant, low: Value, high: Value) -> Value:
     return low.shuffle((element + element // cell * cell for element in range(low.count)), high)
 
 
-def _stored(variant: Variant, scratch: Memory, at: Value) -> list[Value]:
-    return [load(variant, scratch, at + lane * variant.lanes.count) for lane in range(variant.lanes.count)]
+def _stored(variant: Variant, scratch: Memory, at: Value, count: int) -> list[Value]:
+    return [load(variant, scratch, at + number * variant.lanes.count) for number in range(count)]
+
+
+@operation(VECTOR)
+def pair(variant: Variant, a: Value, b: Value) -> Value:
+    """Halve two vectors into one, as `totals` expects."""
+    return permute.transposed([a, b], variant.lanes.count, variant.lanes.combine)[0]
 
 
 @operation(VECTOR)
 def totals(variant: Variant, scratch: Memory, at: Value) -> Value:
-    """Reduce each of `width` stored vectors to one lane."""
-    return permute.transposed(_stored(variant, scratch, at), variant.lanes.combine)[0]
+    """From `width / 2` stored pairs, one lane for each vector that went into them."""
+    width = variant.lanes.count
+    return permute.transposed(_stored(variant, scratch, at, width // 2), width, variant.lanes.combine, skipped=1)[0]
 
 
 @operation()
@@ -162,7 +169,7 @@ def load_planes(
     """Store `width` vectors whose lanes are the same cell of `planes` planes. Spare lanes repeat the last plane."""
     width = variant.lanes.count
     rows = [load(variant, source, at + (planes - 1).apply("smin", lane) * apart, wanted) for lane in range(width)]
-    for cell, vector in enumerate(permute.transposed(rows)):
+    for cell, vector in enumerate(permute.transposed(rows, width)):
         store(variant, scratch, to + cell * width, vector)
 
 
@@ -179,5 +186,6 @@ def emit_planes(
     divisors: Value,
 ) -> None:
     """The way back from `load_planes`."""
-    for lane, vector in enumerate(permute.transposed(_stored(variant, scratch, read))):
+    width = variant.lanes.count
+    for lane, vector in enumerate(permute.transposed(_stored(variant, scratch, read, width), width)):
         emit(variant, output, at + (planes - 1).apply("smin", lane) * apart, vector, divisors, count)

@@ -66,15 +66,19 @@ def _pool_alike(source: Any, output: Any, scratch: Any, row: Row, batches: Loop,
     """Whole batches of windows that are one row high and evenly spaced."""
     at, divisors = row.read, v.divisors_of(row.divisor)
     for batch in range(batches.times):
-        for lane in range(v.width()):
-            v.store(scratch, lane * v.width(), _combine_span(source, at, whole, rest))
-            at += batches.read
+        for number in range(v.width() >> 1):
+            first, second = (
+                _combine_span(source, at, whole, rest),
+                _combine_span(source, at + batches.read, whole, rest),
+            )
+            v.store(scratch, number * v.width(), v.pair(first, second))
+            at += 2 * batches.read
         v.emit(output, row.write + batch * batches.write, v.totals(scratch, 0), divisors)
 
 
 @inlined
 def _pool_any(source: Any, output: Any, scratch: Any, job: Job, row: Row, start: int, windows: int) -> None:
-    line, divisors_at = job.width, v.width() * v.width()
+    line, divisors_at, previous = job.width, v.width() * v.width(), v.identity()
     for lane in range(windows):
         (first, cells), total = window(line, start + lane), v.identity()
         whole, rest = _split(cells)
@@ -82,7 +86,8 @@ def _pool_any(source: Any, output: Any, scratch: Any, job: Job, row: Row, start:
             for y in range(row.rows):
                 at = z * job.depth.dilation * job.depth.step + y * job.height.dilation * job.height.step
                 total = v.combine(total, _combine_span(source, row.read + first + at, whole, rest))
-        v.store(scratch, lane * v.width(), total)
+        v.store(scratch, (lane >> 1) * v.width(), v.pair(previous if lane & 1 else total, total))
+        previous = total
         if v.is_sum():
             v.store(scratch, divisors_at + lane, v.divisors_of(row.divisor * counted(line, start + lane, cells)))
     v.emit(output, row.write + start, v.totals(scratch, 0), v.load(scratch, divisors_at), windows)
