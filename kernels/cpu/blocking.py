@@ -35,14 +35,22 @@ def _size(shape: Geometry, vectors: int) -> Size:
     return size if size in UNROLLED else size._replace(carried=0)
 
 
+def _groups(shape: Geometry, lanes: Lanes, size: Size) -> float:
+    """About how often the loop is set up for each run of strips: once per block, and again for each edge."""
+    slices, rows = (axis.out - max(len(axis.interior) - 1, 0) for axis in (shape.depth, shape.height))
+    plane_bytes = math.prod(axis.size for axis in shape.axes) * shape.inner * lanes.dtype.itemsize
+    return shape.planes / max(BLOCK_BYTES // plane_bytes, 1) * slices * (1 if size.carried else rows)
+
+
 def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
     size, runs = _size(shape, vectors), strips.cut(shape, lanes, vectors)
     if size in UNROLLED and lanes.is_cheap:
         strip = 2 + vectors * (size.slices * (size.rows - size.carried) * 1.3 + size.carried * 0.3) + size.taps * 0.6
     else:
-        tap = 0.8 if lanes.is_cheap and size._replace(rows=ANY) in UNROLLED else 1.5
+        tap = 0.8 if lanes.is_cheap and size._replace(rows=ANY) in UNROLLED else 1.5 if lanes.is_cheap else 4
         strip = 4 + size.slices * size.rows * (0.7 + vectors * lanes.load_cycles) + size.taps * tap
-    return shape.rows * sum(run.strips for run in runs) * strip if runs else math.inf
+    groups = len(runs) * _groups(shape, lanes, size)
+    return shape.rows * sum(run.strips for run in runs) * strip + 60 * groups if runs else math.inf
 
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:

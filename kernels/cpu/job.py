@@ -145,6 +145,8 @@ class Geometry:
         choices = [cls._filled(planes, axes, inner)]
         if inner > 1 and len(axes) < 3:  # channels may as well be one more axis
             choices.append(cls._filled(planes, [*axes, unpooled(inner)], 1))
+        if len(axes) == 1 and planes > 1 and not _tiles(axes[0]):  # and rows may as well stay planes
+            choices.append(cls(planes, unpooled(1), unpooled(1), axes[0], inner))
         return choices
 
     @classmethod
