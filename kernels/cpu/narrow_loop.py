@@ -112,8 +112,9 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
                 for y in range(size.rows - size.carried):
                     row = _row(source, job, group, size, read + y * row_step)
                     lines = min(size.slices, 2) * size.vectors
-                    for line in range(lines):
-                        v.prefetch(source, ahead + (y * lines + line) * v.width())
+                    if y < 3 or y * lines * v.width() < group.pace:  # a tall window reads more than is new
+                        for line in range(lines):
+                            v.prefetch(source, ahead + (y * lines + line) * v.width())
                     columns = _both(columns, row)
                 v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
                 carry, read, write = (

@@ -26,7 +26,7 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
         total += 60 + axis.out * rows_read(axis) * (10 + 1.6 * (lines + 2))
     return (
         -(-shape.planes // lanes.count)
-        * (1 if _room(shape) < CELLS_IN_CACHE else 1.4)
+        * (0.75 if _room(shape) < CELLS_IN_CACHE else 0.85)
         * (total + 5 * (cells + lanes.count / 2))
     )
 
