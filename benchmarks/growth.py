@@ -38,3 +38,4 @@ def report() -> None:
         stems = {str(batch): Case("stem", reduction, (batch, 64, 112, 112), 3, 2, 1) for batch in (1, 10, 100)}
         _per_cell(f"{reduction} stem by batch", stems)
         _threads(base)
+    _threads(Case("1.5-norm on one 2048x2048 plane", "lp", (1, 1, 2048, 2048), 3, 2, power=1.5))
