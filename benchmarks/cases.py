@@ -115,7 +115,7 @@ def with_torch(case: Case) -> Callable[..., Any]:
 STEM = Case("resnet stem", "max", (4, 64, 112, 112), 3, 2, 1)
 INCEPTION = Case("inception avg", "avg", (4, 192, 35, 35), 3, 1, 1)
 TABLE: dict[str, list[Case]] = {
-    "common layers": [
+    "float32 CNN layers": [
         STEM,
         INCEPTION,
         Case("vgg", "max", (1, 128, 112, 112), 2, 2),

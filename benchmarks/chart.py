@@ -24,7 +24,7 @@ def draw(speedups: dict[str, list[float]], path: Path) -> None:
     ticks = [1, 2, 4, 8, 16, 32, 64]
     axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlabel("speed-up over the fastest of ONNX Runtime, OpenVINO and torch, on one thread")
+    axes.set_xlabel("speed-up over the fastest peer, on one thread")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "poolserve"}):

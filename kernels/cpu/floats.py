@@ -32,19 +32,19 @@ def to_float16(number: Value) -> Value:
     return (half.where(magnitude > 0x7F800000, 0x7E00) | (number.view(I32) >> 31 << 15)).to(I16)
 
 
-def power(base: Value, exponent: Value) -> Value:
-    """`base ** exponent` for a float64 vector and a finite scalar that is not 0."""
+def power(base: Value, exponent: Value, precise: bool) -> Value:
+    """`base ** exponent` for a float64 vector and a finite scalar that is not 0: to 13 digits if `precise`, else 8."""
 
     def common() -> Value:
         return (base * base).where(exponent.equals(1.0), base)
 
     def rare() -> Value:
-        return base.call(_power_function(base), base, exponent)
+        return base.call(_power_function(base, precise), base, exponent)
 
     return (exponent.equals(1.0) | exponent.equals(2.0)).branch(common, rare, likely=True)
 
 
-def _power_function(like: Value) -> str:
+def _power_function(like: Value, precise: bool) -> str:
     """Define the general power once per module, as it is too long to repeat at each load."""
     kind, module = like.llvm.type, like.builder.module
     name = f"poolserve_power_{suffix(kind)}"
@@ -56,15 +56,17 @@ def _power_function(like: Value) -> str:
         base, exponent = (Value(builder, argument) for argument in function.args)
         result = exponent.equals(0.5).branch(
             lambda: base.apply("sqrt"),
-            lambda: exponent.equals(3.0).branch(lambda: base * base * base, lambda: _any_power(base, exponent)),
+            lambda: exponent.equals(3.0).branch(
+                lambda: base * base * base, lambda: _any_power(base, exponent, precise)
+            ),
         )
         builder.ret(result.llvm)
     return name
 
 
-def _any_power(base: Value, exponent: Value) -> Value:
+def _any_power(base: Value, exponent: Value, precise: bool) -> Value:
     size = base.apply("fabs")
-    result = _exp2(_log2(size) * exponent)
+    result = _exp2(_log2(size, 10 if precise else 6) * exponent, 13 if precise else 8)
     at_zero = exponent.like(0.0).where(exponent < 0.0, math.inf)
     result = result.where(size.equals(0.0), at_zero).where(size.equals(math.inf), exponent.like(1.0) / at_zero)
     whole, even = (_nearest(number).equals(number) for number in (exponent, exponent * 0.5))
@@ -86,7 +88,7 @@ def _polynomial(x: Value, coefficients: list[float]) -> Value:
     return terms[0]
 
 
-def _log2(x: Value) -> Value:
+def _log2(x: Value, terms: int) -> Value:
     subnormal = x < 2.0**-1022
     bits = x.where(subnormal, x * 2.0**64).view(I64)
     # Split into 2**k * m with m within a factor of sqrt(2) of 1, where the series for atanh is short.
@@ -94,13 +96,13 @@ def _log2(x: Value) -> Value:
     m = (bits - ((biased - 1023) << 52)).view(F64)
     z = (m - 1.0) / (m + 1.0)
     k = biased.to(I32).to(F64) - x.like(1023.0).where(subnormal, 1087.0)
-    return k + z * _polynomial(z * z, [2 / math.log(2) / (2 * n + 1) for n in range(10)])
+    return k + z * _polynomial(z * z, [2 / math.log(2) / (2 * n + 1) for n in range(terms)])
 
 
-def _exp2(y: Value) -> Value:
+def _exp2(y: Value, terms: int) -> Value:
     y = y.like(1100.0).where(y < 1100.0, y).where(y < -1100.0, -1100.0)
     whole = _nearest(y)
-    fraction = _polynomial(y - whole, [math.log(2) ** n / math.factorial(n) for n in range(13)])
+    fraction = _polynomial(y - whole, [math.log(2) ** n / math.factorial(n) for n in range(terms)])
     # Two factors, so that results beyond the normal range overflow or fade as they should.
     biased = (whole + 2046.0).to(I32).to(I64)
     return fraction * (biased >> 1 << 52).view(F64) * ((biased - (biased >> 1)) << 52).view(F64)

@@ -68,7 +68,8 @@ class PowerSum(LongSum):
         else:
             rounded = number
         keep = at.like(-1).where(options.absolute, 2**63 - 1)
-        return floats.power((rounded.to(F64).view(I64) & keep).view(F64), options.power)
+        return floats.power((rounded.to(F64).view(I64) & keep).view(F64), options.power, self.raw == I64)
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
-        return self._bits(floats.power(cells / divisors, options.power.like(1.0) / options.power)), None
+        root = options.power.like(1.0) / options.power
+        return self._bits(floats.power(cells / divisors, root, self.raw == I64)), None

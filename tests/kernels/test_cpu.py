@@ -171,11 +171,22 @@ def test_every_float16_survives_and_rounds_to_even():
 
 
 @pytest.mark.parametrize("power", [0.5, 1.5, 4.0, 5.0, 7.3, -1.0, -2.0, -2.5])
-def test_powers_over_the_whole_range(power):
-    x = np.concatenate([np.logspace(-40, 40, 300), -np.logspace(-3, 3, 9), [0.0, np.inf, np.nan, 5e-324, 1e308]])
-    plan = make_plan("lp", "float64", [Axis(x.size, x.size)], norm=Norm(power, absolute=False, rescale=False))
+@pytest.mark.parametrize(("dtype", "decades", "tolerance"), [("float64", 40, 1e-12), ("float32", 37, 2e-7)])
+def test_powers_over_the_whole_range(power, dtype, decades, tolerance):
+    limits = np.finfo(dtype)
+    x = np.r_[
+        np.logspace(-decades, decades, 300),
+        -np.logspace(-3, 3, 9),
+        0.0,
+        np.inf,
+        np.nan,
+        limits.smallest_subnormal,
+        limits.max / 2,
+    ].astype(dtype)
+    plan = make_plan("lp", dtype, [Axis(x.size, x.size)], norm=Norm(power, absolute=False, rescale=False))
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(cpu.run(plan, x[None])[0][0], (x**power) ** (1 / power), rtol=1e-12)
+        expected = (x.astype(np.float64) ** power) ** (1 / power)
+    np.testing.assert_allclose(cpu.run(plan, x[None])[0][0], expected, rtol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
