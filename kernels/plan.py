@@ -106,7 +106,7 @@ class Axis:
 def taps_before(axis: Any, window: Any, end: int) -> Any:
     """How many taps of a fixed window lie before cell `end`, those on the padding included."""
     cells = end + axis.pad_before - window * axis.stride
-    taps = cells if axis.dilation == 1 else -(-cells // axis.dilation)
+    taps = cells if axis.dilation < 2 else -(-cells // axis.dilation)  # with `== 1`, LLVM would always divide
     return np.minimum(np.maximum(taps, 0), axis.kernel)
 
 

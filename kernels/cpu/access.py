@@ -7,25 +7,39 @@ from poolserve.kernels.cpu import target
 from poolserve.kernels.cpu.value import I8, I32, Value, bits_of, suffix
 
 
+def opaque(value: Value, register: str = "r") -> Value:
+    """The same value in a register, with LLVM blind to how it was made."""
+    kind = ir.FunctionType(value.llvm.type, [value.llvm.type])
+    call = value.builder.call(ir.InlineAsm(kind, "", f"={register},0"), [value.llvm])
+    set.update(call.attributes, ["readnone", "nounwind", "willreturn"])
+    return value.wrap(call)
+
+
 def pinned(mask: Value) -> Value:
     """Keep a mask in its register: LLVM would otherwise repeat the comparison inside each loop that uses it."""
-    if not target.AVX512 or mask.count < 8:
-        return mask
-    kind = ir.FunctionType(mask.llvm.type, [mask.llvm.type])
-    call = mask.builder.call(ir.InlineAsm(kind, "", "=^Yk,0"), [mask.llvm])
-    set.update(call.attributes, ["readnone", "nounwind", "willreturn"])
-    return mask.wrap(call)
+    return opaque(mask, "^Yk") if target.AVX512 and mask.count >= 8 else mask
 
 
 def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
     """A mask of the first `count` of `lanes` lanes, each `repeat` elements wide."""
+    count, elements = count.apply("smax", 0).apply("smin", lanes), lanes * repeat
+    if target.AVX512:
+        bits = (
+            ((count.like(1) << count * repeat) - 1).where(count.equals(64), -1)
+            if elements == 64
+            else (count.like(1) << count * repeat) - 1
+        )
+        return count.wrap(
+            count.builder.bitcast(bits.to(ir.IntType(elements)).llvm, ir.VectorType(ir.IntType(1), elements))
+        )
     element = I32 if lanes <= 16 else I8
     numbers = count.wrap(ir.VectorType(element, lanes * repeat)([lane // repeat for lane in range(lanes * repeat)]))
-    return pinned(numbers < count.apply("smax", 0).apply("smin", lanes).to(element))
+    return numbers < count.to(element)
 
 
 def pointer(data: Value, offset_bytes: Value, kind: ir.Type) -> Value:
-    return data.wrap(data.builder.bitcast(data.builder.gep(data.llvm, [offset_bytes.llvm]), kind.as_pointer()))
+    start = data.builder.bitcast(data.llvm, I8.as_pointer())
+    return data.wrap(data.builder.bitcast(data.builder.gep(start, [offset_bytes.llvm]), kind.as_pointer()))
 
 
 def read(address: Value, kind: ir.VectorType) -> Value:
@@ -61,18 +75,16 @@ def write_part(address: Value, vector: Value, count: Value) -> None:
 
 def _write_ends(address: Value, spilled: Value, vector: Value, count: Value, piece: int) -> None:
     """Without masked stores: two pieces of the largest size that fits, one from each end."""
-    kind, builder = ir.VectorType(vector.element, piece), address.builder
+    kind = ir.VectorType(vector.element, piece)
 
     def both_ends() -> None:
         write(
-            pointer(address.wrap(builder.bitcast(address.llvm, I8.as_pointer())), count.like(0), kind),
+            pointer(address, count.like(0), kind),
             vector.shuffle(range(piece)),
         )
         if 1 < piece < vector.count:
             offset = (count - piece) * (bits_of(vector.element) // 8)
-            to, source = (
-                pointer(at.wrap(builder.bitcast(at.llvm, I8.as_pointer())), offset, kind) for at in (address, spilled)
-            )
+            to, source = (pointer(at, offset, kind) for at in (address, spilled))
             write(to, read(source, kind))
 
     if piece:

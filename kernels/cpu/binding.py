@@ -131,7 +131,9 @@ def _define(function: ir.Function, generate: Generator, arguments: Types, lanes:
     function.attributes.add("alwaysinline")
     builder = ir.IRBuilder(function.append_basic_block())
 
-    def unpack(kind: types.Type, llvm: ir.Value) -> Value | Memory:
+    def unpack(kind: types.Type, llvm: ir.Value) -> Value | Memory | list[Value]:
+        if isinstance(kind, types.BaseTuple):
+            return [Value(builder, part) for part in cgutils.unpack_tuple(builder, llvm)]
         if not isinstance(kind, MemoryType):
             return Value(builder, builder.bitcast(llvm, lanes.vector) if kind is VECTOR else llvm)
         data, size, indices, packed = (Value(builder, field) for field in cgutils.unpack_tuple(builder, llvm))

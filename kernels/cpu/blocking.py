@@ -8,7 +8,8 @@ import numpy as np
 from poolserve.kernels.cpu import strips
 from poolserve.kernels.cpu.job import Geometry, Job, Layout, Line, may_be_empty
 from poolserve.kernels.cpu.lanes import Lanes
-from poolserve.kernels.cpu.narrow_loop import ANY, UNROLLED, Size
+from poolserve.kernels.cpu.narrow_loop import Size
+from poolserve.kernels.cpu.narrow_unrolled import UNROLLED
 from poolserve.kernels.plan import Array, Divisor
 
 MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
@@ -28,10 +29,10 @@ class Blocks(NamedTuple):
     strip_pace: int
 
 
-def _size(shape: Geometry, vectors: int) -> Size:
-    depth, height, width = shape.axes
+def _size(shape: Geometry, lanes: Lanes, runs: list[strips.Run]) -> Size:
+    (depth, height, _), (taps, folds) = shape.axes, strips.permutes(shape, lanes, runs)
     carried = max(height.kernel - height.stride, 0) if height.dilation == 1 and not height.adaptive else 0
-    size = Size(depth.most_taps, height.most_taps, carried, width.most_taps, vectors)
+    size = Size(depth.most_taps, height.most_taps, carried, taps, runs[0].vectors, folds)
     return size if size in UNROLLED else size._replace(carried=0)
 
 
@@ -43,14 +44,17 @@ def _groups(shape: Geometry, lanes: Lanes, size: Size) -> float:
 
 
 def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
-    size, runs = _size(shape, vectors), strips.cut(shape, lanes, vectors)
+    runs = strips.cut(shape, lanes, vectors)
+    if not runs:
+        return math.inf
+    size = _size(shape, lanes, runs)
     if size in UNROLLED and lanes.is_cheap:
         strip = 2 + vectors * (size.slices * (size.rows - size.carried) * 1.3 + size.carried * 0.3) + size.taps * 0.6
     else:
-        tap = 0.8 if lanes.is_cheap and size._replace(rows=ANY) in UNROLLED else 1.5 if lanes.is_cheap else 4
-        strip = 4 + size.slices * size.rows * (0.7 + vectors * lanes.load_cycles) + size.taps * tap
+        tap = 0.8 if lanes.is_cheap else 3
+        strip = 4 + size.slices * size.rows * (0.2 + vectors * lanes.load_cycles) + (size.taps + size.folds) * tap
     groups = len(runs) * _groups(shape, lanes, size)
-    return shape.rows * sum(run.strips for run in runs) * strip + 60 * groups if runs else math.inf
+    return shape.rows * sum(run.strips for run in runs) * strip + 60 * groups
 
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
@@ -72,13 +76,17 @@ def _can_walk_edges(shape: Geometry, lanes: Lanes, line: Line, size: Size) -> bo
     return carries and same_divisor and bool(shape.height.interior)
 
 
+def _in_fours(count: float) -> int:
+    return 4 * max(round(count / 4), 1) if count >= 2 else 1
+
+
 def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
-    size = _size(shape, min((1, 2), key=lambda vectors: _cycles(shape, lanes, vectors)))
-    runs, depth, height = strips.cut(shape, lanes, size.vectors), job.depth, job.height
+    runs = strips.cut(shape, lanes, min((1, 2), key=lambda vectors: _cycles(shape, lanes, vectors)))
+    size, depth, height = _size(shape, lanes, runs), job.depth, job.height
     room, volume = BLOCK_BYTES // lanes.dtype.itemsize, depth.size * depth.step
-    planes = max(room // volume, 1)
-    slices = 1 if planes > 1 else max(room // (depth.stride * depth.step), 1)
-    rows = max(room // (height.stride * height.step), 4)
+    planes = _in_fours(room / volume)
+    slices = 1 if planes > 1 else _in_fours(room / (depth.stride * depth.step))
+    rows = max(_in_fours(room / (height.stride * height.step)), 4)
 
     down_is_best = rows >= max(run.strips for run in runs) and (height.stride == 1 or height.out > 8)
     walks_edges = down_is_best and _can_walk_edges(shape, lanes, height, size)
@@ -89,6 +97,12 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     slices_in_use = size.slices * depth.step if size.slices > 1 else 0
     rows_in_use = (size.rows + rows * height.stride) * height.step if rows < height.out else 0
     count, row_pace = sum(run.strips for run in runs), shape.planes * volume / shape.rows
-    prefetching = max(room, slices_in_use, rows_in_use), row_pace, round(row_pace / count)
+    prefetching = (
+        max(room, (planes > 1) * planes * volume, slices_in_use, rows_in_use) // 2,
+        row_pace,
+        round(row_pace / count),
+    )
     blocks = Blocks(planes, slices, rows, height, walks_edges, size, np.array(runs), *prefetching)
-    return Layout(blocks, shape.counts(count), constants=strips.patterns(shape, lanes, job, blocks.runs))
+    return Layout(
+        blocks, shape.counts(count), constants=strips.patterns(shape, lanes, job, blocks.runs, size.taps, size.folds)
+    )

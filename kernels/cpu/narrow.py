@@ -11,7 +11,8 @@ from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.blocking import Blocks, cycles, lay_out, longest_chain
 from poolserve.kernels.cpu.job import Box, Job, Loop, alike_until, counted, window
 from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.narrow_loop import Group, Size, pool_group
+from poolserve.kernels.cpu.narrow_loop import Group, Size, can_slide
+from poolserve.kernels.cpu.narrow_unrolled import pool_group
 
 __all__ = ["cycles", "kernel", "lay_out", "longest_chain"]
 
@@ -28,37 +29,52 @@ class Band(NamedTuple):
     rows: int
     divisor: float
     ahead: int
+    walks_edges: bool
+    careful: bool  # whether the input may end within one of its vectors
+
+
+@inlined
+def _cost(inner: Loop, other: Loop) -> int:
+    """Of two nested loops, as the inner goes in fours and takes time to start."""
+    return ((inner.times + 3 & -4) + 2) * other.times
 
 
 @inlined
 def _pool_band(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: Blocks, band: Band) -> None:
     stack, down, inner, whole, runs = band.stack, band.down, job.inner, blocks.size, blocks.runs
+    carried = whole.carried * (band.rows == job.height.kernel)
+    favour = 3 if carried or can_slide(job, band.rows, down) else 2  # of going down, in halves
+    goes_down = band.walks_edges or 2 * _cost(down, stack) <= favour * _cost(stack, down)
+    outer, best, favour = (stack, down, favour) if goes_down else (down, stack, 2)
     for run in range(len(runs)):
         first_strip, count, outputs = runs[run, 0], runs[run, 1], runs[run, 3]
         skipped = max(box.x_start - first_strip, 0)
         along = Loop(min(count, box.x_end - first_strip) - skipped, outputs * job.width.stride * inner, outputs * inner)
         if along.times <= 0:
             continue
-        loops, carried = (stack, along, down), whole.carried * (band.rows == job.height.kernel)
-        if not (blocks.walks_edges and carried):
-            if along.times > down.times and along.times >= stack.times:
-                loops, carried = (stack, down, along), 0
-            elif stack.times > down.times * (1 + 2 * carried):
-                loops, carried = (along, down, stack), 0
+        goes_along = along.times > 1 and not band.walks_edges and favour * _cost(along, best) < 2 * _cost(best, along)
+        loops = (stack, down, along) if goes_along else (outer, along, best)
         read, write = runs[run, 4] * inner + skipped * along.read, runs[run, 2] * inner + skipped * along.write
-        readable = job.height.step - read - (along.times - 1) * along.read
         read, write, pace = band.read + read, band.write + write, blocks.strip_pace
-        ahead, pattern = band.ahead + first_strip * stack.times * down.times * pace, run * (whole.taps + 1) * v.width()
-        group = Group(read, write, readable, along.write, band.top, ahead, pace, pattern, band.divisor, *loops)
-        size = Size(band.slices, band.rows, carried, whole.taps, whole.vectors)
-        pool_group(source, output, patterns, job, group, size)
+        ahead, pattern = (
+            band.ahead + first_strip * stack.times * down.times * pace,
+            run * (whole.taps + whole.folds + 1) * v.width(),
+        )
+        group = Group(read, write, along.write, band.top, ahead, pace, pattern, band.divisor, *loops)
+        size = Size(
+            band.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, runs[run, 5], whole.folds
+        )
+        pool_group(source, output, patterns, job, group, size, band.careful)
 
 
 @inlined
 def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: Blocks) -> None:
-    depth, height, out_row = job.depth, blocks.height, job.width.out * job.inner
-    out_slice = height.out * out_row
+    depth, out_row = job.depth, job.width.out * job.inner
+    out_slice = job.height.out * out_row
     for plane in range(box.plane_start, box.plane_end, blocks.planes):
+        is_last = v.cells_from(source, (plane + blocks.planes) * depth.size * depth.step) < 2 * v.width()
+        walks_edges = blocks.walks_edges and not is_last
+        height = blocks.height if walks_edges else job.height
         z = box.z_start
         while z < box.z_end:
             (first_slice, slices), z_end = window(depth, z), alike_until(depth, z, min(z + blocks.slices, box.z_end))
@@ -74,7 +90,22 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
                 down = Loop(y_end - y, height.stride * height.step, out_row)
                 divisor = job.divisor * counted(depth, z, slices) * counted(height, y, rows)
                 ahead = int((slices_done * height.out + y * stack.times) * blocks.row_pace) + blocks.lead
-                band = Band(read, write, stack, down, top, slices, rows, divisor, ahead)
+                end = read + (stack.times - 1) * stack.read + (slices - 1) * depth.dilation * depth.step
+                end += (down.times - 1) * down.read + ((rows - 1) * height.dilation + 1) * height.step
+                careful = is_last and v.cells_from(source, end) < 2 * v.width()
+                band = Band(
+                    read,
+                    write,
+                    stack,
+                    down,
+                    top,
+                    slices,
+                    rows,
+                    divisor,
+                    ahead,
+                    walks_edges and rows == height.kernel,
+                    careful,
+                )
                 _pool_band(source, output, patterns, job, box, blocks, band)
                 y = y_end
             z = z_end

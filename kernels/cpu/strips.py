@@ -9,6 +9,8 @@ from poolserve.kernels.cpu.job import Geometry, Job
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.plan import Array, Divisor
 
+FOLDING_COST = 1.5  # in permutes
+
 
 class Run(NamedTuple):
     """Consecutive strips that are alike. Positions are columns, each of `inner` cells."""
@@ -18,6 +20,7 @@ class Run(NamedTuple):
     first_output: int
     outputs: int  # in each strip
     first_input: int
+    vectors: int
 
 
 def cut(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
@@ -37,24 +40,35 @@ def cut(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
         if outputs < 1:
             return []
         strips = max((interior.stop - output) // outputs, 1) if output in interior else 1
-        runs.append(Run(strip, strips, output, outputs, start))
+        is_short = (axis.size - start) * shape.inner <= lanes.count
+        runs.append(Run(strip, strips, output, outputs, start, 1 if is_short else vectors))
         strip, output = strip + strips, output + strips * outputs
     return runs
 
 
-def patterns(shape: Geometry, lanes: Lanes, job: Job, runs: Array) -> Array:
-    """The bytes of each run's vector of divisors, followed by the order of each tap's permute."""
-    axis, size = shape.width, target.VECTOR_BYTES
-    _, _, first_output, outputs, first_input = runs.T[..., None, None]
-    column, channel = np.divmod(np.arange(lanes.count), shape.inner)
-    windows, tap = first_output + np.minimum(column, outputs - 1), np.arange(axis.most_taps)[:, None]
+def permutes(shape: Geometry, lanes: Lanes, runs: list[Run]) -> tuple[int, int]:
+    """How many line the taps up, and how many then fold: where outputs leave lanes spare, one permute takes several taps."""
+    taps, fit = shape.width.most_taps, lanes.count // (max(run.outputs for run in runs) * shape.inner)
+    ways = [(-(-taps // at_once), at_once - 1) for at_once in range(1, min(fit, taps) + 1)]
+    return min(ways, key=lambda way: sum(way) + FOLDING_COST * (way[1] > 0))
+
+
+def patterns(shape: Geometry, lanes: Lanes, job: Job, runs: Array, taps: int, folds: int) -> Array:
+    """The bytes of each run's vector of divisors, followed by the order of each permute."""
+    axis, size, lane = shape.width, target.VECTOR_BYTES, np.arange(lanes.count)
+    _, _, first_output, outputs, first_input, _ = runs.T[..., None, None]
+    part_lanes = lanes.count // (folds + 1)
+    part, (column, channel) = lane // part_lanes, np.divmod(lane % part_lanes, shape.inner)
+    windows, tap = first_output + np.minimum(column, outputs - 1), np.arange(taps)[:, None] * (folds + 1) + part
     first, count = axis.windows(windows)
     # A window short of taps repeats its last one, which a maximum does not notice; a sum gets a 0 instead.
     cells = (first - first_input + np.minimum(tap, count - 1) * axis.dilation) * shape.inner + channel
-    buffer = np.zeros(size * (len(runs) * (axis.most_taps + 1) + 1), np.uint8)
+    buffer = np.zeros(size * (len(runs) * (taps + folds + 1) + 1), np.uint8)
     skip = -buffer.ctypes.data % size
     table = buffer[skip : skip - size].reshape(len(runs), -1, size)
-    table[:, 1:] = permute.order_table(np.where((tap >= count) & lanes.is_sum, -1, cells), lanes.cell_bytes)
+    table[:, 1 : taps + 1] = permute.order_table(np.where((tap >= count) & lanes.is_sum, -1, cells), lanes.cell_bytes)
+    for fold in range(1, folds + 1):
+        table[:, taps + fold] = permute.order_table((lane + fold * part_lanes) % lanes.count, lanes.cell_bytes)
     if lanes.is_sum:
         counts = [1, count, axis.counted(Divisor.PADDED, windows)][job.width.counting]
         table[:, :1].view(f"f{lanes.cell_bytes}")[:] = counts

@@ -9,19 +9,21 @@ The geometry is worked out once, as a list of steps, which is then played on fou
 
 from typing import Any, NamedTuple
 
+from poolserve.kernels.cpu import quads
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.binding import stack_integers
 from poolserve.kernels.cpu.job import Line, Loop, group_size, period, window
 from poolserve.kernels.cpu.linking import inlined, outlined
+from poolserve.kernels.cpu.quads import Quad
 from poolserve.kernels.plan import Axis
 
-PREFETCH_STEPS = 48  # how early a row is asked for
-MOST_STEPS = 24  # in one list, so that the rows it reads stay in the cache
-# What a step does with the running total, in this order.
-READ, STORE, MERGE, RESET = 1, 2, 4, 8
+PREFETCH_ROWS = 48  # how early a row is asked for
+MOST_ROWS = 32  # in one list, so that they stay in the cache
+# A step adds a run of rows to the running total, and then does these with it.
+STORE, MERGE, RESET = 1, 2, 4
+FIELDS = 4  # of a step: those flags, where its rows start and end, and where it stores
 
-
-_new_steps = stack_integers(3 * MOST_STEPS)
+_new_steps = stack_integers(FIELDS * MOST_ROWS)
 
 
 class Rows(NamedTuple):
@@ -31,13 +33,30 @@ class Rows(NamedTuple):
     pitch: int
 
 
+class Task(NamedTuple):
+    steps: Any
+    read: Rows
+    dilation: int
+    cells: int
+    copies: Loop
+
+
+class Listed(NamedTuple):
+    """The steps that have not been played yet."""
+
+    fields: int
+    room: int  # for more rows, times the dilation
+    end: int  # of the rows that they read
+    resumes: bool
+
+
 class Place(NamedTuple):
     """One vector of a row."""
 
     read: int
     write: int
     left: int  # cells to the row's end
-    number: int  # of its copy
+    copy: int
 
 
 def rows_read(axis: Axis) -> float:
@@ -51,86 +70,81 @@ def rows_read(axis: Axis) -> float:
 def _after(place: Place, cells: int, copies: Loop) -> Place:
     """The next vector or, at the end, the same again."""
     if place.left > v.width():
-        return Place(place.read + v.width(), place.write + v.width(), place.left - v.width(), place.number)
-    copy = place.number + 1
+        return Place(place.read + v.width(), place.write + v.width(), place.left - v.width(), place.copy)
+    copy = place.copy + 1
     return Place(copy * copies.read, copy * copies.write, cells, copy) if copy < copies.times else place
 
 
 @inlined
-def _load(memory: Any, at: int, places: tuple[Place, ...]) -> tuple[Any, ...]:
-    a, b, c, d = places
-    return (
-        v.load(memory, at + a.write),
-        v.load(memory, at + b.write),
-        v.load(memory, at + c.write),
-        v.load(memory, at + d.write),
-    )
-
-
-@inlined
-def _read(source: Any, at: int, place: Place, ahead: int) -> Any:
-    v.prefetch(source, at + ahead + place.read)
-    return v.load(source, at + place.read, place.left)
-
-
-@inlined
-def _combine(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return v.combine(a[0], b[0]), v.combine(a[1], b[1]), v.combine(a[2], b[2]), v.combine(a[3], b[3])
-
-
-@inlined
-def _store(scratch: Any, at: int, places: tuple[Place, ...], totals: tuple[Any, ...]) -> None:
-    v.store(scratch, at + places[0].write, totals[0])
-    v.store(scratch, at + places[1].write, totals[1])
-    v.store(scratch, at + places[2].write, totals[2])
-    v.store(scratch, at + places[3].write, totals[3])
+def _play_four(
+    source: Any, scratch: Any, task: Task, listed: Listed, reads: Quad, writes: Quad, ahead: int, careful: bool
+) -> None:
+    """Totals that a list leaves unfinished wait for the next at the start of the scratch space."""
+    steps, apart, step = task.steps, task.dilation * task.read.pitch, 0
+    totals = quads.load(scratch, 0, writes, False) if listed.resumes else quads.identity()
+    while step != listed.fields:
+        action, at, end, to = steps[step], steps[step + 1], steps[step + 2], steps[step + 3]
+        while at != end:
+            quads.prefetch(source, at + ahead, reads)
+            totals, at = quads.combine(totals, quads.load(source, at, reads, careful)), at + apart
+        if action & STORE:
+            quads.store(scratch, to, writes, totals)
+        elif action & MERGE:
+            quads.store(scratch, to, writes, quads.combine(totals, quads.load(scratch, to, writes, False)))
+        if action & RESET:
+            totals = quads.identity()
+        step += FIELDS
+    if not steps[step - FIELDS] & RESET:
+        quads.store(scratch, 0, writes, totals)
 
 
 @outlined
-def _play(source: Any, scratch: Any, steps: Any, count: int, resumes: bool, cells: int, copies: Loop) -> None:
-    """Totals that a list leaves unfinished wait for the next at the start of the scratch space."""
-    a, nothing = Place(0, 0, cells, 0), (v.identity(), v.identity(), v.identity(), v.identity())
+def _play(source: Any, scratch: Any, task: Task, listed: Listed) -> None:
+    cells, copies, a = task.cells, task.copies, Place(0, 0, task.cells, 0)
+    last_row = task.read.start + (listed.end - task.dilation) * task.read.pitch
     # Prefetch the next vectors of the same rows and, at their end, the start of the next list's rows.
-    leap, further = 1 + PREFETCH_STEPS // count, steps[3 * count - 2] - steps[1]
+    leap = 1 + PREFETCH_ROWS // max(MOST_ROWS - listed.room // task.dilation, 1)
+    further = task.steps[listed.fields - 2] - task.steps[1]
     while True:
         b = _after(a, cells, copies)
         c = _after(b, cells, copies)
         d = _after(c, cells, copies)
-        places, following = (a, b, c, d), _after(d, cells, copies)
-        totals, is_last = _load(scratch, 0, places) if resumes else nothing, following.write == d.write
+        following = _after(d, cells, copies)
+        is_last = following.write == d.write
         ahead = further - a.read if is_last else (following.read - a.read) * leap
-        for step in range(0, 3 * count, 3):
-            action, at, to = steps[step], steps[step + 1], steps[step + 2]
-            if action & READ:
-                row = (
-                    _read(source, at, a, ahead),
-                    _read(source, at, b, ahead),
-                    _read(source, at, c, ahead),
-                    _read(source, at, d, ahead),
-                )
-                totals = _combine(totals, row)
-            if action & STORE:
-                _store(scratch, to, places, totals)
-            elif action & MERGE:
-                _store(scratch, to, places, _combine(totals, _load(scratch, to, places)))
-            if action & RESET:
-                totals = nothing
-        if not steps[3 * count - 3] & RESET:
-            _store(scratch, 0, places, totals)
+        reads, writes = (a.read, b.read, c.read, d.read), (a.write, b.write, c.write, d.write)
+        if v.is_cheap() and v.cells_from(source, last_row + d.read) >= v.width():
+            _play_four(source, scratch, task, listed, reads, writes, ahead, False)
+        else:
+            _play_four(source, scratch, task, listed, reads, writes, ahead, True)
         if is_last:
             return
         a = following
 
 
 @inlined
-def _last_sharing(line: Line, o: int, pivot: int, end: int) -> int:
-    """The last window from `o` on that starts before the pivot."""
-    while line.period and o + line.period < end:
-        first, count = window(line, o + line.period)
-        if count == 0 or first >= pivot:
-            break
-        o += line.period
-    return o
+def _add(source: Any, scratch: Any, task: Task, listed: Listed, first: int, end: int, action: int, to: int) -> Listed:
+    """List a step for rows `first` to `end`, or several if the list fills and has to be played."""
+    steps, (start, pitch) = task.steps, task.read
+    while True:
+        if not listed.room:
+            _play(source, scratch, task, listed)
+            listed = Listed(0, MOST_ROWS * task.dilation, 0, not steps[listed.fields - FIELDS] & RESET)
+        at, stop = listed.fields, min(end, first + listed.room)
+        steps[at], steps[at + 3] = action * (stop == end), to
+        steps[at + 1], steps[at + 2] = start + first * pitch, start + stop * pitch
+        listed = Listed(
+            at + FIELDS, listed.room - max(stop - first, task.dilation), max(listed.end, stop), listed.resumes
+        )
+        if stop == end:
+            return listed
+        first = stop
+
+
+@inlined
+def _span(line: Line, o: int) -> tuple[int, int]:
+    first, taps = window(line, o)
+    return first, first + taps * line.dilation
 
 
 @outlined
@@ -140,32 +154,31 @@ def sweep(
     """Pool windows `start` to `end` into rows 0 onwards of `write`, for each of several copies."""
     if copies.times == 0 or cells == 0:  # a tile that lies wholly on the padding
         return
-    steps, count, resumes, apart = _new_steps(), 0, False, max(line.period, 1)
+    task, apart = Task(_new_steps(), read, line.dilation, cells, copies), max(line.period, 1)
+    listed, origin = Listed(0, MOST_ROWS * line.dilation, 0, False), write.start - start * write.pitch
     for o in range(start, min(start + apart, end)):
         while o < end:
-            first, taps = window(line, o)
-            pivot = first + taps * line.dilation
-            last = _last_sharing(line, o, pivot, end)
-            member, backwards, reached = last, True, pivot
-            while member <= last:
-                first, taps = window(line, member)
-                goal, action = (first, STORE) if backwards else (first + taps * line.dilation, MERGE)
-                action |= RESET * (member == (o if backwards else last))
-                while backwards or goal > pivot:
-                    if count == MOST_STEPS:
-                        _play(source, scratch, steps, count, resumes, cells, copies)
-                        count, resumes = 0, not steps[3 * count - 3] & RESET
-                    reads = reached != goal
-                    row = reached - line.dilation * backwards
-                    reached = (row if backwards else row + line.dilation) if reads else reached
-                    steps[3 * count] = READ * reads | action * (reached == goal)
-                    steps[3 * count + 1] = read.start + row * read.pitch
-                    steps[3 * count + 2] = write.start + (member - start) * write.pitch
-                    count += 1
-                    if reached == goal:
-                        break
-                if member == o:
-                    backwards, reached = False, pivot
-                member += -apart if backwards else apart
-            o = last + apart
-    _play(source, scratch, steps, count, resumes, cells, copies)
+            (first, pivot), last = _span(line, o), o
+            reached = pivot
+            if line.period and first < pivot:  # every window that starts before the pivot shares it
+                last += (min((pivot - 1 + line.pad_before) // line.stride, end - 1) - o) // apart * apart
+                for member in range(last, o, -apart):
+                    top = _span(line, member)[0]
+                    listed, reached = (
+                        _add(source, scratch, task, listed, top, reached, STORE, origin + member * write.pitch),
+                        top,
+                    )
+            listed, reached = (
+                _add(source, scratch, task, listed, first, reached, STORE | RESET, origin + o * write.pitch),
+                pivot,
+            )
+            while o < last:
+                o += apart
+                bottom, action = _span(line, o)[1], MERGE | RESET * (o == last)
+                if bottom > pivot:
+                    listed, reached = (
+                        _add(source, scratch, task, listed, reached, bottom, action, origin + o * write.pitch),
+                        bottom,
+                    )
+            o += apart
+    _play(source, scratch, task, listed)

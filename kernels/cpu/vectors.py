@@ -7,6 +7,9 @@ from poolserve.kernels.cpu import access, nan_flag, permute
 from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, VECTOR, Memory, Variant, operation
 from poolserve.kernels.cpu.value import I8, I32, I64, Value, bits_of
 
+# In cells. Given as two terms, the first is added once for all the accesses that share it, and not by LLVM for each.
+Offset = Value | list[Value]
+
 
 @operation(types.intp)
 def width(variant: Variant) -> Value:
@@ -55,19 +58,35 @@ def keep_first(variant: Variant, vector: Value, count: Value) -> Value:
     return identity(variant).where(mask, vector)
 
 
-def _scratch_pointer(variant: Variant, scratch: Memory, at: Value) -> Value:
+def _locate(data: Value, offset: Offset, cell_bytes: int, kind: ir.Type) -> tuple[Value, Value]:
+    """An offset as one number, and its address."""
+    if isinstance(offset, Value):
+        return offset, access.pointer(data, offset * cell_bytes, kind)
+    shared, own = offset
+    start = access.opaque(access.pointer(data, shared * cell_bytes, I8))
+    return shared + own, access.pointer(start, own * cell_bytes, kind)
+
+
+def _scratch_pointer(variant: Variant, scratch: Memory, offset: Offset) -> Value:
+    at, address = _locate(scratch.data, offset, variant.lanes.cell_bytes, variant.lanes.vector)
     scratch.check(at * variant.lanes.cell_bytes, (at + variant.lanes.count) * variant.lanes.cell_bytes)
-    return access.pointer(scratch.data, at * variant.lanes.cell_bytes, variant.lanes.vector)
+    return address
+
+
+@operation(types.intp)
+def cells_from(variant: Variant, memory: Memory, at: Value) -> Value:
+    """How many may be read from here on. Scratch space has margins, so there it is always enough."""
+    return memory.size - at if memory.kind is SOURCE else at.like(variant.lanes.count)
 
 
 @operation(VECTOR)
-def load(variant: Variant, memory: Memory, at: Value, wanted: Value | None = None) -> Value:
+def load(variant: Variant, memory: Memory, offset: Offset, wanted: Value | None = None) -> Value:
     """A vector from the scratch space or the input. Lanes past `wanted` hold anything, and need not exist."""
     lanes = variant.lanes
     if memory.kind is not SOURCE:
-        return access.read(_scratch_pointer(variant, memory, at), lanes.vector)
+        return access.read(_scratch_pointer(variant, memory, offset), lanes.vector)
     raw = ir.VectorType(lanes.raw, lanes.count)
-    address = access.pointer(memory.data, at * lanes.dtype.itemsize, raw)
+    at, address = _locate(memory.data, offset, lanes.dtype.itemsize, raw)
     memory.check(at, at + (lanes.count if wanted is None else wanted.apply("smin", lanes.count)))
     bits = access.read(address, raw) if wanted is None else access.read_part(address, raw, wanted, memory.size - at)
     return lanes.encode(bits, at, memory.options)
@@ -82,30 +101,30 @@ def constant(variant: Variant, table: Memory, at: Value) -> Value:
 
 
 @operation()
-def prefetch(variant: Variant, memory: Memory, at: Value) -> None:
+def prefetch(variant: Variant, memory: Memory, offset: Offset) -> None:
     """Ask for the cache line of an input or output cell, which need not exist."""
     if memory.kind is SCRATCH:
         return
-    address = access.pointer(memory.data, at * variant.lanes.dtype.itemsize, I8)
+    at, address = _locate(memory.data, offset, variant.lanes.dtype.itemsize, I8)
     flags = 0, 3, 1  # to be read, into every cache level, as data
     at.call("llvm.prefetch.p0", address, *(variant.constant(I32, flag) for flag in flags), returns=ir.VoidType())
 
 
 @operation()
-def store(variant: Variant, scratch: Memory, at: Value, vector: Value) -> None:
-    access.write(_scratch_pointer(variant, scratch, at), vector)
+def store(variant: Variant, scratch: Memory, offset: Offset, vector: Value) -> None:
+    access.write(_scratch_pointer(variant, scratch, offset), vector)
 
 
 @operation()
 def emit(
-    variant: Variant, output: Memory, at: Value, vector: Value, divisors: Value, count: Value | None = None
+    variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value, count: Value | None = None
 ) -> None:
     """Finish and write up to `count` cells, and their indices."""
     bits, indices = variant.lanes.decode(vector, divisors, output.options)
-    output.check(at, at + (bits.count if count is None else count.apply("smin", bits.count)))
 
     def write(data: Value, values: Value) -> None:
-        address = access.pointer(data, at * (bits_of(values.element) // 8), values.llvm.type)
+        at, address = _locate(data, offset, bits_of(values.element) // 8, values.llvm.type)
+        output.check(at, at + (bits.count if count is None else count.apply("smin", bits.count)))
         access.write(address, values) if count is None else access.write_part(address, values, count)
 
     write(output.data, bits)

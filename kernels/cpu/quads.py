@@ -1,0 +1,47 @@
+"""Four vectors at a time, so that a loop whose length is only known at run time shares its overhead among them."""
+
+from typing import Any
+
+from poolserve.kernels.cpu import vectors as v
+from poolserve.kernels.cpu.linking import inlined
+
+Quad = tuple[Any, Any, Any, Any]  # of vectors, or of their offsets
+
+
+@inlined
+def identity() -> Quad:
+    return v.identity(), v.identity(), v.identity(), v.identity()
+
+
+@inlined
+def combine(a: Quad, b: Quad) -> Quad:
+    return v.combine(a[0], b[0]), v.combine(a[1], b[1]), v.combine(a[2], b[2]), v.combine(a[3], b[3])
+
+
+@inlined
+def _load(memory: Any, at: int, offset: int, careful: bool) -> Any:
+    return v.load(memory, at + offset, v.cells_from(memory, at + offset)) if careful else v.load(memory, (at, offset))
+
+
+@inlined
+def load(memory: Any, at: int, offsets: Quad, careful: bool) -> Quad:
+    """Only if `careful` may the memory end within a vector."""
+    a, b, c, d = offsets
+    return (
+        _load(memory, at, a, careful),
+        _load(memory, at, b, careful),
+        _load(memory, at, c, careful),
+        _load(memory, at, d, careful),
+    )
+
+
+@inlined
+def store(scratch: Any, at: int, offsets: Quad, vectors: Quad) -> None:
+    for index in range(4):
+        v.store(scratch, (at, offsets[index]), vectors[index])
+
+
+@inlined
+def prefetch(memory: Any, at: int, offsets: Quad) -> None:
+    for index in range(4):
+        v.prefetch(memory, (at, offsets[index]))
