@@ -24,11 +24,7 @@ def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
     """A mask of the first `count` of `lanes` lanes, each `repeat` elements wide."""
     count, elements = count.apply("smax", 0).apply("smin", lanes), lanes * repeat
     if target.AVX512:
-        bits = (
-            ((count.like(1) << count * repeat) - 1).where(count.equals(64), -1)
-            if elements == 64
-            else (count.like(1) << count * repeat) - 1
-        )
+        bits = ((count.like(1) << count * repeat) - 1).where(count.equals(64), -1)
         return count.wrap(
             count.builder.bitcast(bits.to(ir.IntType(elements)).llvm, ir.VectorType(ir.IntType(1), elements))
         )
@@ -50,14 +46,14 @@ def write(address: Value, vector: Value) -> None:
     address.builder.store(vector.llvm, address.llvm, align=1)
 
 
-def read_part(address: Value, kind: ir.VectorType, wanted: Value, readable: Value) -> Value:
-    """The first `wanted` lanes, touching no more than `readable` of them. The rest hold anything."""
+def read_part(address: Value, kind: ir.VectorType, readable: Value, wanted: Value | None) -> Value:
+    """The first `wanted` lanes, or all, touching no more than `readable` of them. The rest hold anything."""
 
     def masked(count: Value) -> Value:
         mask, zeros = first_lanes(count, kind.count), address.wrap(kind(None))
         return zeros.call(f"llvm.masked.load.{suffix(kind)}.p0", address, address.wrap(I32(1)), mask, zeros)
 
-    if target.AVX512:
+    if target.AVX512 and wanted:
         return masked(wanted)
     return (readable >= kind.count).branch(lambda: read(address, kind), lambda: masked(readable), likely=True)
 

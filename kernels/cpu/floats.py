@@ -39,7 +39,8 @@ def power(base: Value, exponent: Value, precise: bool) -> Value:
         return (base * base).where(exponent.equals(1.0), base)
 
     def rare() -> Value:
-        return base.call(_power_function(base, precise), base, exponent)
+        general = _power_function(base, precise)
+        return exponent.equals(0.5).branch(lambda: base.apply("sqrt"), lambda: base.call(general, base, exponent), likely=True)
 
     return (exponent.equals(1.0) | exponent.equals(2.0)).branch(common, rare, likely=True)
 
@@ -54,25 +55,35 @@ def _power_function(like: Value, precise: bool) -> str:
         function.attributes.add("noinline")
         builder = ir.IRBuilder(function.append_basic_block())
         base, exponent = (Value(builder, argument) for argument in function.args)
-        result = exponent.equals(0.5).branch(
-            lambda: base.apply("sqrt"),
-            lambda: exponent.equals(3.0).branch(
-                lambda: base * base * base, lambda: _any_power(base, exponent, precise)
-            ),
-        )
+        is_whole = _nearest(exponent).equals(exponent)
+        result = is_whole.branch(lambda: _whole_power(base, exponent), lambda: _fractional_power(base, exponent, precise))
         builder.ret(result.llvm)
     return name
 
 
-def _any_power(base: Value, exponent: Value, precise: bool) -> Value:
+def _whole_power(base: Value, exponent: Value) -> Value:
+    """By repeated squaring."""
+    builder, size = base.builder, exponent.apply("fabs")
+    factor = (exponent < 0.0).branch(lambda: base.like(1.0) / base, lambda: base)
+    starts = base.like(1.0), factor, size.where(size > 2.0**62, 2.0**62).to(I64)
+    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(loop)
+    builder.position_at_end(loop)
+    product, factor, bits = state = [base.wrap(builder.phi(start.llvm.type)) for start in starts]
+    following = product.where((bits & 1).equals(1), product * factor), factor * factor, bits >> 1
+    for value, start, step in zip(state, starts, following, strict=True):
+        value.llvm.add_incoming(start.llvm, before)
+        value.llvm.add_incoming(step.llvm, loop)
+    builder.cbranch((bits > 1).llvm, loop, after)
+    builder.position_at_end(after)
+    return following[0]
+
+
+def _fractional_power(base: Value, exponent: Value, precise: bool) -> Value:
     size = base.apply("fabs")
-    result = _exp2(_log2(size, 10 if precise else 6) * exponent, 13 if precise else 8)
-    at_zero = exponent.like(0.0).where(exponent < 0.0, math.inf)
-    result = result.where(size.equals(0.0), at_zero).where(size.equals(math.inf), exponent.like(1.0) / at_zero)
-    whole, even = (_nearest(number).equals(number) for number in (exponent, exponent * 0.5))
-    undefined = result.where((base < 0.0) & (size < math.inf), math.nan)
-    signed = undefined.where(whole, result.apply("copysign", base).where(even, result))
-    return base.where(base.equals(base), signed)
+    logarithm = _log2(size, 10 if precise else 6).where(size.equals(0.0), -math.inf).where(size.equals(math.inf), size)
+    result = _exp2(logarithm * exponent, 13 if precise else 8)
+    return result.like(math.nan).where((base >= 0.0) | size.equals(math.inf), result)
 
 
 def _nearest(number: Value) -> Value:

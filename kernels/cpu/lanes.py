@@ -70,6 +70,10 @@ class Lanes(ABC):
         return ir.IntType(8 * self.dtype.itemsize)
 
     @property
+    def raw_vector(self) -> ir.VectorType:
+        return ir.VectorType(self.raw, self.count)
+
+    @property
     def element(self) -> ir.Type:
         return ir.IntType(8 * min(self.cell_bytes, 8))
 

@@ -11,8 +11,8 @@ from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.blocking import Blocks, cycles, lay_out, longest_chain
 from poolserve.kernels.cpu.job import Box, Job, Loop, alike_until, counted, window
 from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.narrow_loop import Group, Size, can_slide
-from poolserve.kernels.cpu.narrow_unrolled import pool_group
+from poolserve.kernels.cpu.narrow_loop import Group, Size, can_slide, pool_any
+from poolserve.kernels.cpu.narrow_unrolled import pool_unrolled
 
 __all__ = ["cycles", "kernel", "lay_out", "longest_chain"]
 
@@ -64,7 +64,8 @@ def _pool_band(source: Any, output: Any, patterns: Any, job: Job, box: Box, bloc
         size = Size(
             band.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, runs[run, 5], whole.folds
         )
-        pool_group(source, output, patterns, job, group, size, band.careful)
+        if band.careful or not (v.is_cheap() and pool_unrolled(source, output, patterns, job, group, size)):
+            pool_any(source, output, patterns, job, group, size, band.careful)
 
 
 @inlined

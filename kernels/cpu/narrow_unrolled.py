@@ -6,7 +6,7 @@ from typing import Any
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.job import Job
 from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.narrow_loop import OUTPUT_AHEAD, Group, Size, pool_any
+from poolserve.kernels.cpu.narrow_loop import OUTPUT_AHEAD, Group, Size
 
 Pair = tuple[Any, Any]
 
@@ -103,15 +103,21 @@ def _code(size: Size) -> int:
     return (rows * 8 + (0 if size.folds else min(size.taps, 7))) * 4 + size.vectors
 
 
+@inlined
+def _none(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> bool:
+    return False
+
+
 def _unrolling(otherwise: Any, known: Size) -> Any:
     @inlined
-    def pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size, careful: bool) -> None:
-        if v.is_cheap() and not careful and _code(size) == _code(known):
-            _pool(source, output, patterns, job, group, known)
-        else:
-            otherwise(source, output, patterns, job, group, size, careful)
+    def pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> Any:
+        if _code(size) != _code(known):
+            return otherwise(source, output, patterns, job, group, size)
+        _pool(source, output, patterns, job, group, known)
+        return True
 
     return pool
 
 
-pool_group = functools.reduce(_unrolling, reversed(UNROLLED), pool_any)
+# Pools a group and returns True, if it has a copy of the loop for that size.
+pool_unrolled = functools.reduce(_unrolling, UNROLLED, _none)

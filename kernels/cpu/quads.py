@@ -19,20 +19,15 @@ def combine(a: Quad, b: Quad) -> Quad:
 
 
 @inlined
-def _load(memory: Any, at: int, offset: int, careful: bool) -> Any:
-    return v.load(memory, at + offset, v.cells_from(memory, at + offset)) if careful else v.load(memory, (at, offset))
+def _load(memory: Any, at: tuple[int, int], careful: bool) -> Any:
+    return v.load_part(memory, at) if careful else v.load(memory, at)
 
 
 @inlined
 def load(memory: Any, at: int, offsets: Quad, careful: bool) -> Quad:
-    """Only if `careful` may the memory end within a vector."""
-    a, b, c, d = offsets
-    return (
-        _load(memory, at, a, careful),
-        _load(memory, at, b, careful),
-        _load(memory, at, c, careful),
-        _load(memory, at, d, careful),
-    )
+    """Only if `careful` may the input end within a vector."""
+    a, b, c, d = (at, offsets[0]), (at, offsets[1]), (at, offsets[2]), (at, offsets[3])
+    return _load(memory, a, careful), _load(memory, b, careful), _load(memory, c, careful), _load(memory, d, careful)
 
 
 @inlined

@@ -80,16 +80,25 @@ def cells_from(variant: Variant, memory: Memory, at: Value) -> Value:
 
 
 @operation(VECTOR)
-def load(variant: Variant, memory: Memory, offset: Offset, wanted: Value | None = None) -> Value:
-    """A vector from the scratch space or the input. Lanes past `wanted` hold anything, and need not exist."""
+def load(variant: Variant, memory: Memory, offset: Offset) -> Value:
+    """A vector that lies wholly within the scratch space or the input."""
     lanes = variant.lanes
     if memory.kind is not SOURCE:
         return access.read(_scratch_pointer(variant, memory, offset), lanes.vector)
-    raw = ir.VectorType(lanes.raw, lanes.count)
-    at, address = _locate(memory.data, offset, lanes.dtype.itemsize, raw)
-    memory.check(at, at + (lanes.count if wanted is None else wanted.apply("smin", lanes.count)))
-    bits = access.read(address, raw) if wanted is None else access.read_part(address, raw, wanted, memory.size - at)
-    return lanes.encode(bits, at, memory.options)
+    at, address = _locate(memory.data, offset, lanes.dtype.itemsize, lanes.raw_vector)
+    memory.check(at, at + lanes.count)
+    return lanes.encode(access.read(address, lanes.raw_vector), at, memory.options)
+
+
+@operation(VECTOR)
+def load_part(variant: Variant, memory: Memory, offset: Offset, wanted: Value | None = None) -> Value:
+    """A vector within which the input may end. Lanes past that end, or past `wanted`, hold anything."""
+    lanes = variant.lanes
+    if memory.kind is not SOURCE:
+        return load(variant, memory, offset)
+    at, address = _locate(memory.data, offset, lanes.dtype.itemsize, lanes.raw_vector)
+    memory.check(at, wanted.apply("smin", lanes.count) + at if wanted else at.apply("smin", memory.size))
+    return lanes.encode(access.read_part(address, lanes.raw_vector, memory.size - at, wanted), at, memory.options)
 
 
 @operation(VECTOR)
@@ -187,7 +196,7 @@ def load_planes(
 ) -> None:
     """Store `width` vectors whose lanes are the same cell of `planes` planes. Spare lanes repeat the last plane."""
     width = variant.lanes.count
-    rows = [load(variant, source, at + (planes - 1).apply("smin", lane) * apart, wanted) for lane in range(width)]
+    rows = [load_part(variant, source, at + (planes - 1).apply("smin", lane) * apart, wanted) for lane in range(width)]
     for cell, vector in enumerate(permute.transposed(rows, width)):
         store(variant, scratch, to + cell * width, vector)
 

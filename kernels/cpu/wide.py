@@ -50,7 +50,7 @@ def _load(source: Any, at: int) -> Any:
 def _combine_span(source: Any, at: int, whole: int, rest: int) -> Any:
     """`whole` vectors and then `rest` cells."""
     width = v.width()
-    total = v.keep_first(v.load(source, at + whole * width, rest), rest)
+    total = v.keep_first(v.load_part(source, at + whole * width, rest), rest)
     for _ in range(whole >> 2):
         first_half = v.combine(_load(source, at), _load(source, at + width))
         second_half = v.combine(_load(source, at + 2 * width), _load(source, at + 3 * width))
