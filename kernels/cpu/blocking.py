@@ -6,22 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from poolserve.kernels.cpu import strips
-from poolserve.kernels.cpu.job import Geometry, Job, Layout, Line, may_be_empty
+from poolserve.kernels.cpu.job import COUNT_REAL, UNCOUNTED, Geometry, Job, Layout, Line, may_be_empty
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.narrow_loop import Size
 from poolserve.kernels.cpu.narrow_unrolled import UNROLLED
-from poolserve.kernels.plan import Array, Divisor
+from poolserve.kernels.plan import Array, Axis, Divisor
 
 MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
-BLOCK_BYTES = 16384  # of input; every strip of a block is done before the next block
+MANY_EDGES, MOST_ROOM = 0.04, 2  # a share of the rows, and the blocks that a slice may fill, for going in fours
+BLOCK_BYTES = 28672  # of input and output; every strip of a block is done before the next block
 
 
 class Blocks(NamedTuple):
     planes: int  # a block's size in outputs
     slices: int
     rows: int
-    height: Line  # its interior includes the edges that carrying rows can handle
     walks_edges: bool
+    walked: Line  # the height as such a loop sees it: all interior
     size: Size  # of a whole window
     runs: Array  # one `strips.Run` in each row
     lead: int  # how far prefetching is ahead
@@ -36,11 +37,35 @@ def _size(shape: Geometry, lanes: Lanes, runs: list[strips.Run]) -> Size:
     return size if size in UNROLLED else size._replace(carried=0)
 
 
-def _groups(shape: Geometry, lanes: Lanes, size: Size) -> float:
-    """About how often the loop is set up for each run of strips: once per block, and again for each edge."""
-    slices, rows = (axis.out - max(len(axis.interior) - 1, 0) for axis in (shape.depth, shape.height))
-    plane_bytes = math.prod(axis.size for axis in shape.axes) * shape.inner * lanes.dtype.itemsize
-    return shape.planes / max(BLOCK_BYTES // plane_bytes, 1) * slices * (1 if size.carried else rows)
+def _room(shape: Geometry, lanes: Lanes) -> int:
+    """The input cells of a block."""
+    outputs_per_cell = math.prod(axis.out / axis.size for axis in shape.axes)
+    return max(int(BLOCK_BYTES / lanes.dtype.itemsize / (1 + outputs_per_cell)), 1)
+
+
+def _in_fours(count: float) -> int:
+    return 4 * max(round(count / 4), 1) if count >= 2 else 1
+
+
+def _edges(axis: Axis) -> int:
+    return axis.out - len(axis.interior)
+
+
+def _block(shape: Geometry, lanes: Lanes, runs: list[strips.Run], size: Size) -> tuple[int, int, int, bool]:
+    """Its planes, slices and rows, and whether the loop that carries rows can take in those at the edges."""
+    (depth, height, width), room = shape.axes, _room(shape, lanes)
+    row = width.size * shape.inner
+    area = height.size * row
+    bands = max(round(size.slices * area / room), 1)
+    rows = 4 * -(-height.out // (4 * bands))
+    down_is_best = rows >= max(run.strips for run in runs) and (height.stride == 1 or height.out > 8)
+    walks_edges = lanes.is_cheap and down_is_best and size.carried >= max(height.pad_before, 1) and bool(height.interior)
+
+    planes, slices = _in_fours(room / (depth.size * area)), _in_fours(room / (depth.stride * area))
+    # A row at an edge is like none of its neighbours, so only more planes or slices can fill its four strips.
+    if not walks_edges and _edges(height) > MANY_EDGES * height.out and area < MOST_ROOM * room:
+        planes, slices = (planes, max(slices, 4)) if len(depth.interior) >= 8 else (max(planes, 4), slices)
+    return planes, 1 if planes > 1 else slices, rows, walks_edges
 
 
 def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
@@ -53,7 +78,8 @@ def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
     else:
         tap = 0.8 if lanes.is_cheap else 3
         strip = 4 + size.slices * size.rows * (0.2 + vectors * lanes.load_cycles) + (size.taps + size.folds) * tap
-    groups = len(runs) * _groups(shape, lanes, size)
+    planes, slices, rows, walks_edges = _block(shape, lanes, runs, size)
+    groups = len(runs) * shape.planes / planes * (_edges(shape.depth) + len(shape.depth.interior) / slices) * (shape.height.out / rows + _edges(shape.height) * (not walks_edges))
     return shape.rows * sum(run.strips for run in runs) * strip + 60 * groups
 
 
@@ -67,42 +93,19 @@ def longest_chain(shape: Geometry, lanes: Lanes) -> int:
     return shape.depth.most_taps * shape.height.most_taps
 
 
-def _can_walk_edges(shape: Geometry, lanes: Lanes, line: Line, size: Size) -> bool:
-    """Whether the rows at the top and bottom can stay in the loop that goes down the interior."""
-    carries = lanes.is_cheap and size.slices == 1 and size.carried >= max(line.pad_before, 1)
-    ends = np.array([0, line.out - 1])
-    counts = [line.kernel, shape.height.windows(ends)[1], shape.height.counted(Divisor.PADDED, ends)][line.counting]
-    same_divisor = not lanes.is_sum or bool(np.all(counts == line.kernel))
-    return carries and same_divisor and bool(shape.height.interior)
-
-
-def _in_fours(count: float) -> int:
-    return 4 * max(round(count / 4), 1) if count >= 2 else 1
-
-
 def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     runs = strips.cut(shape, lanes, min((1, 2), key=lambda vectors: _cycles(shape, lanes, vectors)))
     size, depth, height = _size(shape, lanes, runs), job.depth, job.height
-    room, volume = BLOCK_BYTES // lanes.dtype.itemsize, depth.size * depth.step
-    planes = _in_fours(room / volume)
-    slices = 1 if planes > 1 else _in_fours(room / (depth.stride * depth.step))
-    rows = max(_in_fours(room / (height.stride * height.step)), 4)
+    planes, slices, rows, walks_edges = _block(shape, lanes, runs, size)
+    if lanes.is_sum and height.counting != UNCOUNTED:  # one divisor must serve all the rows
+        divisor = Divisor.REAL if height.counting == COUNT_REAL else Divisor.PADDED
+        walks_edges &= bool(np.all(shape.height.counted(divisor, np.array([0, height.out - 1])) == height.kernel))
 
-    down_is_best = rows >= max(run.strips for run in runs) and (height.stride == 1 or height.out > 8)
-    walks_edges = down_is_best and _can_walk_edges(shape, lanes, height, size)
-    if walks_edges:
-        end = height.out if height.stride == 1 else height.interior_end
-        height = height._replace(interior_start=0, interior_end=end)
-
-    slices_in_use = size.slices * depth.step if size.slices > 1 else 0
-    rows_in_use = (size.rows + rows * height.stride) * height.step if rows < height.out else 0
-    count, row_pace = sum(run.strips for run in runs), shape.planes * volume / shape.rows
-    prefetching = (
-        max(room, (planes > 1) * planes * volume, slices_in_use, rows_in_use) // 2,
-        row_pace,
-        round(row_pace / count),
-    )
-    blocks = Blocks(planes, slices, rows, height, walks_edges, size, np.array(runs), *prefetching)
-    return Layout(
-        blocks, shape.counts(count), constants=strips.patterns(shape, lanes, job, blocks.runs, size.taps, size.folds)
-    )
+    volume, count = depth.size * depth.step, sum(run.strips for run in runs)
+    in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
+    rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
+    lead, row_pace = max(_room(shape, lanes), *in_use, rows_in_use) // 2, shape.planes * volume / shape.rows
+    walked = height._replace(interior_start=0, interior_end=height.out)
+    blocks = Blocks(planes, slices, rows, walks_edges, walked, size, np.array(runs), lead, row_pace, round(row_pace / count))
+    patterns = strips.patterns(shape, lanes, job, blocks.runs, size.taps, size.folds)
+    return Layout(blocks, shape.counts(count), constants=patterns)

@@ -48,15 +48,18 @@ def table(passes: list[Pass], shift: int) -> Array:
 
 
 @inlined
-def _join(scratch: Any, starts: tuple[int, ...], terms: int, result: int, cells: int) -> None:
-    cell = 0
-    while cell < cells:
-        total = v.load(scratch, starts[0] + cell)
-        for term in range(1, MOST_TERMS):
-            if term < terms:
-                total = v.combine(total, v.load(scratch, starts[term] + cell))
-        v.store(scratch, result + cell, total)
-        cell += v.width()
+def _join(scratch: Any, starts: tuple[int, ...], terms: int, result: int, cells: int, rows: int, pitch: int) -> None:
+    if cells + 2 * v.width() > pitch:  # the gaps between rows are not worth skipping
+        cells, rows = (rows - 1) * pitch + cells, 1
+    for row in range(rows):
+        cell, end = row * pitch, row * pitch + cells
+        while cell < end:
+            total = v.load(scratch, starts[0] + cell)
+            for term in range(1, MOST_TERMS):
+                if term < terms:
+                    total = v.combine(total, v.load(scratch, starts[term] + cell))
+            v.store(scratch, result + cell, total)
+            cell += v.width()
 
 
 @inlined
@@ -65,8 +68,8 @@ def _start(passes: Array, number: int, term: int, row: int, result: int) -> int:
 
 
 @inlined
-def slide(scratch: Any, row: int, result: int, cells: int, passes: Array) -> None:
-    """Cell `i` of `result` becomes the window that starts at cell `i` of `row`. Passes only read ahead."""
+def slide(scratch: Any, row: int, result: int, cells: int, rows: int, pitch: int, passes: Array) -> None:
+    """In each of several rows, cell `i` of `result` becomes the window from cell `i` of `row`. Passes only read ahead."""
     for number in range(len(passes)):
         terms, length = passes[number, 1], cells + passes[number, 2]
         starts = (
@@ -79,10 +82,10 @@ def slide(scratch: Any, row: int, result: int, cells: int, passes: Array) -> Non
         )
         # The compiler unrolls a copy of the loop wherever it knows the number of terms.
         if terms == 3:
-            _join(scratch, starts, 3, result, length)
+            _join(scratch, starts, 3, result, length, rows, pitch)
         elif terms == 4:
-            _join(scratch, starts, 4, result, length)
+            _join(scratch, starts, 4, result, length, rows, pitch)
         elif terms == 5:
-            _join(scratch, starts, 5, result, length)
+            _join(scratch, starts, 5, result, length, rows, pitch)
         else:
-            _join(scratch, starts, terms, result, length)
+            _join(scratch, starts, terms, result, length, rows, pitch)

@@ -29,7 +29,8 @@ class Line(NamedTuple):
     adaptive: bool
     interior_start: int
     interior_end: int
-    period: int  # 0 where windows share no work
+    period: int
+    shares: bool  # whether windows overlap enough to share work
     counting: int
     step: int  # input cells from one position on this axis to the next
 
@@ -112,8 +113,9 @@ def period(axis: Axis) -> int:
 
 def group_size(axis: Axis) -> int:
     """How many consecutive windows it takes to use each pivot fully; 1 where sharing does not pay."""
-    shared = -(-axis.extent // (axis.stride * period(axis)))
-    return 1 if axis.adaptive or min(shared, axis.most_taps) <= 4 else shared * period(axis)
+    apart = axis.stride * period(axis)
+    pays = not axis.adaptive and axis.most_taps > 2 * apart // axis.dilation + 4
+    return -(-axis.extent // apart) * period(axis) if pays else 1
 
 
 def _tiles(axis: Axis) -> bool:
@@ -198,7 +200,8 @@ def _line(axis: Axis, counting: int, step: int) -> Line:
         axis.adaptive,
         axis.interior.start,
         axis.interior.stop,
-        period(axis) * (group_size(axis) > 1),
+        period(axis),
+        group_size(axis) > 1,
         counting,
         step,
     )

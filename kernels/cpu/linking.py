@@ -102,7 +102,10 @@ def declare(function: Function, returns: Callable[[Types], types.Type], lower: C
 def _part(function: Function, inline: bool) -> Function:
     @functools.cache
     def compiled(arguments: Types) -> Any:
-        return _compile(function, arguments, _Part, no_compile=True, no_cpython_wrapper=True, forceinline=inline)
+        result = _compile(function, arguments, _Part, no_compile=True, no_cpython_wrapper=True, forceinline=inline)
+        if not inline:
+            result.library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
+        return result
 
     def lower(context: Any, builder: ir.IRBuilder, typed: Any, arguments: list[ir.Value]) -> Any:
         result = compiled(typed.args)
@@ -118,5 +121,5 @@ def inlined(function: Function) -> Function:
 
 
 def outlined(function: Function) -> Function:
-    """Kernel code that its callers may share."""
+    """Kernel code that stays a function of its own."""
     return _part(function, inline=False)

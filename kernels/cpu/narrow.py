@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.blocking import Blocks, cycles, lay_out, longest_chain
 from poolserve.kernels.cpu.job import Box, Job, Loop, alike_until, counted, window
-from poolserve.kernels.cpu.linking import inlined
+from poolserve.kernels.cpu.linking import inlined, outlined
 from poolserve.kernels.cpu.narrow_loop import Group, Size, can_slide, pool_any
 from poolserve.kernels.cpu.narrow_unrolled import pool_unrolled
 
@@ -30,13 +30,19 @@ class Band(NamedTuple):
     divisor: float
     ahead: int
     walks_edges: bool
-    careful: bool  # whether the input may end within one of its vectors
+    last_row: int  # that it reads
 
 
 @inlined
 def _cost(inner: Loop, other: Loop) -> int:
     """Of two nested loops, as the inner goes in fours and takes time to start."""
     return ((inner.times + 3 & -4) + 2) * other.times
+
+
+@outlined
+def _pool_group(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size, careful: bool) -> None:
+    if careful or not (v.is_cheap() and pool_unrolled(source, output, patterns, job, group, size)):
+        pool_any(source, output, patterns, job, group, size, careful)
 
 
 @inlined
@@ -55,6 +61,8 @@ def _pool_band(source: Any, output: Any, patterns: Any, job: Job, box: Box, bloc
         goes_along = along.times > 1 and not band.walks_edges and favour * _cost(along, best) < 2 * _cost(best, along)
         loops = (stack, down, along) if goes_along else (outer, along, best)
         read, write = runs[run, 4] * inner + skipped * along.read, runs[run, 2] * inner + skipped * along.write
+        readable = v.cells_from(source, band.last_row + read + (along.times - 1) * along.read)
+        careful = not band.walks_edges and readable < runs[run, 5] * v.width()
         read, write, pace = band.read + read, band.write + write, blocks.strip_pace
         ahead, pattern = (
             band.ahead + first_strip * stack.times * down.times * pace,
@@ -64,8 +72,7 @@ def _pool_band(source: Any, output: Any, patterns: Any, job: Job, box: Box, bloc
         size = Size(
             band.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, runs[run, 5], whole.folds
         )
-        if band.careful or not (v.is_cheap() and pool_unrolled(source, output, patterns, job, group, size)):
-            pool_any(source, output, patterns, job, group, size, band.careful)
+        _pool_group(source, output, patterns, job, group, size, careful)
 
 
 @inlined
@@ -74,8 +81,6 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
     out_slice = job.height.out * out_row
     for plane in range(box.plane_start, box.plane_end, blocks.planes):
         is_last = v.cells_from(source, (plane + blocks.planes) * depth.size * depth.step) < 2 * v.width()
-        walks_edges = blocks.walks_edges and not is_last
-        height = blocks.height if walks_edges else job.height
         z = box.z_start
         while z < box.z_end:
             (first_slice, slices), z_end = window(depth, z), alike_until(depth, z, min(z + blocks.slices, box.z_end))
@@ -83,7 +88,8 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
             if blocks.planes > 1:
                 stack = Loop(min(blocks.planes, box.plane_end - plane), depth.size * depth.step, depth.out * out_slice)
                 slices_done = plane * depth.out + z * stack.times
-            y = box.y_start
+            walks_edges = blocks.walks_edges and slices == blocks.size.slices and not is_last
+            height, y = blocks.walked if walks_edges else job.height, box.y_start
             while y < box.y_end:
                 (top, rows), y_end = window(height, y), alike_until(height, y, min(y + blocks.rows, box.y_end))
                 read = (plane * depth.size + first_slice) * depth.step + top * height.step
@@ -91,9 +97,8 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
                 down = Loop(y_end - y, height.stride * height.step, out_row)
                 divisor = job.divisor * counted(depth, z, slices) * counted(height, y, rows)
                 ahead = int((slices_done * height.out + y * stack.times) * blocks.row_pace) + blocks.lead
-                end = read + (stack.times - 1) * stack.read + (slices - 1) * depth.dilation * depth.step
-                end += (down.times - 1) * down.read + ((rows - 1) * height.dilation + 1) * height.step
-                careful = is_last and v.cells_from(source, end) < 2 * v.width()
+                last_row = read + (stack.times - 1) * stack.read + (slices - 1) * depth.dilation * depth.step
+                last_row += (down.times - 1) * down.read + (rows - 1) * height.dilation * height.step
                 band = Band(
                     read,
                     write,
@@ -104,9 +109,7 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
                     rows,
                     divisor,
                     ahead,
-                    walks_edges and rows == height.kernel,
-                    careful,
-                )
+                    walks_edges, last_row)
                 _pool_band(source, output, patterns, job, box, blocks, band)
                 y = y_end
             z = z_end

@@ -9,6 +9,7 @@ from poolserve.kernels.cpu.linking import inlined
 from poolserve.kernels.cpu.narrow_loop import OUTPUT_AHEAD, Group, Size
 
 Pair = tuple[Any, Any]
+Carry = tuple[Pair, ...]  # item `i` is what has been seen of the window `i + 1` turns on
 
 # Slices, rows, carried rows and taps. The compiler unrolls a copy of the loop for each.
 _PLANES = [(1, 3, 2, 3), (1, 3, 1, 3), (1, 3, 0, 3), (1, 5, 4, 5), (1, 2, 0, 2)]
@@ -39,8 +40,7 @@ def _both(a: Pair, b: Pair) -> Pair:
 
 
 @inlined
-def _carry(carry: tuple[Pair, ...], row: Pair, carried: int) -> tuple[Pair, ...]:
-    """`carry[i]` is what has been seen of the window `i + 1` turns on."""
+def _carry(carry: Carry, row: Pair, carried: int) -> Carry:
     return (
         _both(carry[1], row) if carried > 1 else row,
         _both(carry[2], row) if carried > 2 else row,
@@ -59,41 +59,43 @@ def _across(patterns: Any, group: Group, size: Size, columns: Pair) -> Any:
 
 
 @inlined
+def _down(source: Any, job: Job, size: Size, at: int, carry: Carry, real: int) -> tuple[Pair, Carry]:
+    """One window's columns, from what is carried and its new rows, of which the first `real` are not padding."""
+    row = nothing = v.identity(), v.identity()
+    columns = carry[0] if size.carried else nothing
+    for y in range(size.rows - size.carried):
+        row = _row(source, job, size, at + y * job.height.dilation * job.height.step) if y < real else nothing
+        columns = _both(columns, row)
+    return columns, _carry(carry, row, size.carried)
+
+
+@inlined
 def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
-    row_step, nothing = job.height.dilation * job.height.step, (v.identity(), v.identity())
+    nothing, inner, fresh, ahead = (v.identity(), v.identity()), group.inner, size.rows - size.carried, group.ahead
     divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
-    turns, ahead = group.inner.times, group.ahead
-    if size.carried and size.rows - size.carried == 1:  # the last turns may bring only padding
-        turns = max(min(turns, job.height.size - group.top - size.carried), 0)
+    below = job.height.size - group.top - size.carried  # rows that are left once the carry is primed
+    whole = max(min(inner.times, below // fresh), 0) if size.carried else inner.times
     for outer in range(group.outer.times):
         for middle in range(group.middle.times):
             read = group.read + outer * group.outer.read + middle * group.middle.read
             write = group.write + outer * group.outer.write + middle * group.middle.write
-            carry: tuple[Pair, ...] = nothing, nothing, nothing, nothing
+            carry: Carry = nothing, nothing, nothing, nothing
             for y in range(size.carried):
                 row = _row(source, job, size, read) if 0 <= group.top + y < job.height.size else nothing
-                carry, read = _carry(carry, row, size.carried), read + row_step
-            left = turns
+                carry, read = _carry(carry, row, size.carried), read + job.height.step
+            left = whole
             while left:
-                v.prefetch(output, write + OUTPUT_AHEAD * v.width())
                 left, ahead = left - 1, ahead + group.pace
-                columns, row = carry[0] if size.carried else nothing, nothing
-                for y in range(size.rows - size.carried):
-                    row = _row(source, job, size, read + y * row_step)
-                    lines = min(size.slices, 2) * size.vectors
-                    if y < 3 or y * lines * v.width() < group.pace:  # a tall window reads more than is new
-                        for line in range(lines):
-                            v.prefetch(source, ahead + (y * lines + line) * v.width())
-                    columns = _both(columns, row)
+                v.prefetch(output, write + OUTPUT_AHEAD * v.width())
+                for line in range(min(size.slices, 2) * fresh * size.vectors):
+                    v.prefetch(source, ahead + line * v.width())
+                columns, carry = _down(source, job, size, read, carry, fresh)
                 v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
-                carry, read, write = (
-                    _carry(carry, row, size.carried),
-                    read + group.inner.read,
-                    write + group.inner.write,
-                )
-            for _ in range(group.inner.times - turns):
-                v.emit(output, write, _across(patterns, group, size, carry[0]), divisors, group.writable)
-                carry, write = _carry(carry, nothing, size.carried), write + group.inner.write
+                read, write = read + inner.read, write + inner.write
+            for turn in range(whole, inner.times):
+                columns, carry = _down(source, job, size, read, carry, min(below - turn * fresh, fresh - 1))
+                v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
+                read, write = read + inner.read, write + inner.write
 
 
 @inlined

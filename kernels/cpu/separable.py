@@ -116,8 +116,8 @@ def _finish(
         read, rows = band + (top - tile.y_start) * tiling.pitch, min(tiling.block, tile.y_end - top)
         if tiling.doubles:
             pitch, apart = tiling.pitch, line.stride * inner
-            cells = (rows - 1) * pitch + (columns - 1) * apart + inner
-            doubling.slide(scratch, read - before * inner, tiling.pooled, cells, tiling.passes)
+            cells = (columns - 1) * apart + inner
+            doubling.slide(scratch, read - before * inner, tiling.pooled, cells, rows, pitch, tiling.passes)
         else:
             apart = (inner + v.width() - 1) & -v.width()
             pitch, pixels = columns * apart, Rows(read - first * inner, inner)

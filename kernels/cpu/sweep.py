@@ -102,22 +102,22 @@ def _play_four(
 def _play(source: Any, scratch: Any, task: Task, listed: Listed) -> None:
     cells, copies, a = task.cells, task.copies, Place(0, 0, task.cells, 0)
     last_row = task.read.start + (listed.end - task.dilation) * task.read.pitch
-    # Prefetch the next vectors of the same rows and, at their end, the start of the next list's rows.
-    leap = 1 + PREFETCH_ROWS // max(MOST_ROWS - listed.room // task.dilation, 1)
+    # Prefetch further along long rows, and in a later copy of short ones; failing those, the next list's rows.
+    leap = 4 * v.width() * (1 + PREFETCH_ROWS // max(MOST_ROWS - listed.room // task.dilation, 1))
     further = task.steps[listed.fields - 2] - task.steps[1]
+    later = -(-leap // cells) * copies.read if copies.times > 1 else further
     while True:
         b = _after(a, cells, copies)
         c = _after(b, cells, copies)
         d = _after(c, cells, copies)
         following = _after(d, cells, copies)
-        is_last = following.write == d.write
-        ahead = further - a.read if is_last else (following.read - a.read) * leap
+        ahead = leap if a.left > leap else later - max(cells - leap, 0)
         reads, writes = (a.read, b.read, c.read, d.read), (a.write, b.write, c.write, d.write)
         if v.is_cheap() and v.cells_from(source, last_row + d.read) >= v.width():
             _play_four(source, scratch, task, listed, reads, writes, ahead, False)
         else:
             _play_four(source, scratch, task, listed, reads, writes, ahead, True)
-        if is_last:
+        if following.write == d.write:
             return
         a = following
 
@@ -154,13 +154,13 @@ def sweep(
     """Pool windows `start` to `end` into rows 0 onwards of `write`, for each of several copies."""
     if copies.times == 0 or cells == 0:  # a tile that lies wholly on the padding
         return
-    task, apart = Task(_new_steps(), read, line.dilation, cells, copies), max(line.period, 1)
+    task, apart = Task(_new_steps(), read, line.dilation, cells, copies), line.period
     listed, origin = Listed(0, MOST_ROWS * line.dilation, 0, False), write.start - start * write.pitch
     for o in range(start, min(start + apart, end)):
         while o < end:
             (first, pivot), last = _span(line, o), o
             reached = pivot
-            if line.period and first < pivot:  # every window that starts before the pivot shares it
+            if line.shares and first < pivot:  # every window that starts before the pivot shares it
                 last += (min((pivot - 1 + line.pad_before) // line.stride, end - 1) - o) // apart * apart
                 for member in range(last, o, -apart):
                     top = _span(line, member)[0]

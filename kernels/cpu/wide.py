@@ -12,6 +12,7 @@ from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.linking import inlined
 
 AHEAD_VECTORS = 32
+SUBTOTAL_TURNS = 64  # so that a long sum rounds little
 
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
@@ -23,7 +24,8 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
-    return shape.depth.most_taps * shape.height.most_taps + shape.width.most_taps // (4 * lanes.count)
+    turns = shape.width.most_taps // (4 * lanes.count)
+    return shape.depth.most_taps * shape.height.most_taps + min(turns, SUBTOTAL_TURNS) + turns // SUBTOTAL_TURNS
 
 
 def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
@@ -51,10 +53,13 @@ def _combine_span(source: Any, at: int, whole: int, rest: int) -> Any:
     """`whole` vectors and then `rest` cells."""
     width = v.width()
     total = v.keep_first(v.load_part(source, at + whole * width, rest), rest)
-    for _ in range(whole >> 2):
-        first_half = v.combine(_load(source, at), _load(source, at + width))
-        second_half = v.combine(_load(source, at + 2 * width), _load(source, at + 3 * width))
-        total, at = v.combine(total, v.combine(first_half, second_half)), at + 4 * width
+    for done in range(0, whole >> 2, SUBTOTAL_TURNS):
+        subtotal = v.identity()
+        for _ in range(min((whole >> 2) - done, SUBTOTAL_TURNS)):
+            first_half = v.combine(_load(source, at), _load(source, at + width))
+            second_half = v.combine(_load(source, at + 2 * width), _load(source, at + 3 * width))
+            subtotal, at = v.combine(subtotal, v.combine(first_half, second_half)), at + 4 * width
+        total = v.combine(total, subtotal)
     for extra in range(3):
         if extra < whole & 3:
             total = v.combine(total, _load(source, at + extra * width))
