@@ -59,7 +59,9 @@ def _block(shape: Geometry, lanes: Lanes, runs: list[strips.Run], size: Size) ->
     bands = max(round(size.slices * area / room), 1)
     rows = 4 * -(-height.out // (4 * bands))
     down_is_best = rows >= max(run.strips for run in runs) and (height.stride == 1 or height.out > 8)
-    walks_edges = lanes.is_cheap and down_is_best and size.carried >= max(height.pad_before, 1) and bool(height.interior)
+    walks_edges = (
+        lanes.is_cheap and down_is_best and size.carried >= max(height.pad_before, 1) and bool(height.interior)
+    )
 
     planes, slices = _in_fours(room / (depth.size * area)), _in_fours(room / (depth.stride * area))
     # A row at an edge is like none of its neighbours, so only more planes or slices can fill its four strips.
@@ -79,7 +81,13 @@ def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
         tap = 0.8 if lanes.is_cheap else 3
         strip = 4 + size.slices * size.rows * (0.2 + vectors * lanes.load_cycles) + (size.taps + size.folds) * tap
     planes, slices, rows, walks_edges = _block(shape, lanes, runs, size)
-    groups = len(runs) * shape.planes / planes * (_edges(shape.depth) + len(shape.depth.interior) / slices) * (shape.height.out / rows + _edges(shape.height) * (not walks_edges))
+    groups = (
+        len(runs)
+        * shape.planes
+        / planes
+        * (_edges(shape.depth) + len(shape.depth.interior) / slices)
+        * (shape.height.out / rows + _edges(shape.height) * (not walks_edges))
+    )
     return shape.rows * sum(run.strips for run in runs) * strip + 60 * groups
 
 
@@ -106,6 +114,8 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
     lead, row_pace = max(_room(shape, lanes), *in_use, rows_in_use) // 2, shape.planes * volume / shape.rows
     walked = height._replace(interior_start=0, interior_end=height.out)
-    blocks = Blocks(planes, slices, rows, walks_edges, walked, size, np.array(runs), lead, row_pace, round(row_pace / count))
+    blocks = Blocks(
+        planes, slices, rows, walks_edges, walked, size, np.array(runs), lead, row_pace, round(row_pace / count)
+    )
     patterns = strips.patterns(shape, lanes, job, blocks.runs, size.taps, size.folds)
     return Layout(blocks, shape.counts(count), constants=patterns)

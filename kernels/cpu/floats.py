@@ -40,7 +40,9 @@ def power(base: Value, exponent: Value, precise: bool) -> Value:
 
     def rare() -> Value:
         general = _power_function(base, precise)
-        return exponent.equals(0.5).branch(lambda: base.apply("sqrt"), lambda: base.call(general, base, exponent), likely=True)
+        return exponent.equals(0.5).branch(
+            lambda: base.apply("sqrt"), lambda: base.call(general, base, exponent), likely=True
+        )
 
     return (exponent.equals(1.0) | exponent.equals(2.0)).branch(common, rare, likely=True)
 
@@ -56,7 +58,9 @@ def _power_function(like: Value, precise: bool) -> str:
         builder = ir.IRBuilder(function.append_basic_block())
         base, exponent = (Value(builder, argument) for argument in function.args)
         is_whole = _nearest(exponent).equals(exponent)
-        result = is_whole.branch(lambda: _whole_power(base, exponent), lambda: _fractional_power(base, exponent, precise))
+        result = is_whole.branch(
+            lambda: _whole_power(base, exponent), lambda: _fractional_power(base, exponent, precise)
+        )
         builder.ret(result.llvm)
     return name
 

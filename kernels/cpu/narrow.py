@@ -99,17 +99,7 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
                 ahead = int((slices_done * height.out + y * stack.times) * blocks.row_pace) + blocks.lead
                 last_row = read + (stack.times - 1) * stack.read + (slices - 1) * depth.dilation * depth.step
                 last_row += (down.times - 1) * down.read + (rows - 1) * height.dilation * height.step
-                band = Band(
-                    read,
-                    write,
-                    stack,
-                    down,
-                    top,
-                    slices,
-                    rows,
-                    divisor,
-                    ahead,
-                    walks_edges, last_row)
+                band = Band(read, write, stack, down, top, slices, rows, divisor, ahead, walks_edges, last_row)
                 _pool_band(source, output, patterns, job, box, blocks, band)
                 y = y_end
             z = z_end

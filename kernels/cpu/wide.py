@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, Loop, alike_until, counted, may_be_empty, window
 from poolserve.kernels.cpu.lanes import Lanes
-from poolserve.kernels.cpu.linking import inlined
+from poolserve.kernels.cpu.linking import inlined, outlined
 
-AHEAD_VECTORS = 32
+AHEAD_VECTORS = 64
 SUBTOTAL_TURNS = 64  # so that a long sum rounds little
 
 
@@ -81,6 +81,17 @@ def _pool_alike(source: Any, output: Any, scratch: Any, row: Row, batches: Loop,
         v.emit(output, row.write + batch * batches.write, v.totals(scratch, 0), divisors)
 
 
+@outlined
+def _pool_batches(source: Any, output: Any, scratch: Any, row: Row, batches: Loop, whole: int, rest: int) -> None:
+    # The compiler unrolls a copy of the loop wherever it knows the number of vectors.
+    if whole == 3:
+        _pool_alike(source, output, scratch, row, batches, 3, rest)
+    elif whole == 2:
+        _pool_alike(source, output, scratch, row, batches, 2, rest)
+    else:
+        _pool_alike(source, output, scratch, row, batches, whole & 7, rest)
+
+
 @inlined
 def _pool_any(source: Any, output: Any, scratch: Any, job: Job, row: Row, start: int, windows: int) -> None:
     line, divisors_at, previous = job.width, v.width() * v.width(), v.identity()
@@ -115,13 +126,7 @@ def _pool_row(source: Any, output: Any, scratch: Any, job: Job, box: Box, row: R
             continue
         divisor = row.divisor * counted(line, start, line.kernel)
         alike = Row(row.read + window(line, start)[0], row.write + start, 1, 1, divisor)
-        # The compiler unrolls a copy of the loop wherever it knows the number of vectors.
-        if whole == 3:
-            _pool_alike(source, output, scratch, alike, batches, 3, rest)
-        elif whole == 2:
-            _pool_alike(source, output, scratch, alike, batches, 2, rest)
-        else:
-            _pool_alike(source, output, scratch, alike, batches, whole & 7, rest)
+        _pool_batches(source, output, scratch, alike, batches, whole, rest)
         start += batches.times * width
 
 
