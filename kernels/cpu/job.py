@@ -92,6 +92,11 @@ def counted(line: Line, o: int, real: int) -> float:
     return float(max(real, 1))
 
 
+@inlined
+def factor(line: Line, o: int) -> float:
+    return counted(line, o, window(line, o)[1])
+
+
 def unpooled(size: int) -> Axis:
     return Axis(size, size)
 

@@ -77,21 +77,21 @@ def _pool_band(source: Any, output: Any, patterns: Any, job: Job, box: Box, bloc
 
 @inlined
 def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: Blocks) -> None:
-    depth, out_row = job.depth, job.width.out * job.inner
+    block, depth, out_row = blocks.each, job.depth, job.width.out * job.inner
     out_slice = job.height.out * out_row
-    for plane in range(box.plane_start, box.plane_end, blocks.planes):
-        is_last = v.cells_from(source, (plane + blocks.planes) * depth.size * depth.step) < 2 * v.width()
+    for plane in range(box.plane_start, box.plane_end, block.planes):
+        is_last = v.cells_from(source, (plane + block.planes) * depth.size * depth.step) < 2 * v.width()
         z = box.z_start
         while z < box.z_end:
-            (first_slice, slices), z_end = window(depth, z), alike_until(depth, z, min(z + blocks.slices, box.z_end))
+            (first_slice, slices), z_end = window(depth, z), alike_until(depth, z, min(z + block.slices, box.z_end))
             stack, slices_done = Loop(z_end - z, depth.stride * depth.step, out_slice), plane * depth.out + z
-            if blocks.planes > 1:
-                stack = Loop(min(blocks.planes, box.plane_end - plane), depth.size * depth.step, depth.out * out_slice)
+            if block.planes > 1:
+                stack = Loop(min(block.planes, box.plane_end - plane), depth.size * depth.step, depth.out * out_slice)
                 slices_done = plane * depth.out + z * stack.times
-            walks_edges = blocks.walks_edges and slices == blocks.size.slices and not is_last
+            walks_edges = block.walks_edges and slices == blocks.size.slices and not is_last
             height, y = blocks.walked if walks_edges else job.height, box.y_start
             while y < box.y_end:
-                (top, rows), y_end = window(height, y), alike_until(height, y, min(y + blocks.rows, box.y_end))
+                (top, rows), y_end = window(height, y), alike_until(height, y, min(y + block.rows, box.y_end))
                 read = (plane * depth.size + first_slice) * depth.step + top * height.step
                 write = (plane * depth.out + z) * out_slice + y * out_row
                 down = Loop(y_end - y, height.stride * height.step, out_row)

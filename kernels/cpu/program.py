@@ -113,7 +113,7 @@ class Program:
         empty = 0.0 if self.lanes.is_sum else plan.empty_maximum
         self.empty = empty if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
         moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
-        self.seconds: float = CALL_SECONDS + max(cycles / CYCLES_PER_SECOND, moved / BYTES_PER_SECOND)
+        self.seconds: float = CALL_SECONDS + cycles / CYCLES_PER_SECOND + moved / BYTES_PER_SECOND
         self._prepared: Prepared | None = None
         # Unused lanes hold what the scratch space held, and a stale NaN there would have the job redone.
         self._allocate = np.zeros if self.lanes.may_drop_nan else np.empty
@@ -124,6 +124,8 @@ class Program:
         }
 
     def prepare(self) -> Prepared:
+        if self._prepared:
+            return self._prepared
         layout = self.kernel.lay_out(self.shape, self.lanes, self.job)
         counts = list(layout.counts)
         whole, bits = Box(*split(counts, 0, 1)), np.empty(0, f"u{self.lanes.dtype.itemsize}")
@@ -136,7 +138,7 @@ class Program:
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
-        entries, details, constants, scratch_bytes, counts, whole = self._prepared or self.prepare()
+        entries, details, constants, scratch_bytes, counts, whole = self.prepare()
         box = whole if parts == 1 else Box(*split(counts, part, parts))
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return

@@ -7,7 +7,7 @@ from typing import Any
 
 from poolserve.kernels.cpu import doubling
 from poolserve.kernels.cpu import vectors as v
-from poolserve.kernels.cpu.job import Box, Job, Line, Loop, alike_until, counted, window
+from poolserve.kernels.cpu.job import Box, Job, Line, Loop, alike_until, factor, window
 from poolserve.kernels.cpu.linking import inlined, outlined
 from poolserve.kernels.cpu.sweep import Rows, sweep
 from poolserve.kernels.cpu.tiling import Tiling, cycles, lay_out, longest_chain
@@ -39,9 +39,7 @@ def _fill(scratch: Any, at: int, end: int, vector: Any) -> None:
 def _store_divisors(scratch: Any, at: int, job: Job, start: int, end: int) -> None:
     while start < end:
         alike = alike_until(job.width, start, end) - start
-        _fill(
-            scratch, at, at + alike * job.inner, v.divisors_of(counted(job.width, start, window(job.width, start)[1]))
-        )
+        _fill(scratch, at, at + alike * job.inner, v.divisors_of(factor(job.width, start)))
         at, start = at + alike * job.inner, start + alike
 
 
@@ -90,7 +88,7 @@ def _emit(
 ) -> None:
     whole, at, to = (cells - 1) & -v.width(), read.start, write.start
     for y in range(top, bottom):
-        row_divisors, cell = v.divisors_of(divisor * counted(height, y, window(height, y)[1]) if v.is_sum() else 1.0), 0
+        row_divisors, cell = v.divisors_of(divisor * factor(height, y) if v.is_sum() else 1.0), 0
         while cell < whole:
             v.prefetch(output, to + cell + 32 * v.width())
             v.emit(
@@ -188,7 +186,7 @@ def _pool_tile(source: Any, output: Any, scratch: Any, job: Job, tiling: Tiling,
     for number in range(slices):
         z = tile.z_start + number if depth.out > 1 else 0
         write = (tile.plane_start * depth.out + tile.z_start + number) * height.out * job.width.out * inner
-        divisor = job.divisor * counted(depth, z, window(depth, z)[1])
+        divisor = job.divisor * factor(depth, z)
         _finish(scratch, output, job, tiling, tile, band.start + number * rows * pitch, write, divisor)
 
 

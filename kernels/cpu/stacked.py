@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from poolserve.kernels.cpu import vectors as v
-from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, Line, Loop, counted, is_unpooled, may_be_empty, window
+from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, Loop, factor, group_size, is_unpooled, may_be_empty
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.linking import inlined
 from poolserve.kernels.cpu.sweep import Rows, rows_read, sweep
 
-MOST_CELLS, CELLS_IN_CACHE = 6000, 1000
+MOST_CELLS, CELLS_IN_CACHE = 6000, 400
 
 
 def _room(shape: Geometry) -> int:
@@ -19,16 +19,12 @@ def _room(shape: Geometry) -> int:
 def cycles(shape: Geometry, lanes: Lanes) -> float:
     if shape.inner > 1 or _room(shape) > MOST_CELLS or any(map(may_be_empty, shape.axes)):
         return math.inf
-    cells, total = math.prod(axis.size for axis in shape.axes), 0.0
-    total += 5 * (cells + lanes.count / 2)
+    cells = math.prod(axis.size for axis in shape.axes)
+    total = 3 * (cells + lanes.count / 2) + 2.7 * cells * (_room(shape) >= CELLS_IN_CACHE)
     for axis in (axis for axis in shape.axes if not is_unpooled(axis)):
-        lines, cells = cells // axis.size, cells // axis.size * axis.out
-        total += 60 + axis.out * rows_read(axis) * (10 + 1.6 * (lines + 2))
-    return (
-        -(-shape.planes // lanes.count)
-        * (0.75 if _room(shape) < CELLS_IN_CACHE else 0.85)
-        * (total + 5 * (cells + lanes.count / 2))
-    )
+        lines, cells = cells // axis.size + 2, cells // axis.size * axis.out
+        total += axis.out * (0.8 * lines * rows_read(axis) + (12 + 1.3 * lines) * (1 + (group_size(axis) > 1)))
+    return -(-shape.planes // lanes.count) * (total + 3.3 * (cells + lanes.count / 2))
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
@@ -42,17 +38,12 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
 
 
 @inlined
-def _factor(line: Line, o: int) -> float:
-    return counted(line, o, window(line, o)[1])
-
-
-@inlined
 def _store_divisors(scratch: Any, at: int, job: Job) -> None:
     for z in range(job.depth.out):
         for y in range(job.height.out):
-            row = job.divisor * _factor(job.depth, z) * _factor(job.height, y)
+            row = job.divisor * factor(job.depth, z) * factor(job.height, y)
             for x in range(job.width.out):
-                v.store(scratch, at, v.divisors_of(row * _factor(job.width, x)))
+                v.store(scratch, at, v.divisors_of(row * factor(job.width, x)))
                 at += 1
 
 

@@ -63,14 +63,13 @@ def _doubles(shape: Geometry, lanes: Lanes) -> bool:
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
     def swept(axis: Axis, load: float) -> float:
-        return 6 + _vectors(shape.width.size * shape.inner, lanes) * (1.5 + sweep.rows_read(axis) * (load + 0.3))
+        return _vectors(shape.width.size * shape.inner, lanes) * (4.5 + sweep.rows_read(axis) * load)
 
-    flat, load = is_unpooled(shape.depth), lanes.load_cycles
-    deep = 0 if flat else shape.planes * shape.depth.out * shape.height.size * swept(shape.depth, load)
-    finish = 6 + (1 + load) * _vectors(shape.width.out * shape.inner, lanes)
-    row = swept(shape.height, load if flat else 1) + _width_cycles(shape, lanes, _doubles(shape, lanes)) + finish
-    each_slice = 90 if flat else 90 + 12 * min(shape.height.size, 100)
-    return deep + shape.rows * row + shape.planes * shape.depth.out * each_slice
+    flat, load, slices = is_unpooled(shape.depth), 1.2 * lanes.load_cycles, shape.planes * shape.depth.out
+    deep = 0 if flat else shape.height.size * (12 + swept(shape.depth, load))
+    finish = 2.5 + (1 + load) * _vectors(shape.width.out * shape.inner, lanes)
+    across = 0.77 * _width_cycles(shape, lanes, _doubles(shape, lanes))
+    return slices * (60 + deep) + shape.rows * (swept(shape.height, load if flat else 0.7) + across + finish)
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:

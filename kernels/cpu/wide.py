@@ -19,8 +19,8 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
     if shape.inner > 1 or shape.width.dilation > 1 or any(map(may_be_empty, shape.axes)):
         return math.inf
     rows, vectors = shape.depth.most_taps * shape.height.most_taps, -(-shape.width.most_taps // lanes.count)
-    window = 2 + 16 * (rows > 1 or shape.width.adaptive) + rows * (1 + 4 * (rows > 1) + vectors * lanes.load_cycles)
-    return shape.rows * (50 + 2 * lanes.count + shape.width.out * window)
+    window = 3.5 + 14 * (rows > 1 or shape.width.adaptive) + rows * (4 * (rows > 1) + 0.7 * vectors * lanes.load_cycles)
+    return shape.rows * (35 + 1.5 * lanes.count + shape.width.out * window)
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
