@@ -10,6 +10,7 @@ from poolserve.kernels.cpu.job import Geometry, Job, Layout, Line, counted, fact
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.narrow_loop import Size
 from poolserve.kernels.cpu.narrow_unrolled import UNROLLED
+from poolserve.kernels.cpu.strips import Cut
 from poolserve.kernels.plan import Array, Axis
 
 MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
@@ -32,15 +33,17 @@ class Blocks(NamedTuple):
     walked: Line  # the height as a loop that walks its edges sees it: all interior
     size: Size  # of a whole window
     runs: Array  # one `strips.Run` in each row
+    strip_rows: int
     lead: int  # how far prefetching is ahead
     row_pace: float  # input cells per output row
     strip_pace: int
 
 
-def _size(shape: Geometry, lanes: Lanes, runs: list[strips.Run]) -> Size:
-    (depth, height, _), (taps, folds) = shape.axes, strips.permutes(shape, lanes, runs)
-    carried = max(height.kernel - height.stride, 0) if height.dilation == 1 and not height.adaptive else 0
-    size = Size(depth.most_taps, height.most_taps, carried, taps, runs[0].vectors, folds)
+def _size(shape: Geometry, cut: Cut) -> Size:
+    depth, height, _ = shape.axes
+    carries = height.dilation == 1 and not height.adaptive and cut.rows == 1
+    carried = max(height.kernel - height.stride, 0) * carries
+    size = Size(depth.most_taps, height.most_taps, carried, cut.taps, cut.vectors, cut.folds)
     return size if size in UNROLLED else size._replace(carried=0)
 
 
@@ -58,13 +61,12 @@ def _edges(axis: Axis) -> int:
     return axis.out - len(axis.interior)
 
 
-def _block(shape: Geometry, lanes: Lanes, runs: list[strips.Run], size: Size, may_walk: bool = True) -> Block:
-    (depth, height, width), room = shape.axes, _room(shape, lanes)
-    row = width.size * shape.inner
-    area = height.size * row
+def _block(shape: Geometry, lanes: Lanes, cut: Cut, may_walk: bool = True) -> Block:
+    (depth, height, width), room, size = shape.axes, _room(shape, lanes), _size(shape, cut)
+    area = height.size * width.size * shape.inner
     bands = max(round(size.slices * area / room), 1)
-    rows = 4 * -(-height.out // (4 * bands))
-    down_is_best = rows >= max(run.strips for run in runs) and (height.stride == 1 or height.out > 8)
+    rows = 4 * cut.rows * -(-height.out // (4 * cut.rows * bands))
+    down_is_best = rows >= max(run.strips for run in cut.runs) and (height.stride == 1 or height.out > 8)
     carries = lanes.is_cheap and size.carried >= max(height.pad_before, 1) and bool(height.interior)
     walks_edges = may_walk and carries and down_is_best
 
@@ -75,35 +77,34 @@ def _block(shape: Geometry, lanes: Lanes, runs: list[strips.Run], size: Size, ma
     return Block(planes, 1 if planes > 1 else slices, rows, walks_edges)
 
 
-def _strip_cycles(shape: Geometry, lanes: Lanes, size: Size, vectors: float) -> float:
+def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
+    size, height = _size(shape, cut), shape.height
+    vectors = cut.vectors if cut.rows > 1 else sum(run.strips * run.vectors for run in cut.runs) / cut.strips
     window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
-    height, loads = shape.height, vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
+    row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
     if lanes.is_cheap and size in UNROLLED:
-        return loads * (size.rows - size.carried) + 0.75 * size.taps
-    slides = lanes.is_cheap and height.stride == height.dilation and min(size.rows, len(height.interior)) >= 4
-    rows = size.rows - slides * len(height.interior) / height.out * (0.75 * size.rows - 1.9)
-    return 1.6 + 1.2 * loads * rows + (size.taps + size.folds) * (0.6 if lanes.is_cheap else 2)
-
-
-def _cycles(shape: Geometry, lanes: Lanes, vectors: int) -> float:
-    runs, (depth, height, _) = strips.cut(shape, lanes, vectors), shape.axes
-    if not runs:
-        return math.inf
-    size, count = _size(shape, lanes, runs), sum(run.strips for run in runs)
-    strip = 0.6 * lanes.is_sum + _strip_cycles(
-        shape, lanes, size, sum(run.strips * run.vectors for run in runs) / count
+        return row * (size.rows - size.carried) + 0.75 * size.taps
+    slides = (
+        lanes.is_cheap and height.stride * cut.rows == height.dilation and min(size.rows, len(height.interior)) >= 4
     )
-    block = _block(shape, lanes, runs, size)
+    rows = size.rows - slides * len(height.interior) / height.out * (0.75 * size.rows - 1.9)
+    return 1.6 + 1.2 * row * rows + (size.taps + size.folds) * (0.6 if lanes.is_cheap else 2)
+
+
+def _cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
+    (depth, height, _), block = shape.axes, _block(shape, lanes, cut)
+    down = _edges(height) + -(-len(height.interior) // cut.rows)
+    pooling = shape.planes * depth.out * down * cut.strips * (_strip_cycles(shape, lanes, cut) + 0.6 * lanes.is_sum)
     stacks = shape.planes / block.planes * (_edges(depth) + len(depth.interior) / block.slices)
-    edge = GROUP_CYCLES + (block.planes * block.slices == 1) * size.slices * size.rows * size.vectors
-    groups = GROUP_CYCLES * -(-height.out // block.rows) + edge * _edges(height) * (not block.walks_edges)
-    return shape.rows * count * strip + len(runs) * stacks * groups
+    bands = -(-height.out // block.rows) + (len(height.interior) % cut.rows > 0)
+    edge = GROUP_CYCLES + (block.planes * block.slices == 1) * 2 * depth.most_taps * height.most_taps * cut.vectors
+    return pooling + len(cut.runs) * stacks * (GROUP_CYCLES * bands + edge * _edges(height) * (not block.walks_edges))
 
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
-    if any(map(may_be_empty, shape.axes)) or shape.width.out - len(shape.width.interior) > MOST_UNLIKE_COLUMNS:
+    if any(map(may_be_empty, shape.axes)) or _edges(shape.width) > MOST_UNLIKE_COLUMNS:
         return math.inf
-    return min(_cycles(shape, lanes, vectors) for vectors in (1, 2))
+    return min((_cycles(shape, lanes, cut) for cut in strips.cuts(shape, lanes)), default=math.inf)
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
@@ -111,18 +112,15 @@ def longest_chain(shape: Geometry, lanes: Lanes) -> int:
 
 
 def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
-    runs = strips.cut(shape, lanes, min((1, 2), key=lambda vectors: _cycles(shape, lanes, vectors)))
-    size, depth, height = _size(shape, lanes, runs), job.depth, job.height
-    one_divisor = not lanes.is_sum or factor(height, 0) == factor(height, height.out - 1) == counted(
-        height, 0, height.kernel
-    )
-    planes, _, rows, _ = block = _block(shape, lanes, runs, size, one_divisor)
+    cut = min(strips.cuts(shape, lanes), key=lambda cut: _cycles(shape, lanes, cut))
+    size, depth, height = _size(shape, cut), job.depth, job.height
+    divisors = {factor(height, 0), factor(height, height.out - 1), counted(height, 0, height.kernel)}
+    planes, _, rows, _ = block = _block(shape, lanes, cut, may_walk=len(divisors) == 1 or not lanes.is_sum)
+    walked = height._replace(interior_start=0, interior_end=height.out)
 
-    volume, count = depth.size * depth.step, sum(run.strips for run in runs)
+    volume = depth.size * depth.step
     in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
     rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
     lead, row_pace = max(_room(shape, lanes), *in_use, rows_in_use) // 2, shape.planes * volume / shape.rows
-    walked = height._replace(interior_start=0, interior_end=height.out)
-    blocks = Blocks(block, walked, size, np.array(runs), lead, row_pace, round(row_pace / count))
-    patterns = strips.patterns(shape, lanes, job, blocks.runs, size.taps, size.folds)
-    return Layout(blocks, shape.counts(count), constants=patterns)
+    blocks = Blocks(block, walked, size, np.array(cut.runs), cut.rows, lead, row_pace, round(row_pace / cut.strips))
+    return Layout(blocks, shape.counts(cut.strips), constants=strips.patterns(shape, lanes, job, cut))

@@ -146,10 +146,11 @@ class Geometry:
             planes *= axes.pop(0).size
         while len(axes) > 1 and is_unpooled(axes[-1]):
             inner *= axes.pop().size
+        choices = [cls._filled(planes, axes, inner)]
         while len(axes) > 1 and axes[-1].out == 1 and _tiles(axes[-1]) and _is_dense(axes[-2]):
             cells = axes.pop().size
             axes[-1] = _stretched(axes[-1], cells)
-        choices = [cls._filled(planes, axes, inner)]
+            choices.insert(0, cls._filled(planes, axes, inner))
         if inner > 1 and len(axes) < 3:  # channels may as well be one more axis
             choices.append(cls._filled(planes, [*axes, unpooled(inner)], 1))
         if len(axes) == 1 and planes > 1 and not _tiles(axes[0]):  # and rows may as well stay planes

@@ -24,6 +24,7 @@ class Band(NamedTuple):
     write: int
     stack: Loop  # over planes or slices
     down: Loop
+    strip_rows: int
     top: int
     slices: int  # of each window
     rows: int
@@ -62,17 +63,13 @@ def _pool_band(source: Any, output: Any, patterns: Any, job: Job, box: Box, bloc
         loops = (stack, down, along) if goes_along else (outer, along, best)
         read, write = runs[run, 4] * inner + skipped * along.read, runs[run, 2] * inner + skipped * along.write
         readable = v.cells_from(source, band.last_row + read + (along.times - 1) * along.read)
-        careful = not band.walks_edges and readable < runs[run, 5] * v.width()
-        read, write, pace = band.read + read, band.write + write, blocks.strip_pace
-        ahead, pattern = (
-            band.ahead + first_strip * stack.times * down.times * pace,
-            run * (whole.taps + whole.folds + 1) * v.width(),
-        )
-        group = Group(read, write, along.write, band.top, ahead, pace, pattern, band.divisor, *loops)
-        size = Size(
-            band.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, runs[run, 5], whole.folds
-        )
-        _pool_group(source, output, patterns, job, group, size, careful)
+        vectors, writable = whole.vectors if band.strip_rows > 1 else runs[run, 5], along.write * band.strip_rows
+        read, write, pace = band.read + read, band.write + write, blocks.strip_pace * band.strip_rows
+        ahead = band.ahead + first_strip * stack.times * down.times * pace
+        pattern = run * (whole.taps + whole.folds + 1) * v.width()
+        group = Group(read, write, writable, band.top, ahead, pace, pattern, band.divisor, *loops)
+        size = Size(band.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, vectors, whole.folds)
+        _pool_group(source, output, patterns, job, group, size, not band.walks_edges and readable < vectors * v.width())
 
 
 @inlined
@@ -94,12 +91,16 @@ def kernel(source: Any, output: Any, patterns: Any, job: Job, box: Box, blocks: 
                 (top, rows), y_end = window(height, y), alike_until(height, y, min(y + block.rows, box.y_end))
                 read = (plane * depth.size + first_slice) * depth.step + top * height.step
                 write = (plane * depth.out + z) * out_slice + y * out_row
-                down = Loop(y_end - y, height.stride * height.step, out_row)
+                strip_rows = min(blocks.strip_rows, y_end - y)
+                times = (y_end - y) // strip_rows if strip_rows > 1 else y_end - y
+                down = Loop(times, strip_rows * height.stride * height.step, strip_rows * out_row)
                 divisor = job.divisor * counted(depth, z, slices) * counted(height, y, rows)
                 ahead = int((slices_done * height.out + y * stack.times) * blocks.row_pace) + blocks.lead
                 last_row = read + (stack.times - 1) * stack.read + (slices - 1) * depth.dilation * depth.step
                 last_row += (down.times - 1) * down.read + (rows - 1) * height.dilation * height.step
-                band = Band(read, write, stack, down, top, slices, rows, divisor, ahead, walks_edges, last_row)
+                band = Band(
+                    read, write, stack, down, strip_rows, top, slices, rows, divisor, ahead, walks_edges, last_row
+                )
                 _pool_band(source, output, patterns, job, box, blocks, band)
-                y = y_end
+                y += times * strip_rows
             z = z_end

@@ -15,9 +15,9 @@ class Size(NamedTuple):
     slices: int
     rows: int
     carried: int  # rows that the next turn's window shares, kept combined in registers
-    taps: int  # permutes that line the columns up
+    taps: int
     vectors: int
-    folds: int = 0  # permutes that then gather the taps which went to spare lanes
+    folds: int = 0
 
 
 class Group(NamedTuple):

@@ -1,5 +1,6 @@
-"""Cuts a row of outputs into strips whose windows fit in one or two vectors, and tabulates their permutes."""
+"""Cuts the outputs into strips whose windows fit in one or two vectors, and tabulates their permutes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ FOLDING_COST = 1.5  # in permutes
 
 
 class Run(NamedTuple):
-    """Consecutive strips that are alike. Positions are columns, each of `inner` cells."""
+    """Consecutive strips of a row that are alike. Positions are columns, each of `inner` cells."""
 
     first_strip: int
     strips: int
@@ -23,7 +24,19 @@ class Run(NamedTuple):
     vectors: int
 
 
-def cut(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
+class Cut(NamedTuple):
+    runs: list[Run]
+    rows: int  # of outputs in one strip, which is more than 1 only for short rows
+    vectors: int
+    taps: int  # permutes that line the columns up
+    folds: int  # permutes that then gather the taps which went to spare lanes
+
+    @property
+    def strips(self) -> int:
+        return sum(run.strips for run in self.runs)
+
+
+def _runs(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
     """Strips as long as they can be; none if a single window does not fit."""
     axis, interior, room = shape.width, shape.width.interior, vectors * lanes.count // shape.inner
     runs: list[Run] = []
@@ -46,27 +59,39 @@ def cut(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
     return runs
 
 
-def permutes(shape: Geometry, lanes: Lanes, runs: list[Run]) -> tuple[int, int]:
-    """How many line the taps up, and how many then fold: where outputs leave lanes spare, one permute takes several taps."""
-    taps, fit = shape.width.most_taps, lanes.count // (max(run.outputs for run in runs) * shape.inner)
+def _permutes(taps: int, fit: int) -> tuple[int, int]:
+    """Where the outputs `fit` in a vector several times, one permute can fetch several taps."""
     ways = [(-(-taps // at_once), at_once - 1) for at_once in range(1, min(fit, taps) + 1)]
     return min(ways, key=lambda way: sum(way) + FOLDING_COST * (way[1] > 0))
 
 
-def patterns(shape: Geometry, lanes: Lanes, job: Job, runs: Array, taps: int, folds: int) -> Array:
+def cuts(shape: Geometry, lanes: Lanes) -> Iterator[Cut]:
+    height, width, row = shape.height, shape.width, shape.width.size * shape.inner
+    for vectors in 1, 2:
+        if runs := _runs(shape, lanes, vectors):
+            fit = lanes.count // (max(run.outputs for run in runs) * shape.inner)
+            yield Cut(runs, 1, runs[0].vectors, *_permutes(width.most_taps, fit))
+            rows = min((vectors * lanes.count - row) // (height.stride * row) + 1, fit, len(height.interior))
+            if rows > 1 and runs[0].outputs == width.out:
+                yield Cut(runs, rows, vectors, *_permutes(width.most_taps, fit // rows))
+
+
+def patterns(shape: Geometry, lanes: Lanes, job: Job, cut: Cut) -> Array:
     """The bytes of each run's vector of divisors, followed by the order of each permute."""
-    axis, size, lane = shape.width, target.VECTOR_BYTES, np.arange(lanes.count)
-    _, _, first_output, outputs, first_input, _ = runs.T[..., None, None]
-    part_lanes = lanes.count // (folds + 1)
-    part, (column, channel) = lane // part_lanes, np.divmod(lane % part_lanes, shape.inner)
-    windows, tap = first_output + np.minimum(column, outputs - 1), np.arange(taps)[:, None] * (folds + 1) + part
+    (runs, rows, _, taps, folds), axis, size = cut, shape.width, target.VECTOR_BYTES
+    _, _, first_output, outputs, first_input, _ = np.array(runs).T[..., None, None]
+    lane, part_lanes = np.arange(lanes.count), lanes.count // (folds + 1)
+    part, (pixel, channel) = lane // part_lanes, np.divmod(lane % part_lanes, shape.inner)
+    row, column = np.divmod(np.minimum(pixel, rows * outputs - 1), outputs)
+    windows, tap = first_output + column, np.arange(taps)[:, None] * (folds + 1) + part
     first, count = axis.windows(windows)
     # A window short of taps repeats its last one, which a maximum does not notice; a sum gets a 0 instead.
-    cells = (first - first_input + np.minimum(tap, count - 1) * axis.dilation) * shape.inner + channel
+    pixels = row * shape.height.stride * axis.size + first - first_input + np.minimum(tap, count - 1) * axis.dilation
+    cells = np.where((tap >= count) & lanes.is_sum, -1, pixels * shape.inner + channel)
     buffer = np.zeros(size * (len(runs) * (taps + folds + 1) + 1), np.uint8)
     skip = -buffer.ctypes.data % size
     table = buffer[skip : skip - size].reshape(len(runs), -1, size)
-    table[:, 1 : taps + 1] = permute.order_table(np.where((tap >= count) & lanes.is_sum, -1, cells), lanes.cell_bytes)
+    table[:, 1 : taps + 1] = permute.order_table(cells, lanes.cell_bytes)
     for fold in range(1, folds + 1):
         table[:, taps + fold] = permute.order_table((lane + fold * part_lanes) % lanes.count, lanes.cell_bytes)
     if lanes.is_sum:
