@@ -19,6 +19,8 @@ def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Ar
         raise ValueError(f"the plan is for shape {plan.input_shape}, not {x.shape}")
     output = np.empty(plan.output_shape, plan.dtype)
     if positions is not None:
+        if plan.reduction is not Reduction.UNPOOL:
+            raise ValueError("positions are only for unpooling")
         indices, given = None, positions.astype(np.int64, casting="same_kind", copy=False).ravel()
     elif plan.index_dtype is None:
         indices = given = None

@@ -84,10 +84,9 @@ def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
     row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
     if lanes.is_cheap and size in UNROLLED:
         return row * (size.rows - size.carried) + 0.75 * size.taps
-    slides = (
-        lanes.is_cheap and height.stride * cut.rows == height.dilation and min(size.rows, len(height.interior)) >= 4
-    )
-    rows = size.rows - slides * len(height.interior) / height.out * (0.75 * size.rows - 1.9)
+    apart = height.stride * cut.rows
+    slides = lanes.is_cheap and height.dilation == 1 and 3 * apart <= size.rows and len(height.interior) >= 4 * cut.rows
+    rows = size.rows - slides * len(height.interior) / height.out * (0.75 * (size.rows - apart) - 1.1)
     return 1.6 + 1.2 * row * rows + (size.taps + size.folds) * (0.6 if lanes.is_cheap else 2)
 
 

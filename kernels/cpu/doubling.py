@@ -69,7 +69,7 @@ def _start(passes: Array, number: int, term: int, row: int, result: int) -> int:
 
 @inlined
 def slide(scratch: Any, row: int, result: int, cells: int, rows: int, pitch: int, passes: Array) -> None:
-    """In each of several rows, cell `i` of `result` becomes the window from cell `i` of `row`. Passes only read ahead."""
+    """In each row, cell `i` of `result` becomes the window from cell `i` of `row`. Passes only read ahead."""
     for number in range(len(passes)):
         terms, length = passes[number, 1], cells + passes[number, 2]
         starts = (

@@ -37,22 +37,25 @@ class Group(NamedTuple):
 
 
 @inlined
-def _sliding(source: Any, at: int, step: int, rows: int) -> Quad:
-    """Four windows, each a row below the last, with the rows they share read once."""
-    shared, end = v.load(source, at + 3 * step), at + rows * step
-    above = v.load(source, at), v.load(source, at + step), v.load(source, at + 2 * step)
-    at += 4 * step
+def _three(source: Any, at: int, apart: int, step: int) -> tuple[Any, Any, Any]:
+    """Three runs of rows, one after the other."""
+    a, b, c = v.load(source, (at, 0)), v.load(source, (at, apart)), v.load(source, (at, 2 * apart))
+    at, end = at + step, at + apart
     while at != end:
-        shared, at = v.combine(shared, v.load(source, at)), at + step
-    below = v.load(source, end), v.load(source, end + step), v.load(source, end + 2 * step)
-    two_above, two_below = v.combine(above[1], above[2]), v.combine(below[0], below[1])
-    upper, lower = v.combine(shared, two_above), v.combine(shared, two_below)
-    return (
-        v.combine(upper, above[0]),
-        v.combine(upper, below[0]),
-        v.combine(lower, above[2]),
-        v.combine(lower, below[2]),
-    )
+        a, b = v.combine(a, v.load(source, (at, 0))), v.combine(b, v.load(source, (at, apart)))
+        c, at = v.combine(c, v.load(source, (at, 2 * apart))), at + step
+    return a, b, c
+
+
+@inlined
+def _sliding(source: Any, at: int, apart: int, step: int, rows: int) -> Quad:
+    """Four windows, each `apart` below the last, with every row read once."""
+    shared, row, end = v.identity(), at + 3 * apart, at + rows * step
+    while row != end:
+        shared, row = v.combine(shared, v.load(source, (row, 0))), row + step
+    (a, b, c), (d, e, f) = _three(source, at, apart, step), _three(source, end, apart, step)
+    upper, lower = v.combine(shared, v.combine(b, c)), v.combine(shared, v.combine(d, e))
+    return v.combine(upper, a), v.combine(upper, d), v.combine(lower, c), v.combine(lower, f)
 
 
 @inlined
@@ -62,9 +65,9 @@ def _down(source: Any, job: Job, size: Size, at: int, strips: Quad, slides: bool
     low = high = quads.identity()
     while True:
         if slides:
-            low = quads.combine(low, _sliding(source, at, step, size.rows))
+            low = quads.combine(low, _sliding(source, at, strips[1], step, size.rows))
             if size.vectors == 2:
-                high = quads.combine(high, _sliding(source, at + v.width(), step, size.rows))
+                high = quads.combine(high, _sliding(source, at + v.width(), strips[1], step, size.rows))
         else:
             row, end = at, at + size.rows * step
             while True:
@@ -137,19 +140,24 @@ def _pool(
 
 @inlined
 def can_slide(job: Job, rows: int, inner: Loop) -> bool:
-    return v.is_cheap() and rows >= 4 and inner.times >= 4 and inner.read == job.height.dilation * job.height.step
+    overlaps = job.height.dilation == 1 and job.height.step <= inner.read and 3 * inner.read <= rows * job.height.step
+    return v.is_cheap() and inner.times >= 4 and overlaps
 
 
 @inlined
 def pool_any(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size, careful: bool) -> None:
     """Unless `careful`, vectors are read whole, past the ends of their rows."""
     slices, rows, _, taps, vectors, folds = size
+    one, two = Size(slices, rows, 0, taps, 1, folds), Size(slices, rows, 0, taps, 2, folds)
+    slides = can_slide(job, rows, group.inner)
     # The compiler makes a copy of the loop for each of these calls.
     if careful or not v.is_cheap():
         _pool(source, output, patterns, job, group, size, False, True)
-    elif can_slide(job, rows, group.inner):
-        _pool(source, output, patterns, job, group, size, True, False)
+    elif slides and vectors == 1:
+        _pool(source, output, patterns, job, group, one, True, False)
+    elif slides:
+        _pool(source, output, patterns, job, group, two, True, False)
     elif vectors == 1:
-        _pool(source, output, patterns, job, group, Size(slices, rows, 0, taps, 1, folds), False, False)
+        _pool(source, output, patterns, job, group, one, False, False)
     else:
-        _pool(source, output, patterns, job, group, Size(slices, rows, 0, taps, 2, folds), False, False)
+        _pool(source, output, patterns, job, group, two, False, False)

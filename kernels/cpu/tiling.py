@@ -69,7 +69,9 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
     deep = 0 if flat else shape.height.size * (12 + swept(shape.depth, load))
     finish = 2.5 + (1 + load) * _vectors(shape.width.out * shape.inner, lanes)
     across = 0.77 * _width_cycles(shape, lanes, _doubles(shape, lanes))
-    return slices * (60 + deep) + shape.rows * (swept(shape.height, load if flat else 0.7) + across + finish)
+    row = swept(shape.height, load if flat else 0.9) + across + finish
+    misses_cache = shape.inner * lanes.cell_bytes > 2 * ROW_BYTES  # as a tile holds whole pixels
+    return (slices * (60 + deep) + shape.rows * row) * (1 + 0.6 * misses_cache)
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poolserve.kernels import cpu
-from poolserve.kernels.cpu import blocking, narrow, program, separable, stacked, tiling, wide
+from poolserve.kernels.cpu import blocking, narrow, program, separable, stacked, strips, tiling, wide
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
 from tests import oracle
 from tests.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
@@ -46,14 +47,20 @@ def run_fenced(plan, x, parts):
 
 
 def check_each_kernel(plan, x, parts):
+    """Every kernel that can run the plan, and every cut into strips. Returns both."""
     lanes, expected, ran = program.Program(plan).lanes, oracle.expect(plan, x), []
-    for choice in program.choices(plan, lanes):
-        if choice.cycles < np.inf:
-            plan.memo["cpu"] = program.Program(plan, choice)
-            expected(run_fenced(plan, x, parts))
-            ran.append(choice.kernel)
+    for choice in (choice for choice in program.choices(plan, lanes) if choice.cycles < np.inf):
+        for cut in list(strips.cuts(choice.shape, lanes)) if choice.kernel is narrow else [None]:
+            with mock.patch.object(strips, "cuts", lambda *_, cut=cut: [cut]):
+                plan.memo["cpu"] = program.Program(plan, choice)
+                expected(run_fenced(plan, x, parts))
+            ran += [choice.kernel, cut] if cut else [choice.kernel]
     assert separable in ran
     return ran
+
+
+def cuts_among(ran):
+    return [cut for cut in ran if isinstance(cut, strips.Cut)]
 
 
 @pytest.mark.parametrize(("reduction", "dtype", "indices"), KINDS)
@@ -76,11 +83,43 @@ def test_kernels_match_the_oracle(reduction, dtype, indices, data, parts):
     ("kernel", "stride", "pad"), [(2, 2, 0), (2, 1, 1), (3, 1, 1), (3, 2, 1), (3, 3, 0), (5, 1, 2)]
 )
 @pytest.mark.parametrize("rank", [1, 2, 3])
-def test_unrolled_windows_at_every_tail(reduction, dtype, kernel, stride, pad, rank):
+def test_unrolled_windows_at_every_tail(reduction, dtype, kernel, stride, pad, rank, monkeypatch):
     for width in [*range(3, 19), 31, 32, 33, 63, 65, 67]:
-        axes = [fixed_axis(size, kernel, stride, pad) for size in (4, 6, width)[-rank:]]
-        plan = make_plan(reduction, dtype, axes, outer=3)
-        assert narrow in check_each_kernel(plan, make_input(plan, width, "special"), 1 + width % 2)
+        # Several blocks, as the last one leaves its edges to the general loop.
+        monkeypatch.setattr(blocking, "BLOCK_BYTES", 40 * width * (1 + width % 3) ** 2)
+        sizes = 4, (3, 17, 18, 6)[width % 4], width
+        plan = make_plan(
+            reduction, dtype, [fixed_axis(size, kernel, stride, pad) for size in sizes[-rank:]], outer=6 - rank
+        )
+        assert narrow in check_each_kernel(
+            plan, make_input(plan, width, "plain" if width % 5 else "special"), 1 + width % 2
+        )
+
+
+@pytest.mark.parametrize("reduction", ["max", "avg"])
+@pytest.mark.parametrize(("rows", "stride"), [(3, 1), (4, 1), (7, 1), (5, 2), (6, 2), (7, 2), (13, 4)])
+@pytest.mark.parametrize("width", [3, 20, 45])
+def test_tall_windows_that_share_their_rows(reduction, rows, stride, width):
+    for height in 29, 30, 47, 64:
+        axes = [fixed_axis(3, 2), fixed_axis(height, rows, stride, rows // 2), fixed_axis(width, 2, 1, 1)]
+        plan = make_plan(reduction, "float32", axes[height % 2 :], 2, divisor=Divisor.REAL)
+        assert narrow in check_each_kernel(plan, make_input(plan, height), 1)
+
+
+@pytest.mark.parametrize(("reduction", "indexing"), [("max", None), ("max", Indexing()), ("avg", None)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_short_rows_share_a_strip(reduction, indexing, stride):
+    for height in 6, 7, 8, 40, 41:
+        axes = [fixed_axis(height, 3, stride, 1), fixed_axis(2, 2, 2, 1)]
+        plan = make_plan(reduction, "float32", axes, 5, indexing=indexing, divisor=Divisor.REAL)
+        assert any(cut.rows > 1 for cut in cuts_among(check_each_kernel(plan, make_input(plan, height), 2)))
+
+
+@pytest.mark.parametrize("reduction", ["max", "avg"])
+@pytest.mark.parametrize("taps", [7, 8, 11, 13])
+def test_spare_lanes_take_more_taps(reduction, taps):
+    plan = make_plan(reduction, "float32", [fixed_axis(5, 2), fixed_axis(70, taps, 6, 3, ceil=True)], 3)
+    assert any(cut.folds for cut in cuts_among(check_each_kernel(plan, make_input(plan, taps), 2)))
 
 
 TILED = {
@@ -114,8 +153,10 @@ def test_global_pooling_at_every_tail(dtype):
     ("reduction", "dtype"), [("max", "uint8"), ("max", "float16"), ("max", "float32"), ("avg", "float64")]
 )
 @pytest.mark.parametrize("planes", [1, 15, 16, 17, 70, 130])
-def test_stacked_planes_at_every_tail(reduction, dtype, planes):
-    plan = make_plan(reduction, dtype, [fixed_axis(11, 7, 1, 3), fixed_axis(13, 9, 1, 2)], planes, divisor=Divisor.REAL)
+@pytest.mark.parametrize("height", [4, 11])
+def test_stacked_planes_at_every_tail(reduction, dtype, planes, height):
+    axes = [fixed_axis(height, 7, 1, 3), fixed_axis(13, 9, 1, 2)]
+    plan = make_plan(reduction, dtype, axes, planes, divisor=Divisor.REAL)
     assert stacked in check_each_kernel(plan, make_input(plan, planes, "special"), 2)
 
 
@@ -151,7 +192,9 @@ def test_a_cell_affects_only_its_own_windows(poison):
 
 
 @pytest.mark.parametrize("channels", [None, 3, 32])
-@pytest.mark.parametrize("axes", [[Axis.whole(700)] * 2, [fixed_axis(9000, 8000), fixed_axis(20, 2)]])
+@pytest.mark.parametrize(
+    "axes", [[Axis.whole(700)] * 2, [Axis.whole(500)] * 2, [fixed_axis(9000, 8000), fixed_axis(20, 2)]]
+)
 def test_long_sums_stay_accurate(axes, channels):
     plan = make_plan("avg", "float32", axes, channels=channels)
     np.testing.assert_allclose(cpu.run(plan, np.full(plan.input_shape, 0.1, np.float32))[0], 0.1, rtol=2e-6)
@@ -170,7 +213,7 @@ def test_every_float16_survives_and_rounds_to_even():
             np.testing.assert_array_equal(cpu.run(plan, x[None])[0][0], (sums / divisor).astype(np.float16))
 
 
-@pytest.mark.parametrize("power", [0.5, 1.5, 4.0, 5.0, 7.3, -1.0, -2.0, -2.5])
+@pytest.mark.parametrize("power", [0.5, 1.5, 3.0, 4.0, 5.0, 7.0, 7.3, -1.0, -2.0, -2.5])
 @pytest.mark.parametrize(("dtype", "decades", "tolerance"), [("float64", 40, 1e-12), ("float32", 37, 2e-7)])
 def test_powers_over_the_whole_range(power, dtype, decades, tolerance):
     limits = np.finfo(dtype)
@@ -179,6 +222,7 @@ def test_powers_over_the_whole_range(power, dtype, decades, tolerance):
         -np.logspace(-3, 3, 9),
         0.0,
         np.inf,
+        -np.inf,
         np.nan,
         limits.smallest_subnormal,
         limits.max / 2,
@@ -241,6 +285,8 @@ def test_arrays_that_do_not_fit_the_plan_are_refused():
     x, output = make_input(plan), np.empty(4, np.float32)
     with pytest.raises(ValueError, match="shape"):
         cpu.run(plan, x[:, :4])
+    with pytest.raises(ValueError, match="only for unpooling"):
+        cpu.run(plan, x, np.zeros(1, np.int64))
     with pytest.raises(TypeError, match="int32"):
         cpu.run(plan, x.astype(np.int32))
     for indices in None, np.empty(3, np.int64), np.empty(4, np.int32), np.empty(8, np.int64)[::2]:
