@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poolserve.kernels.cpu import strips
-from poolserve.kernels.cpu.job import Geometry, Job, Layout, Line, counted, factor, may_be_empty
+from poolserve.kernels.cpu.job import Geometry, Job, Layout, counted, factor, may_be_empty
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.narrow_loop import Size
 from poolserve.kernels.cpu.narrow_unrolled import UNROLLED
@@ -30,7 +30,6 @@ class Block(NamedTuple):
 
 class Blocks(NamedTuple):
     each: Block
-    walked: Line  # the height as a loop that walks its edges sees it: all interior
     size: Size  # of a whole window
     runs: Array  # one `strips.Run` in each row
     strip_rows: int
@@ -115,11 +114,10 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     size, depth, height = _size(shape, cut), job.depth, job.height
     divisors = {factor(height, 0), factor(height, height.out - 1), counted(height, 0, height.kernel)}
     planes, _, rows, _ = block = _block(shape, lanes, cut, may_walk=len(divisors) == 1 or not lanes.is_sum)
-    walked = height._replace(interior_start=0, interior_end=height.out)
 
     volume = depth.size * depth.step
     in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
     rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
     lead, row_pace = max(_room(shape, lanes), *in_use, rows_in_use) // 2, shape.planes * volume / shape.rows
-    blocks = Blocks(block, walked, size, np.array(cut.runs), cut.rows, lead, row_pace, round(row_pace / cut.strips))
+    blocks = Blocks(block, size, np.array(cut.runs), cut.rows, lead, row_pace, round(row_pace / cut.strips))
     return Layout(blocks, shape.counts(cut.strips), constants=strips.patterns(shape, lanes, job, cut))
