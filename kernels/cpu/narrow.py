@@ -68,7 +68,7 @@ def _pool_band(
 ) -> None:
     stack, down, inner, whole, runs = slab.stack, band.down, job.inner, blocks.size, blocks.runs
     carried = whole.carried * (band.rows == job.height.kernel)
-    favour = 3 if carried or can_slide(job, band.rows, down) else 2  # of going down, in halves
+    favour = 3 if (carried and down.times > 4) or can_slide(job, band.rows, down) else 2  # of going down, in halves
     goes_down = slab.walks_edges or 2 * _cost(down, stack) <= favour * _cost(stack, down)
     outer, best, favour = (stack, down, favour) if goes_down else (down, stack, 2)
     for run in range(len(runs)):
@@ -82,8 +82,8 @@ def _pool_band(
         read, write = first_input * inner + skipped * along.read, first_output * inner + skipped * along.write
         readable = v.cells_from(source, band.last_row + read + (along.times - 1) * along.read)
         vectors, writable = whole.vectors if band.strip_rows > 1 else vectors, along.write * band.strip_rows
-        read, write, pace = band.read + read, band.write + write, blocks.strip_pace * band.strip_rows
-        ahead = band.ahead + first_strip * stack.times * down.times * pace
+        read, write, pace = band.read + read, band.write + write, int(outputs * band.strip_rows * blocks.pace + 0.5)
+        ahead = band.ahead + int(first_output * stack.times * down.times * band.strip_rows * blocks.pace)
         pattern = run * (whole.taps + whole.folds + 1) * v.width()
         group = Group(read, write, writable, band.top, ahead, pace, pattern, band.divisor, *loops)
         size = Size(slab.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, vectors, whole.folds)
@@ -103,7 +103,7 @@ def _pool_slab(source: Any, output: Any, patterns: Any, job: Job, box: Box, bloc
         down = Loop(times, strip_rows * height.stride * height.step, strip_rows * out_row)
         read, write = slab.read + top * height.step, slab.write + y * out_row
         last_row = read + last_slice + (times - 1) * down.read + (rows - 1) * height.dilation * height.step
-        ahead = int((slab.rows_done + y * stack.times) * blocks.row_pace) + blocks.lead
+        ahead = int((slab.rows_done + y * stack.times) * job.width.out * blocks.pace) + blocks.lead
         band = Band(read, write, down, strip_rows, top, rows, last_row, slab.divisor * counted(height, y, rows), ahead)
         _pool_band(source, output, patterns, job, box, blocks, slab, band)
         y += times * strip_rows
