@@ -58,6 +58,11 @@ def read_part(address: Value, kind: ir.VectorType, readable: Value, wanted: Valu
     return (readable >= kind.count).branch(lambda: read(address, kind), lambda: masked(readable), likely=True)
 
 
+def read_input(address: Value, kind: ir.VectorType, size: Value) -> Value:
+    """A whole vector, through a mask that LLVM cannot tell is full: Zen 5 then draws a fifth more from main memory."""
+    return read_part(address, kind, size, size + kind.count) if target.AVX512 else read(address, kind)
+
+
 def write_part(address: Value, vector: Value, count: Value) -> None:
     """The first `count` lanes, or all if there are no more."""
     if target.AVX512 or (target.AVX2 and bits_of(vector.element) >= 32):

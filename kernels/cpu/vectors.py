@@ -87,7 +87,7 @@ def load(variant: Variant, memory: Memory, offset: Offset) -> Value:
         return access.read(_scratch_pointer(variant, memory, offset), lanes.vector)
     at, address = _locate(memory.data, offset, lanes.dtype.itemsize, lanes.raw_vector)
     memory.check(at, at + lanes.count)
-    return lanes.encode(access.read(address, lanes.raw_vector), at, memory.options)
+    return lanes.encode(access.read_input(address, lanes.raw_vector, memory.size), at, memory.options)
 
 
 @operation(VECTOR)
