@@ -34,8 +34,8 @@ class Blocks(NamedTuple):
     size: Size  # of a whole window
     runs: Array  # one `strips.Run` in each row
     strip_rows: int
-    lead: int  # how far prefetching is ahead
-    pace: float  # input cells per column of outputs
+    lead: int  # how many output cells prefetching is ahead
+    pace: float  # input cells per output cell
 
 
 def _size(shape: Geometry, cut: Cut) -> Size:
@@ -53,7 +53,7 @@ def _is_cached(shape: Geometry, lanes: Lanes) -> bool:
 def _room(shape: Geometry, lanes: Lanes) -> int:
     """The input cells of a block."""
     outputs_per_cell = math.prod(axis.out / axis.size for axis in shape.axes)
-    room = BLOCK_BYTES * (1 if _is_cached(shape, lanes) else 0.6)
+    room = BLOCK_BYTES * (1 if _is_cached(shape, lanes) else 0.46)
     return max(int(room / lanes.dtype.itemsize / (1 + outputs_per_cell)), 1)
 
 
@@ -124,6 +124,6 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
     rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
     lead = max(_room(shape, lanes), *in_use, rows_in_use) // (2 if _is_cached(shape, lanes) else 1)
-    pace = shape.planes * volume / (shape.rows * shape.width.out)
-    blocks = Blocks(block, size, np.array(cut.runs), cut.rows, lead, pace)
+    pace = shape.planes * volume / (shape.rows * shape.width.out * shape.inner)
+    blocks = Blocks(block, size, np.array(cut.runs), cut.rows, int(lead / pace), pace)
     return Layout(blocks, shape.counts(cut.strips), constants=strips.patterns(shape, lanes, job, cut))

@@ -11,7 +11,7 @@ from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.blocking import Blocks, cycles, lay_out, longest_chain
 from poolserve.kernels.cpu.job import Box, Job, Loop, alike_until, counted, window
 from poolserve.kernels.cpu.linking import inlined, outlined
-from poolserve.kernels.cpu.narrow_loop import Group, Size, can_slide, pool_any
+from poolserve.kernels.cpu.narrow_loop import Group, Prefetch, Size, can_slide, pool_any
 from poolserve.kernels.cpu.narrow_unrolled import pool_unrolled
 from poolserve.kernels.cpu.strips import Run
 from poolserve.kernels.plan import Array
@@ -42,7 +42,7 @@ class Band(NamedTuple):
     rows: int  # of each window
     last_row: int  # where the last row that it reads starts
     divisor: float
-    ahead: int
+    ahead: int  # the output cell at which prefetching starts
 
 
 @inlined
@@ -82,10 +82,10 @@ def _pool_band(
         read, write = first_input * inner + skipped * along.read, first_output * inner + skipped * along.write
         readable = v.cells_from(source, band.last_row + read + (along.times - 1) * along.read)
         vectors, writable = whole.vectors if band.strip_rows > 1 else vectors, along.write * band.strip_rows
-        read, write, pace = band.read + read, band.write + write, int(outputs * band.strip_rows * blocks.pace + 0.5)
-        ahead = band.ahead + int(first_output * stack.times * down.times * band.strip_rows * blocks.pace)
+        ahead = band.ahead + first_output * inner * stack.times * down.times * band.strip_rows
+        prefetch = Prefetch(int(ahead * blocks.pace), ahead, int(writable * blocks.pace + 0.5))
         pattern = run * (whole.taps + whole.folds + 1) * v.width()
-        group = Group(read, write, writable, band.top, ahead, pace, pattern, band.divisor, *loops)
+        group = Group(band.read + read, band.write + write, writable, band.top, prefetch, pattern, band.divisor, *loops)
         size = Size(slab.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, vectors, whole.folds)
         _pool_group(source, output, patterns, job, group, size, not slab.walks_edges and readable < vectors * v.width())
 
@@ -103,7 +103,7 @@ def _pool_slab(source: Any, output: Any, patterns: Any, job: Job, box: Box, bloc
         down = Loop(times, strip_rows * height.stride * height.step, strip_rows * out_row)
         read, write = slab.read + top * height.step, slab.write + y * out_row
         last_row = read + last_slice + (times - 1) * down.read + (rows - 1) * height.dilation * height.step
-        ahead = int((slab.rows_done + y * stack.times) * job.width.out * blocks.pace) + blocks.lead
+        ahead = (slab.rows_done + y * stack.times) * out_row + blocks.lead
         band = Band(read, write, down, strip_rows, top, rows, last_row, slab.divisor * counted(height, y, rows), ahead)
         _pool_band(source, output, patterns, job, box, blocks, slab, band)
         y += times * strip_rows

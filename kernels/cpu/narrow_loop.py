@@ -8,7 +8,13 @@ from poolserve.kernels.cpu.job import Job, Loop
 from poolserve.kernels.cpu.linking import inlined
 from poolserve.kernels.cpu.quads import Quad
 
-OUTPUT_AHEAD = 64  # vectors
+
+class Prefetch(NamedTuple):
+    """It runs straight through the input and the output, ahead of the strips."""
+
+    read: int
+    write: int
+    pace: int  # input cells per strip
 
 
 class Size(NamedTuple):
@@ -27,8 +33,7 @@ class Group(NamedTuple):
     write: int
     writable: int
     top: int  # the row of the first window's first tap, which a loop that carries rows allows on the padding
-    ahead: int  # where prefetching starts: it runs straight through the input, a block ahead of the strips
-    pace: int  # how far it moves for each strip
+    prefetch: Prefetch
     pattern: int
     divisor: float
     outer: Loop
@@ -109,27 +114,29 @@ def _spaced(apart: int, count: int) -> Quad:
 def _pool(
     source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size, slides: bool, careful: bool
 ) -> None:
-    width, ahead, inner, taps = v.width(), group.ahead, group.inner, group.pattern + v.width()
+    width, inner, taps = v.width(), group.inner, group.pattern + v.width()
     folds, divisors = (
         taps + size.taps * width,
         v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor)),
     )
     reads, writes = _spaced(inner.read, inner.times), _spaced(inner.write, inner.times)
-    pace = group.pace * inner.times // ((inner.times + 3) >> 2)
+    read_ahead, write_ahead, pace = group.prefetch
+    strips = inner.times / ((inner.times + 3) >> 2)  # new in each turn
+    read_pace, write_pace = int(pace * strips), int(group.writable * strips)
     for outer in range(group.outer.times):
         for middle in range(group.middle.times):
             read = group.read + outer * group.outer.read + middle * group.middle.read
             write, left = group.write + outer * group.outer.write + middle * group.middle.write, inner.times - 4
             while True:
-                at, ahead = ahead, ahead + pace
-                while at < ahead:
-                    quads.prefetch(source, at, (0, width, 2 * width, 3 * width))
+                quads.prefetch(output, write_ahead, _spaced(group.writable, 4))
+                at, read_ahead, write_ahead = read_ahead, read_ahead + read_pace, write_ahead + write_pace
+                while at < read_ahead:
+                    quads.prefetch(source, at, _spaced(width, 4))
                     at += 4 * width
                 low, high = _down(source, job, size, read, reads, slides, careful)
                 totals = _picked(low, high, size.vectors, v.constant(patterns, taps))
                 totals = _gather(totals, low, high, size.vectors, patterns, taps + width, folds)
                 totals = _gather(totals, totals, totals, 1, patterns, folds, folds + size.folds * width)
-                quads.prefetch(output, write + OUTPUT_AHEAD * width, writes)
                 for strip in range(4):
                     v.emit(output, (write, writes[strip]), totals[strip], divisors, group.writable)
                 if left <= 0:

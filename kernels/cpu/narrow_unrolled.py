@@ -6,7 +6,7 @@ from typing import Any
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.job import Job
 from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.narrow_loop import OUTPUT_AHEAD, Group, Size
+from poolserve.kernels.cpu.narrow_loop import Group, Size
 
 Pair = tuple[Any, Any]
 Carry = tuple[Pair, ...]  # item `i` is what has been seen of the window `i + 1` turns on
@@ -71,7 +71,8 @@ def _down(source: Any, job: Job, size: Size, at: int, carry: Carry, real: int) -
 
 @inlined
 def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
-    nothing, inner, fresh, ahead = (v.identity(), v.identity()), group.inner, size.rows - size.carried, group.ahead
+    nothing, inner, fresh = (v.identity(), v.identity()), group.inner, size.rows - size.carried
+    read_ahead, write_ahead, pace = group.prefetch
     divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
     below = job.height.size - group.top - size.carried  # rows that are left once the carry is primed
     whole = max(min(inner.times, below // fresh), 0) if size.carried else inner.times
@@ -85,10 +86,10 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
                 carry, read = _carry(carry, row, size.carried), read + job.height.step
             left = whole
             while left:
-                left, ahead = left - 1, ahead + group.pace
-                v.prefetch(output, write + OUTPUT_AHEAD * v.width())
+                left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
+                v.prefetch(output, write_ahead)
                 for line in range(min(size.slices, 2) * fresh * size.vectors):
-                    v.prefetch(source, ahead + line * v.width())
+                    v.prefetch(source, read_ahead + line * v.width())
                 columns, carry = _down(source, job, size, read, carry, fresh)
                 v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
                 read, write = read + inner.read, write + inner.write
