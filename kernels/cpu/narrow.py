@@ -83,7 +83,7 @@ def _pool_band(
         readable = v.cells_from(source, band.last_row + read + (along.times - 1) * along.read)
         vectors, writable = whole.vectors if band.strip_rows > 1 else vectors, along.write * band.strip_rows
         ahead = band.ahead + first_output * inner * stack.times * down.times * band.strip_rows
-        prefetch = Prefetch(int(ahead * blocks.pace), ahead, int(writable * blocks.pace + 0.5))
+        prefetch = Prefetch(int(ahead * blocks.pace), ahead, int(writable * blocks.pace + 0.5), blocks.early)
         pattern = run * (whole.taps + whole.folds + 1) * v.width()
         group = Group(band.read + read, band.write + write, writable, band.top, prefetch, pattern, band.divisor, *loops)
         size = Size(slab.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, vectors, whole.folds)

@@ -15,6 +15,7 @@ class Prefetch(NamedTuple):
     read: int
     write: int
     pace: int  # input cells per strip
+    early: int  # input is also asked for this many cells sooner
 
 
 class Size(NamedTuple):
@@ -39,6 +40,13 @@ class Group(NamedTuple):
     outer: Loop
     middle: Loop
     inner: Loop
+
+
+@inlined
+def prefetch_input(source: Any, at: int, vectors: int, early: int) -> None:
+    for vector in range(vectors):
+        v.prefetch(source, at + vector * v.width())
+        v.prefetch(source, at + early + vector * v.width())  # cheaper than a test, even where `early` is 0
 
 
 @inlined
@@ -120,7 +128,7 @@ def _pool(
         v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor)),
     )
     reads, writes = _spaced(inner.read, inner.times), _spaced(inner.write, inner.times)
-    read_ahead, write_ahead, pace = group.prefetch
+    read_ahead, write_ahead, pace, early = group.prefetch
     strips = inner.times / ((inner.times + 3) >> 2)  # new in each turn
     read_pace, write_pace = int(pace * strips), int(group.writable * strips)
     for outer in range(group.outer.times):
@@ -131,7 +139,7 @@ def _pool(
                 quads.prefetch(output, write_ahead, _spaced(group.writable, 4))
                 at, read_ahead, write_ahead = read_ahead, read_ahead + read_pace, write_ahead + write_pace
                 while at < read_ahead:
-                    quads.prefetch(source, at, _spaced(width, 4))
+                    prefetch_input(source, at, 4, early)
                     at += 4 * width
                 low, high = _down(source, job, size, read, reads, slides, careful)
                 totals = _picked(low, high, size.vectors, v.constant(patterns, taps))

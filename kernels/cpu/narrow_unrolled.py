@@ -6,7 +6,7 @@ from typing import Any
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.job import Job
 from poolserve.kernels.cpu.linking import inlined
-from poolserve.kernels.cpu.narrow_loop import Group, Size
+from poolserve.kernels.cpu.narrow_loop import Group, Size, prefetch_input
 
 Pair = tuple[Any, Any]
 Carry = tuple[Pair, ...]  # item `i` is what has been seen of the window `i + 1` turns on
@@ -72,7 +72,7 @@ def _down(source: Any, job: Job, size: Size, at: int, carry: Carry, real: int) -
 @inlined
 def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
     nothing, inner, fresh = (v.identity(), v.identity()), group.inner, size.rows - size.carried
-    read_ahead, write_ahead, pace = group.prefetch
+    read_ahead, write_ahead, pace, early = group.prefetch
     divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
     below = job.height.size - group.top - size.carried  # rows that are left once the carry is primed
     whole = max(min(inner.times, below // fresh), 0) if size.carried else inner.times
@@ -88,8 +88,7 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
             while left:
                 left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
                 v.prefetch(output, write_ahead)
-                for line in range(min(size.slices, 2) * fresh * size.vectors):
-                    v.prefetch(source, read_ahead + line * v.width())
+                prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * size.vectors, early)
                 columns, carry = _down(source, job, size, read, carry, fresh)
                 v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
                 read, write = read + inner.read, write + inner.write
