@@ -15,7 +15,7 @@ class Prefetch(NamedTuple):
     read: int
     write: int
     pace: int  # input cells per strip
-    early: int  # input is also asked for this many cells sooner
+    early: int  # if not 0, input is best also asked for this many cells sooner
 
 
 class Size(NamedTuple):
@@ -43,10 +43,11 @@ class Group(NamedTuple):
 
 
 @inlined
-def prefetch_input(source: Any, at: int, vectors: int, early: int) -> None:
+def prefetch_input(source: Any, at: int, vectors: int, early: int, twice: bool) -> None:
     for vector in range(vectors):
         v.prefetch(source, at + vector * v.width())
-        v.prefetch(source, at + early + vector * v.width())  # cheaper than a test, even where `early` is 0
+        if twice:
+            v.prefetch(source, at + early + vector * v.width())
 
 
 @inlined
@@ -139,7 +140,7 @@ def _pool(
                 quads.prefetch(output, write_ahead, _spaced(group.writable, 4))
                 at, read_ahead, write_ahead = read_ahead, read_ahead + read_pace, write_ahead + write_pace
                 while at < read_ahead:
-                    prefetch_input(source, at, 4, early)
+                    prefetch_input(source, at, 4, early, True)
                     at += 4 * width
                 low, high = _down(source, job, size, read, reads, slides, careful)
                 totals = _picked(low, high, size.vectors, v.constant(patterns, taps))

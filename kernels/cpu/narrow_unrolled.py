@@ -70,7 +70,7 @@ def _down(source: Any, job: Job, size: Size, at: int, carry: Carry, real: int) -
 
 
 @inlined
-def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> None:
+def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size, twice: bool) -> None:
     nothing, inner, fresh = (v.identity(), v.identity()), group.inner, size.rows - size.carried
     read_ahead, write_ahead, pace, early = group.prefetch
     divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
@@ -88,7 +88,7 @@ def _pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
             while left:
                 left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
                 v.prefetch(output, write_ahead)
-                prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * size.vectors, early)
+                prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * size.vectors, early, twice)
                 columns, carry = _down(source, job, size, read, carry, fresh)
                 v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
                 read, write = read + inner.read, write + inner.write
@@ -111,11 +111,16 @@ def _none(source: Any, output: Any, patterns: Any, job: Job, group: Group, size:
 
 
 def _unrolling(otherwise: Any, known: Size) -> Any:
+    outruns_memory = known.slices == 1 and known.rows - known.carried > 1 and known.vectors == 2
+
     @inlined
     def pool(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size) -> Any:
         if _code(size) != _code(known):
             return otherwise(source, output, patterns, job, group, size)
-        _pool(source, output, patterns, job, group, known)
+        if outruns_memory and group.prefetch.early:
+            _pool(source, output, patterns, job, group, known, True)
+        else:
+            _pool(source, output, patterns, job, group, known, False)
         return True
 
     return pool
