@@ -17,7 +17,7 @@ MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
 MANY_EDGES, MOST_ROOM = 0.04, 2  # a share of the rows, and the blocks that a slice may fill, for going in fours
 GROUP_CYCLES = 90  # to start a loop over strips
 BLOCK_BYTES = 28672  # of input and output; every strip of a block is done before the next block
-CACHE_BYTES = 16 << 20  # of input; more comes from main memory, and is prefetched twice
+CACHE_BYTES = 20 << 20  # of input; more comes from main memory, and is prefetched twice
 
 
 class Block(NamedTuple):
@@ -47,10 +47,19 @@ def _size(shape: Geometry, cut: Cut) -> Size:
     return size if size in UNROLLED else size._replace(carried=0)
 
 
+def _is_cached(shape: Geometry, lanes: Lanes) -> bool:
+    return shape.planes * math.prod(axis.size for axis in shape.axes) * shape.inner * lanes.dtype.itemsize < CACHE_BYTES
+
+
+def _shrinking(shape: Geometry, lanes: Lanes) -> float:
+    """Small blocks read main memory more evenly, but would part slices that are to be read again."""
+    return 1 if _is_cached(shape, lanes) or shape.depth.kernel > shape.depth.stride else 1.6
+
+
 def _room(shape: Geometry, lanes: Lanes) -> int:
     """The input cells of a block."""
     outputs_per_cell = math.prod(axis.out / axis.size for axis in shape.axes)
-    return max(int(BLOCK_BYTES / lanes.dtype.itemsize / (1 + outputs_per_cell)), 1)
+    return max(int(BLOCK_BYTES / _shrinking(shape, lanes) / lanes.dtype.itemsize / (1 + outputs_per_cell)), 1)
 
 
 def _in_fours(count: float) -> int:
@@ -119,8 +128,8 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     volume = depth.size * depth.step
     in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
     rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
-    lead = max(_room(shape, lanes), *in_use, rows_in_use) // 2
+    lead = max(_room(shape, lanes), *in_use, rows_in_use) * _shrinking(shape, lanes) / 2
     pace = shape.planes * volume / (shape.rows * shape.width.out * shape.inner)
-    early = BLOCK_BYTES // 2 // lanes.dtype.itemsize * (shape.planes * volume * lanes.dtype.itemsize > CACHE_BYTES)
+    early = 0 if _is_cached(shape, lanes) else BLOCK_BYTES // 2 // lanes.dtype.itemsize
     blocks = Blocks(block, size, np.array(cut.runs), cut.rows, int(lead / pace), pace, early)
     return Layout(blocks, shape.counts(cut.strips), constants=strips.patterns(shape, lanes, job, cut))
