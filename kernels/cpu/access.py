@@ -25,9 +25,8 @@ def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
     count, elements = count.apply("smax", 0).apply("smin", lanes), lanes * repeat
     if target.AVX512:
         bits = ((count.like(1) << count * repeat) - 1).where(count.equals(64), -1)
-        return count.wrap(
-            count.builder.bitcast(bits.to(ir.IntType(elements)).llvm, ir.VectorType(ir.IntType(1), elements))
-        )
+        mask = ir.VectorType(ir.IntType(1), elements)
+        return count.wrap(count.builder.bitcast(bits.to(ir.IntType(elements)).llvm, mask))
     element = I32 if lanes <= 16 else I8
     numbers = count.wrap(ir.VectorType(element, lanes * repeat)([lane // repeat for lane in range(lanes * repeat)]))
     return numbers < count.to(element)
@@ -79,10 +78,7 @@ def _write_ends(address: Value, spilled: Value, vector: Value, count: Value, pie
     kind = ir.VectorType(vector.element, piece)
 
     def both_ends() -> None:
-        write(
-            pointer(address, count.like(0), kind),
-            vector.shuffle(range(piece)),
-        )
+        write(pointer(address, count.like(0), kind), vector.shuffle(range(piece)))
         if 1 < piece < vector.count:
             offset = (count - piece) * (bits_of(vector.element) // 8)
             to, source = (pointer(at, offset, kind) for at in (address, spilled))

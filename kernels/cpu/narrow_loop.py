@@ -22,7 +22,7 @@ class Size(NamedTuple):
     slices: int
     rows: int
     carried: int  # rows that the next turn's window shares, kept combined in registers
-    taps: int
+    taps: int  # this and the rest are those of `strips.Cut`
     vectors: int
     folds: int = 0
 
@@ -124,10 +124,8 @@ def _pool(
     source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size, slides: bool, careful: bool
 ) -> None:
     width, inner, taps = v.width(), group.inner, group.pattern + v.width()
-    folds, divisors = (
-        taps + size.taps * width,
-        v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor)),
-    )
+    folds = taps + size.taps * width
+    divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
     reads, writes = _spaced(inner.read, inner.times), _spaced(inner.write, inner.times)
     read_ahead, write_ahead, pace, early = group.prefetch
     strips = inner.times / ((inner.times + 3) >> 2)  # new in each turn

@@ -133,9 +133,8 @@ def _add(source: Any, scratch: Any, task: Task, listed: Listed, first: int, end:
         at, stop = listed.fields, min(end, first + listed.room)
         steps[at], steps[at + 3] = action * (stop == end), to
         steps[at + 1], steps[at + 2] = start + first * pitch, start + stop * pitch
-        listed = Listed(
-            at + FIELDS, listed.room - max(stop - first, task.dilation), max(listed.end, stop), listed.resumes
-        )
+        room = listed.room - max(stop - first, task.dilation)  # a step without rows takes a place too
+        listed = Listed(at + FIELDS, room, max(listed.end, stop), listed.resumes)
         if stop == end:
             return listed
         first = stop
@@ -159,26 +158,19 @@ def sweep(
     for o in range(start, min(start + apart, end)):
         while o < end:
             (first, pivot), last = _span(line, o), o
-            reached = pivot
+            reached, to = pivot, origin + o * write.pitch
             if line.shares and first < pivot:  # every window that starts before the pivot shares it
                 last += (min((pivot - 1 + line.pad_before) // line.stride, end - 1) - o) // apart * apart
                 for member in range(last, o, -apart):
                     top = _span(line, member)[0]
-                    listed, reached = (
-                        _add(source, scratch, task, listed, top, reached, STORE, origin + member * write.pitch),
-                        top,
-                    )
-            listed, reached = (
-                _add(source, scratch, task, listed, first, reached, STORE | RESET, origin + o * write.pitch),
-                pivot,
-            )
+                    listed = _add(source, scratch, task, listed, top, reached, STORE, origin + member * write.pitch)
+                    reached = top
+            listed, reached = _add(source, scratch, task, listed, first, reached, STORE | RESET, to), pivot
             while o < last:
                 o += apart
                 bottom, action = _span(line, o)[1], MERGE | RESET * (o == last)
                 if bottom > pivot:
-                    listed, reached = (
-                        _add(source, scratch, task, listed, reached, bottom, action, origin + o * write.pitch),
-                        bottom,
-                    )
+                    listed = _add(source, scratch, task, listed, reached, bottom, action, origin + o * write.pitch)
+                    reached = bottom
             o += apart
     _play(source, scratch, task, listed)
