@@ -15,6 +15,7 @@ from poolserve.kernels.plan import Array, Axis
 
 MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
 MANY_EDGES, MOST_ROOM = 0.04, 2  # a share of the rows, and the blocks that a slice may fill, for going in fours
+LEAST_READ = 0.3  # of the rows; if windows skip more, prefetching them all costs more than it saves
 GROUP_CYCLES = 90  # to start a loop over strips
 BLOCK_BYTES = 28672  # of input and output; every strip of a block is done before the next block
 CACHE_BYTES = 20 << 20  # of input; more comes from main memory, and is prefetched twice
@@ -39,9 +40,9 @@ class Blocks(NamedTuple):
     early: int
 
 
-def _size(shape: Geometry, cut: Cut) -> Size:
+def _size(shape: Geometry, lanes: Lanes, cut: Cut) -> Size:
     depth, height, _ = shape.axes
-    carries = height.dilation == 1 and not height.adaptive and cut.rows == 1
+    carries = lanes.is_common and height.dilation == 1 and not height.adaptive and cut.rows == 1
     carried = max(height.kernel - height.stride, 0) * carries
     size = Size(depth.most_taps, height.most_taps, carried, cut.taps, cut.vectors, cut.folds)
     return size if size in UNROLLED else size._replace(carried=0)
@@ -71,12 +72,12 @@ def _edges(axis: Axis) -> int:
 
 
 def _block(shape: Geometry, lanes: Lanes, cut: Cut, may_walk: bool = True) -> Block:
-    (depth, height, width), room, size = shape.axes, _room(shape, lanes), _size(shape, cut)
+    (depth, height, width), room, size = shape.axes, _room(shape, lanes), _size(shape, lanes, cut)
     area = height.size * width.size * shape.inner
     bands = max(round(size.slices * area / room), 1)
     rows = 4 * cut.rows * -(-height.out // (4 * cut.rows * bands))
     down_is_best = rows >= max(run.strips for run in cut.runs) and (height.stride == 1 or height.out > 8)
-    carries = lanes.is_cheap and size.carried >= max(height.pad_before, 1) and bool(height.interior)
+    carries = size.carried >= max(height.pad_before, 1) and bool(height.interior)
     walks_edges = may_walk and carries and down_is_best
 
     planes, slices = _in_fours(room / (depth.size * area)), _in_fours(room / (depth.stride * area))
@@ -87,11 +88,11 @@ def _block(shape: Geometry, lanes: Lanes, cut: Cut, may_walk: bool = True) -> Bl
 
 
 def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
-    size, height = _size(shape, cut), shape.height
+    size, height = _size(shape, lanes, cut), shape.height
     vectors = cut.vectors if cut.rows > 1 else sum(run.strips * run.vectors for run in cut.runs) / cut.strips
     window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
     row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
-    if lanes.is_cheap and size in UNROLLED:
+    if lanes.is_common and size in UNROLLED:
         return row * (size.rows - size.carried) + 0.75 * size.taps
     apart = height.stride * cut.rows
     slides = lanes.is_cheap and height.dilation == 1 and 3 * apart <= size.rows and len(height.interior) >= 4 * cut.rows
@@ -121,7 +122,7 @@ def longest_chain(shape: Geometry, lanes: Lanes) -> int:
 
 def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     cut = min(strips.cuts(shape, lanes), key=lambda cut: _cycles(shape, lanes, cut))
-    size, depth, height = _size(shape, cut), job.depth, job.height
+    size, depth, height = _size(shape, lanes, cut), job.depth, job.height
     divisors = {factor(height, 0), factor(height, height.out - 1), counted(height, 0, height.kernel)}
     planes, _, rows, _ = block = _block(shape, lanes, cut, may_walk=len(divisors) == 1 or not lanes.is_sum)
 
@@ -130,6 +131,9 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
     lead = max(_room(shape, lanes), *in_use, rows_in_use) * _shrinking(shape, lanes) / 2
     pace = shape.planes * volume / (shape.rows * shape.width.out * shape.inner)
+    share_read = math.prod(min(axis.most_taps * axis.out / axis.size, 1) for axis in (shape.depth, shape.height))
     early = 0 if _is_cached(shape, lanes) else BLOCK_BYTES // 2 // lanes.dtype.itemsize
-    blocks = Blocks(block, size, np.array(cut.runs), cut.rows, int(lead / pace), pace, early)
+    blocks = Blocks(
+        block, size, np.array(cut.runs), cut.rows, int(lead / pace), pace * (share_read > LEAST_READ), early
+    )
     return Layout(blocks, shape.counts(cut.strips), constants=strips.patterns(shape, lanes, job, cut))

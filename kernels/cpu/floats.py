@@ -35,16 +35,13 @@ def to_float16(number: Value) -> Value:
 def power(base: Value, exponent: Value, precise: bool) -> Value:
     """`base ** exponent` for a float64 vector and a finite scalar that is not 0: to 13 digits if `precise`, else 8."""
 
-    def common() -> Value:
-        return (base * base).where(exponent.equals(1.0), base)
-
-    def rare() -> Value:
+    def other() -> Value:
         general = _power_function(base, precise)
         return exponent.equals(0.5).branch(
             lambda: base.apply("sqrt"), lambda: base.call(general, base, exponent), likely=True
         )
 
-    return (exponent.equals(1.0) | exponent.equals(2.0)).branch(common, rare, likely=True)
+    return exponent.equals(1.0).branch(lambda: base, other)
 
 
 def _power_function(like: Value, precise: bool) -> str:

@@ -16,6 +16,7 @@ class IndexedMaximum(Lanes):
     half_bytes: int
 
     is_cheap: ClassVar[bool] = False
+    is_common: ClassVar[bool] = False
 
     @property
     def cell_bytes(self) -> int:

@@ -36,6 +36,7 @@ class Lanes(ABC):
     is_sum: ClassVar[bool] = False
     may_drop_nan: ClassVar[bool] = False
     is_cheap: ClassVar[bool] = True  # whether `encode` is so short that loop overhead matters
+    is_common: ClassVar[bool] = True  # whether it is also worth the time to compile unrolled loops
 
     @property
     @abstractmethod
@@ -55,7 +56,7 @@ class Lanes(ABC):
     @property
     def load_cycles(self) -> float:
         """For choosing a kernel."""
-        return 1.1 if self.is_cheap else 4 if self.cell_bytes <= 8 else 14
+        return 1.1 if self.is_common else 1.6 if self.is_cheap else 4 if self.cell_bytes <= 8 else 14
 
     @property
     def name(self) -> str:

@@ -78,6 +78,7 @@ class Magnitude(Maximum):
     """The largest `abs(x)` or, where the power is negative, the smallest: the p-norm's limits."""
 
     is_cheap: ClassVar[bool] = False
+    is_common: ClassVar[bool] = False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         return super().encode((raw & ~self._sign).where(options.power < 0.0, raw | self._sign), at, options)

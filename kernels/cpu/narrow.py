@@ -58,7 +58,7 @@ def _run(runs: Array, at: int) -> Run:
 
 @outlined
 def _pool_group(source: Any, output: Any, patterns: Any, job: Job, group: Group, size: Size, careful: bool) -> None:
-    if careful or not (v.is_cheap() and pool_unrolled(source, output, patterns, job, group, size)):
+    if careful or not (v.is_common() and pool_unrolled(source, output, patterns, job, group, size)):
         pool_any(source, output, patterns, job, group, size, careful)
 
 

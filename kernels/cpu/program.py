@@ -14,7 +14,7 @@ from poolserve.kernels.cpu.indices import IndexedMaximum
 from poolserve.kernels.cpu.job import Box, Geometry, Job, may_be_empty
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.maxima import FloatMaximum, Magnitude, Maximum
-from poolserve.kernels.cpu.sums import LongSum, PowerSum, Sum
+from poolserve.kernels.cpu.sums import LongSum, PowerSum, SmallPowerSum, Sum
 from poolserve.kernels.plan import Array, Plan, Reduction
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
@@ -26,7 +26,7 @@ open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
 def kernels_for(lanes: Lanes) -> list[ModuleType]:
     """Rarer lanes do without some, as each variant adds to the first start."""
     rarer = {Magnitude: [separable], LongSum: [wide, separable]}
-    return rarer.get(type(lanes), [narrow, wide, separable, *[stacked] * lanes.is_cheap])
+    return rarer.get(type(lanes), [narrow, wide, separable, *[stacked] * lanes.is_common])
 
 
 def maximum_for(dtype: np.dtype[Any]) -> Lanes:
@@ -42,6 +42,8 @@ def long_sum_for(dtype: np.dtype[Any]) -> Lanes:
 def _lanes_for(plan: Plan) -> Lanes:
     if plan.norm and math.isinf(plan.norm.power):
         return Magnitude(plan.dtype)
+    if plan.norm and plan.norm.power in SmallPowerSum.powers:
+        return SmallPowerSum(plan.dtype)
     if plan.reduction is not Reduction.MAX:
         return PowerSum(plan.dtype) if plan.norm or plan.through_float16 else Sum(plan.dtype)
     if plan.indexing is None:

@@ -54,10 +54,28 @@ class LongSum(Sum):
 
 
 @dataclass(frozen=True)
+class SmallPowerSum(LongSum):
+    """Sums of first to fourth powers, which take no more than two products."""
+
+    is_common: ClassVar[bool] = False
+    powers: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
+
+    def encode(self, raw: Value, at: Value, options: Options) -> Value:
+        x, power = _base(self._number(raw), at, options), options.power
+        square = x.where(power > 1.0, x * x)
+        return square.where(power > 2.0, square * x.where(power > 3.0, square))
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        root = options.power.like(1.0) / options.power
+        return self._bits(floats.power(cells * (divisors.like(1.0) / divisors), root, self.raw == I64)), None
+
+
+@dataclass(frozen=True)
 class PowerSum(LongSum):
-    """Sums of powers: p-norms and, with a power of 1, averages that go through float16."""
+    """Sums of any power: the other p-norms and, with a power of 1, averages that go through float16."""
 
     is_cheap: ClassVar[bool] = False
+    is_common: ClassVar[bool] = False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         number = self._number(raw)
@@ -67,9 +85,13 @@ class PowerSum(LongSum):
             )
         else:
             rounded = number
-        keep = at.like(-1).where(options.absolute, 2**63 - 1)
-        return floats.power((rounded.to(F64).view(I64) & keep).view(F64), options.power, self.raw == I64)
+        return floats.power(_base(rounded, at, options), options.power, self.raw == I64)
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
         root = options.power.like(1.0) / options.power
         return self._bits(floats.power(cells / divisors, root, self.raw == I64)), None
+
+
+def _base(number: Value, at: Value, options: Options) -> Value:
+    keep = at.like(-1).where(options.absolute, 2**63 - 1)
+    return (number.to(F64).view(I64) & keep).view(F64)

@@ -13,7 +13,7 @@ Offset = Value | list[Value]
 
 @operation(types.intp)
 def width(variant: Variant) -> Value:
-    """The cells in a vector. Like the next two, it is a constant that the compiler folds."""
+    """The cells in a vector. Like the next three, it is a constant that the compiler folds."""
     return variant.constant(I64, variant.lanes.count)
 
 
@@ -25,6 +25,11 @@ def is_sum(variant: Variant) -> Value:
 @operation(types.boolean)
 def is_cheap(variant: Variant) -> Value:
     return variant.constant(ir.IntType(1), variant.lanes.is_cheap)
+
+
+@operation(types.boolean)
+def is_common(variant: Variant) -> Value:
+    return variant.constant(ir.IntType(1), variant.lanes.is_common)
 
 
 @operation(VECTOR)

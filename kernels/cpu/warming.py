@@ -10,7 +10,7 @@ from poolserve.kernels.cpu import compiler
 from poolserve.kernels.cpu.indices import IndexedMaximum
 from poolserve.kernels.cpu.maxima import Magnitude
 from poolserve.kernels.cpu.program import Program, choices, long_sum_for, maximum_for
-from poolserve.kernels.cpu.sums import PowerSum, Sum
+from poolserve.kernels.cpu.sums import PowerSum, SmallPowerSum, Sum
 from poolserve.kernels.cpu.unpool import Unpooling
 from poolserve.kernels.plan import Axis, Plan, Reduction
 
@@ -21,7 +21,7 @@ def _programs() -> list[Program | Unpooling]:
     for dtype in map(np.dtype, ("float32", "float16")):
         plan = Plan(Reduction.MAX, dtype, (1,), (1,), (Axis(1, 1),))
         maxima = maximum_for(dtype), Magnitude(dtype), IndexedMaximum(dtype, 4)
-        for lanes in *maxima, Sum(dtype), long_sum_for(dtype), PowerSum(dtype):
+        for lanes in *maxima, Sum(dtype), long_sum_for(dtype), SmallPowerSum(dtype), PowerSum(dtype):
             programs += [Program(plan, choice) for choice in choices(plan, lanes)]
         programs.append(Unpooling(plan))
     return sorted(programs, key=lambda program: min(program.variants))

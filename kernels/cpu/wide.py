@@ -88,8 +88,10 @@ def _pool_batches(source: Any, output: Any, scratch: Any, row: Row, batches: Loo
         _pool_alike(source, output, scratch, row, batches, 3, rest)
     elif whole == 2:
         _pool_alike(source, output, scratch, row, batches, 2, rest)
-    else:
+    elif whole < 8:
         _pool_alike(source, output, scratch, row, batches, whole & 7, rest)
+    else:
+        _pool_alike(source, output, scratch, row, batches, whole, rest)
 
 
 @inlined
@@ -120,7 +122,7 @@ def _pool_row(source: Any, output: Any, scratch: Any, job: Job, box: Box, row: R
     while start < box.x_end:
         batches = Loop((alike_until(line, start, box.x_end) - start) // width, line.stride, width)
         whole, rest = _split(line.kernel)
-        if not (v.is_cheap() and row.slices * row.rows == 1 and batches.times and whole < 8):
+        if not (v.is_cheap() and row.slices * row.rows == 1 and batches.times):
             _pool_any(source, output, scratch, job, row, start, min(width, box.x_end - start))
             start += width
             continue
