@@ -200,6 +200,8 @@ TABLE: dict[str, list[Case]] = {
         Case("adaptive avg 6", "avg", (1, 256, 97, 97), adaptive=6),
         Case("adaptive max 5", "max", (4, 128, 38, 38), adaptive=5),
         Case("2-norm", "lp", (2, 64, 56, 56), 3, 2),
+        Case("2-norm stride 1", "lp", (2, 64, 56, 56), 3, 1),
+        Case("3-norm", "lp", (2, 64, 56, 56), 3, 2, power=3.0),
         Case("1.5-norm", "lp", (2, 64, 56, 56), 2, 2, power=1.5),
         Case("unpool", "unpool", (1, 64, 90, 120), 2, 2),
     ],

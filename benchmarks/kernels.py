@@ -17,6 +17,8 @@ from benchmarks.timing import best_times
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Array
 
+CLOSE = 1.3  # a peer within this ratio is timed for longer, and so are we: noise would otherwise decide
+
 
 @dataclass(frozen=True)
 class Row:
@@ -49,6 +51,9 @@ def measure(case: Case) -> Row | None:
             _check(case, run(), expected)
             runners[name] = run
     times = best_times(dict(runners))
+    close = {name: runners[name] for name, seconds in times.items() if seconds < CLOSE * times["ours"]}
+    if len(close) > 1:
+        times |= {name: min(seconds, times[name]) for name, seconds in best_times(close, 100).items()}
     ours = times.pop("ours")
     return Row(case, ours, *min(times.items(), key=lambda entry: entry[1])) if times else None
 
