@@ -57,7 +57,9 @@ def plans(draw, reduction, dtype, indices=False, largest=(150, 40, 9), most_plan
         options["divisor"] = draw(st.sampled_from([*Divisor, *Divisor, 1, 7, -3]))
         options["through_float16"] = dtype == "float32" and draw(st.integers(0, 5)) == 5
     elif reduction == "lp":
-        options["norm"] = Norm(draw(st.sampled_from([1.0, 2.0, 3.0, 4.0, 5.0, 1.5])), draw(st.booleans()), draw(st.booleans()))
+        options["norm"] = Norm(
+            draw(st.sampled_from([1.0, 2.0, 3.0, 4.0, 5.0, 1.5])), draw(st.booleans()), draw(st.booleans())
+        )
     return make_plan(reduction, dtype, pooled, draw(st.integers(1, most_planes)), channels, **options)
 
 
