@@ -91,9 +91,8 @@ def test_unrolled_windows_at_every_tail(reduction, dtype, kernel, stride, pad, r
         plan = make_plan(
             reduction, dtype, [fixed_axis(size, kernel, stride, pad) for size in sizes[-rank:]], outer=6 - rank
         )
-        assert narrow in check_each_kernel(
-            plan, make_input(plan, width, "plain" if width % 5 else "special"), 1 + width % 2
-        )
+        for style in "plain", "special":  # a NaN has a float32 maximum redone on other lanes
+            assert narrow in check_each_kernel(plan, make_input(plan, width, style), 1 + width % 2)
 
 
 @pytest.mark.parametrize("reduction", ["max", "avg"])
