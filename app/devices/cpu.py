@@ -31,6 +31,15 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path
     return min(limits)
 
 
+def count_parts(plan: Plan, threads: int) -> int:
+    seconds = cpu.estimate_seconds(plan)
+    if seconds < threads * _PART_SECONDS:
+        wanted = max(min(threads, int(2 * seconds / _SPLIT_SECONDS)), 1)
+    else:
+        wanted = min(threads * math.ceil(seconds / threads / _PART_SECONDS), _MAX_PARTS)
+    return min(wanted, cpu.most_parts(plan))
+
+
 class CpuDevice(Device):
     kind = "cpu"
 
@@ -41,10 +50,7 @@ class CpuDevice(Device):
         return cpu.estimate_seconds(plan) / min(self.parts(plan), self.workers.count)
 
     def parts(self, plan: Plan) -> int:
-        seconds, threads = cpu.estimate_seconds(plan), self.workers.count
-        if seconds < threads * _PART_SECONDS:
-            return max(min(threads, int(2 * seconds / _SPLIT_SECONDS)), 1)
-        return min(threads * math.ceil(seconds / threads / _PART_SECONDS), _MAX_PARTS)
+        return count_parts(plan, self.workers.count)
 
     def is_instant(self, plan: Plan) -> bool:
         return cpu.estimate_seconds(plan) < _INSTANT_SECONDS and cpu.is_compiled(plan)

@@ -8,7 +8,7 @@ from poolserve.kernels.cpu.unpool import Unpooling
 from poolserve.kernels.cpu.warming import warm_up
 from poolserve.kernels.plan import Array, Plan, Reduction
 
-__all__ = ["compile_for", "estimate_seconds", "fill", "is_compiled", "run", "warm_up"]
+__all__ = ["compile_for", "estimate_seconds", "fill", "is_compiled", "most_parts", "run", "scratch_bytes", "warm_up"]
 
 
 def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Array | None]:
@@ -51,6 +51,16 @@ def fill(plan: Plan, x: Array, output: Array, indices: Array | None = None, part
 def estimate_seconds(plan: Plan) -> float:
     """A rough time on one core, in O(1)."""
     return _program(plan).seconds if plan.output_size else 0.0
+
+
+def most_parts(plan: Plan) -> int:
+    """The most shares worth making. Beyond it, they would mostly reread the cells under each other's windows."""
+    return _program(plan).most_parts if plan.output_size else 1
+
+
+def scratch_bytes(plan: Plan) -> int:
+    """What each call of `fill` allocates: at most 64 MiB, or a twelfth of the input and output if that is more."""
+    return _program(plan).scratch_bytes if plan.output_size else 0
 
 
 def is_compiled(plan: Plan) -> bool:

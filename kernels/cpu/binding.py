@@ -35,6 +35,7 @@ class MemoryType(types.Type): ...
 
 VECTOR = VectorType("vector")
 SOURCE, TARGET, SCRATCH = map(MemoryType, ("source", "target", "scratch"))
+CELLS = MemoryType("cells")  # scratch space to which a store writes only a vector's first cell
 _FIELDS = {"data": types.voidptr, "size": types.intp, "indices": types.voidptr, "options": numba.typeof(Options())}
 
 typeof_impl.register(Lanes)(lambda lanes, _: LanesType(lanes))
@@ -83,6 +84,11 @@ def opener(kind: MemoryType) -> Any:
         return memory._getvalue()
 
     return intrinsic(lambda _, cells, indices, options: (kind(cells, indices, options), generate))
+
+
+@intrinsic
+def as_cells(_: Any, scratch: MemoryType) -> Any:
+    return CELLS(scratch), lambda context, builder, typed, arguments: arguments[0]
 
 
 def stack_integers(count: int) -> Any:

@@ -49,7 +49,7 @@ def _size(shape: Geometry, lanes: Lanes, cut: Cut) -> Size:
 
 
 def _is_cached(shape: Geometry, lanes: Lanes) -> bool:
-    return shape.planes * math.prod(axis.size for axis in shape.axes) * shape.inner * lanes.dtype.itemsize < CACHE_BYTES
+    return shape.input_cells * lanes.dtype.itemsize < CACHE_BYTES
 
 
 def _shrinking(shape: Geometry, lanes: Lanes) -> float:
@@ -130,7 +130,7 @@ def lay_out(shape: Geometry, lanes: Lanes, job: Job) -> Layout:
     in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
     rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
     lead = max(_room(shape, lanes), *in_use, rows_in_use) * _shrinking(shape, lanes) / 2
-    pace = shape.planes * volume / (shape.rows * shape.width.out * shape.inner)
+    pace = shape.input_cells / shape.output_cells
     share_read = math.prod(min(axis.most_taps * axis.out / axis.size, 1) for axis in (shape.depth, shape.height))
     early = 0 if _is_cached(shape, lanes) else BLOCK_BYTES // 2 // lanes.dtype.itemsize
     blocks = Blocks(

@@ -83,6 +83,18 @@ def window(line: Line, o: int) -> tuple[int, int]:
 
 
 @inlined
+def reach(line: Line, start: int, end: int) -> tuple[int, int, int]:
+    """The real cells under windows `start` to `end`, and the padding that they need before."""
+    if line.adaptive:
+        last, count = window(line, end - 1)
+        return window(line, start)[0], last + count, 0
+    low = start * line.stride - line.pad_before
+    high = (end - 1) * line.stride - line.pad_before + (line.kernel - 1) * line.dilation + 1
+    first = min(max(low, 0), high)
+    return first, max(min(high, line.size), first), first - low
+
+
+@inlined
 def counted(line: Line, o: int, real: int) -> float:
     """This axis's factor of the divisor of window `o`, which has `real` cells."""
     if line.counting == UNCOUNTED:
@@ -119,7 +131,7 @@ def period(axis: Axis) -> int:
 def group_size(axis: Axis) -> int:
     """How many consecutive windows it takes to use each pivot fully; 1 where sharing does not pay."""
     apart = axis.stride * period(axis)
-    pays = not axis.adaptive and axis.most_taps > 2 * apart // axis.dilation + 4
+    pays = not axis.adaptive and axis.most_taps > 6 and axis.kernel > 2 * apart // axis.dilation + 4
     return -(-axis.extent // apart) * period(axis) if pays else 1
 
 
@@ -175,6 +187,14 @@ class Geometry:
     def rows(self) -> int:
         """Output rows in all."""
         return self.planes * self.depth.out * self.height.out
+
+    @property
+    def input_cells(self) -> int:
+        return self.planes * self.depth.size * self.height.size * self.width.size * self.inner
+
+    @property
+    def output_cells(self) -> int:
+        return self.rows * self.width.out * self.inner
 
     def counts(self, columns: int) -> tuple[int, ...]:
         return self.planes, self.depth.out, self.height.out, columns

@@ -35,6 +35,7 @@ class Lanes(ABC):
 
     is_sum: ClassVar[bool] = False
     may_drop_nan: ClassVar[bool] = False
+    decode_cycles: ClassVar[int] = 0  # where that is a large part of a job
     is_cheap: ClassVar[bool] = True  # whether `encode` is so short that loop overhead matters
     is_common: ClassVar[bool] = True  # whether it is also worth the time to compile unrolled loops
 

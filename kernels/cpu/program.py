@@ -2,16 +2,17 @@
 
 import itertools
 import math
+from functools import cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.cpu import compiler, narrow, separable, stacked, target, wide
+from poolserve.kernels.cpu import cellwise, compiler, empty, footprint, narrow, separable, stacked, target, wide
 from poolserve.kernels.cpu import vectors as v
 from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
 from poolserve.kernels.cpu.indices import IndexedMaximum
-from poolserve.kernels.cpu.job import Box, Geometry, Job, may_be_empty
+from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, may_be_empty
 from poolserve.kernels.cpu.lanes import Lanes
 from poolserve.kernels.cpu.maxima import FloatMaximum, Magnitude, Maximum
 from poolserve.kernels.cpu.sums import LongSum, PowerSum, SmallPowerSum, Sum
@@ -58,14 +59,16 @@ class Choice(NamedTuple):
     shape: Geometry
 
 
-def choices(plan: Plan, lanes: Lanes) -> list[Choice]:
-    """Every way to run the plan on these lanes. Those that cannot are infinitely slow."""
-    ways = itertools.product(kernels_for(lanes), Geometry.choices(plan))
+def choices(plan: Plan, lanes: Lanes, kernels: list[ModuleType] | None = None) -> list[Choice]:
+    """Every way to run the plan on these lanes, by default on their usual kernels. Some are infinitely slow."""
+    ways = itertools.product(kernels or kernels_for(lanes), Geometry.choices(plan))
     return [Choice(kernel.cycles(shape, lanes), lanes, kernel, shape) for kernel, shape in ways]
 
 
 def _cheapest(plan: Plan, lanes: Lanes) -> Choice:
     best = min(choices(plan, lanes), key=lambda choice: choice.cycles)
+    if best.cycles > cellwise.least_cycles(best.shape, lanes):
+        best = min(best, *choices(plan, lanes, [cellwise]), key=lambda choice: choice.cycles)
     in_float32 = lanes.is_sum and lanes.cell_bytes == 4
     if in_float32 and best.kernel.longest_chain(best.shape, lanes) > LONGEST_CHAIN[plan.dtype.itemsize]:
         return _cheapest(plan, long_sum_for(plan.dtype))
@@ -87,36 +90,32 @@ def _entry(kernel: compiler.Entry) -> compiler.Entry:
     return pool
 
 
-def split(counts: list[int], part: int, parts: int) -> list[int]:
-    """Start and end on each axis of one share: a slice of the outermost axis that divides about evenly."""
-    even = [axis for axis, count in enumerate(counts) if count % parts == 0 or count >= 8 * parts]
-    axis = even[0] if even else counts.index(max(counts))
+def split(counts: tuple[int, ...], most_shares: list[int], part: int, parts: int) -> Box:
+    """One share: a slice of the outermost axis that has room for so many, and divides about evenly."""
+    room = list(map(min, counts, most_shares))
+    even = [at for at, count in enumerate(counts) if room[at] >= parts and (count % parts == 0 or count >= 8 * parts)]
+    axis = even[0] if even else room.index(max(room))
     bounds = [bound for count in counts for bound in (0, count)]
     bounds[2 * axis : 2 * axis + 2] = counts[axis] * part // parts, counts[axis] * (part + 1) // parts
-    return bounds
-
-
-class Prepared(NamedTuple):
-    entries: list[compiler.Entry]
-    details: Any
-    constants: Array | None
-    scratch_bytes: int
-    counts: list[int]
-    whole: Box
+    return Box(*bounds)
 
 
 class Program:
-    """A plan made ready to run. Choosing is O(1); tables are built at the first call."""
+    """A plan made ready to run. Choosing is O(1); tables are built when they are first needed."""
 
     def __init__(self, plan: Plan, choice: Choice | None = None) -> None:
         cycles, self.lanes, self.kernel, self.shape = choice or _cheapest(plan, _lanes_for(plan))
         self.job = self.shape.job(plan)
         # What a window without cells gives, where the identity is not it: a sum's is -0.0.
-        empty = 0.0 if self.lanes.is_sum else plan.empty_maximum
-        self.empty = empty if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
+        value = 0.0 if self.lanes.is_sum else plan.empty_maximum
+        self.empty = value if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
+        cycles += 0 if self.empty is None else empty.cycles(self.shape)
+        cycles += self.shape.output_cells / self.lanes.count * self.lanes.decode_cycles
         moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
         self.seconds: float = CALL_SECONDS + cycles / CYCLES_PER_SECOND + moved / BYTES_PER_SECOND
-        self._prepared: Prepared | None = None
+        self._most_shares = footprint.most_shares(self.shape)
+        self.most_parts = max(self._most_shares)
+        self._prepared: tuple[list[compiler.Entry], Box] | None = None
         # Unused lanes hold what the scratch space held, and a stale NaN there would have the job redone.
         self._allocate = np.zeros if self.lanes.may_drop_nan else np.empty
         # With the same lanes per vector and the same kernel, the exact maximum can share this layout.
@@ -125,38 +124,37 @@ class Program:
             for lanes in [self.lanes, *[Maximum(plan.dtype)] * self.lanes.may_drop_nan]
         }
 
-    def prepare(self) -> Prepared:
-        if self._prepared:
-            return self._prepared
-        layout = self.kernel.lay_out(self.shape, self.lanes, self.job)
-        counts = list(layout.counts)
-        whole, bits = Box(*split(counts, 0, 1)), np.empty(0, f"u{self.lanes.dtype.itemsize}")
-        example = bits, bits, NOTHING, NOTHING, self.job, whole, layout.details
-        pool = _entry(self.kernel.kernel)
-        entries = [compiler.entry_point(name, pool, (lanes, *example)) for name, lanes in self.variants.items()]
-        scratch_bytes = layout.scratch_cells * self.lanes.cell_bytes + target.VECTOR_BYTES
-        self._prepared = Prepared(entries, layout.details, layout.constants, scratch_bytes, counts, whole)
+    @cached_property
+    def layout(self) -> Layout:
+        return self.kernel.lay_out(self.shape, self.lanes, self.job)
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        return self.layout.scratch_cells * self.lanes.cell_bytes + target.VECTOR_BYTES
+
+    def share(self, part: int, parts: int) -> Box:
+        return split(self.layout.counts, self._most_shares, part, parts)
+
+    def prepare(self) -> tuple[list[compiler.Entry], Box]:
+        """The machine code of each variant, and the box of all outputs."""
+        if not self._prepared:
+            whole, bits = self.share(0, 1), np.empty(0, f"u{self.lanes.dtype.itemsize}")
+            example = bits, bits, NOTHING, NOTHING, self.job, whole, self.layout.details
+            pool = _entry(self.kernel.kernel)
+            entries = [compiler.entry_point(name, pool, (lanes, *example)) for name, lanes in self.variants.items()]
+            self._prepared = entries, whole
         return self._prepared
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
-        entries, details, constants, scratch_bytes, counts, whole = self.prepare()
-        box = whole if parts == 1 else Box(*split(counts, part, parts))
+        (entries, whole), (details, counts, _, constants) = self.prepare(), self.layout
+        box = whole if parts == 1 else self.share(part, parts)
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return
-        scratch = self._allocate(scratch_bytes, np.uint8) if constants is None else constants
+        scratch = self._allocate(self.scratch_bytes, np.uint8) if constants is None else constants
         index_bytes = NOTHING if indices is None else indices.view(np.uint8)
         for entry in entries:
             if not entry(None, x, output, index_bytes, scratch, self.job, box, details):
                 break
         if self.empty is not None:
-            self._mark_empty_windows(output, counts, box)
-
-    def _mark_empty_windows(self, output: Array, counts: list[int], box: Box) -> None:
-        planes, *spans = map(slice, box[::2], box[1::2])
-        share = output.reshape(*counts, -1)[planes, *spans]
-        for position, (axis, span) in enumerate(zip(self.shape.axes, spans, strict=True), start=1):
-            edges = np.r_[
-                span.start : min(span.stop, axis.interior.start), max(span.start, axis.interior.stop) : span.stop
-            ]
-            np.moveaxis(share, position, 0)[edges[axis.windows(edges)[1] == 0] - span.start] = self.empty
+            empty.mark(output.reshape(*counts, -1), self.shape, box, self.empty)

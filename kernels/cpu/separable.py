@@ -7,24 +7,12 @@ from typing import Any
 
 from poolserve.kernels.cpu import doubling
 from poolserve.kernels.cpu import vectors as v
-from poolserve.kernels.cpu.job import Box, Job, Line, Loop, alike_until, factor, window
+from poolserve.kernels.cpu.job import Box, Job, Line, Loop, alike_until, factor, reach
 from poolserve.kernels.cpu.linking import inlined, outlined
 from poolserve.kernels.cpu.sweep import Rows, sweep
 from poolserve.kernels.cpu.tiling import Tiling, cycles, lay_out, longest_chain
 
 __all__ = ["cycles", "kernel", "lay_out", "longest_chain"]
-
-
-@inlined
-def _reach(line: Line, start: int, end: int) -> tuple[int, int, int]:
-    """The real cells under windows `start` to `end`, and the padding that they need before."""
-    if line.adaptive:
-        last, count = window(line, end - 1)
-        return window(line, start)[0], last + count, 0
-    low = start * line.stride - line.pad_before
-    high = (end - 1) * line.stride - line.pad_before + (line.kernel - 1) * line.dilation + 1
-    first = min(max(low, 0), high)
-    return first, max(min(high, line.size), first), first - low
 
 
 @inlined
@@ -109,7 +97,7 @@ def _finish(
 ) -> None:
     """Pool one slice's band of rows along the width, and write it out."""
     line, inner, columns = job.width, job.inner, tile.x_end - tile.x_start
-    first, _, before = _reach(line, tile.x_start, tile.x_end)
+    first, _, before = reach(line, tile.x_start, tile.x_end)
     for top in range(tile.y_start, tile.y_end, tiling.block):
         read, rows = band + (top - tile.y_start) * tiling.pitch, min(tiling.block, tile.y_end - top)
         if tiling.doubles:
@@ -148,12 +136,12 @@ def _finish(
 @inlined
 def _pool_tile(source: Any, output: Any, scratch: Any, job: Job, tiling: Tiling, tile: Box) -> None:
     depth, height, inner, pitch = job.depth, job.height, job.inner, tiling.pitch
-    left, right, before = _reach(job.width, tile.x_start, tile.x_end)
+    left, right, before = reach(job.width, tile.x_start, tile.x_end)
     read, cells = tile.plane_start * depth.size * depth.step + left * inner, (right - left) * inner
     band, rows = Rows(tiling.band, pitch), tile.y_end - tile.y_start
     slices = (tile.plane_end - tile.plane_start) * (tile.z_end - tile.z_start)  # one of the two is 1
     if tiling.sweeps_depth:
-        top, bottom, _ = _reach(height, tile.y_start, tile.y_end)
+        top, bottom, _ = reach(height, tile.y_start, tile.y_end)
         volume, each_row = Rows(tiling.volume, (bottom - top) * pitch), Loop(bottom - top, height.step, pitch)
         sweep(
             source,

@@ -74,6 +74,7 @@ class SmallPowerSum(LongSum):
 class PowerSum(LongSum):
     """Sums of any power: the other p-norms and, with a power of 1, averages that go through float16."""
 
+    decode_cycles: ClassVar[int] = 50
     is_cheap: ClassVar[bool] = False
     is_common: ClassVar[bool] = False
 

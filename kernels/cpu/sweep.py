@@ -19,6 +19,7 @@ from poolserve.kernels.plan import Axis
 
 PREFETCH_ROWS = 48  # how early a row is asked for
 MOST_ROWS = 32  # in one list, so that they stay in the cache
+CACHE_BYTES, MISS_CYCLES = 1 << 19, 25
 # A step adds a run of rows to the running total, and then does these with it.
 STORE, MERGE, RESET = 1, 2, 4
 FIELDS = 4  # of a step: those flags, where its rows start and end, and where it stores
@@ -60,10 +61,17 @@ class Place(NamedTuple):
 
 
 def rows_read(axis: Axis) -> float:
-    """Per window, counting its own result once more."""
-    return (
-        axis.most_taps if group_size(axis) == 1 else 2 * min(axis.stride * period(axis) / axis.dilation, axis.size) + 1
-    )
+    """Per window on average, counting its own result once more. Windows that lie on the padding read nothing."""
+    taps_apart, cells_each = axis.stride * period(axis) / axis.dilation, axis.size / axis.out
+    if group_size(axis) > 1:
+        first_windows = min(period(axis), axis.out) * axis.most_taps / axis.out  # which have nothing to share yet
+        return max(min(2 * min(taps_apart, axis.size) + 1, 4 * cells_each + 3), first_windows)
+    return axis.most_taps if axis.adaptive else min(axis.most_taps, 2 * cells_each * (axis.kernel / taps_apart + 1) + 1)
+
+
+def miss_cycles(axis: Axis, pitch_bytes: int) -> float:
+    """Per row read. Dilation skips rows, so a window larger than the cache fetches each of them on its own."""
+    return MISS_CYCLES * (axis.dilation > 1 and min(axis.extent, axis.size) * pitch_bytes > CACHE_BYTES)
 
 
 @inlined

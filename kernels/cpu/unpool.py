@@ -39,6 +39,7 @@ class Unpooling:
 
     def __init__(self, plan: Plan) -> None:
         self.groups = 1 if plan.indexing and plan.indexing.whole_tensor else plan.outer
+        self.most_parts, self.scratch_bytes = self.groups, 0
         bits = np.empty(0, f"u{plan.dtype.itemsize}")
         self.variants, self._example = [f"unpool-{bits.dtype}"], (bits, bits, np.empty(0, np.int64), 1, 0, 1)
         self.seconds = 3e-6 + plan.input_size * 1e-9 + plan.output_bytes / 2e10

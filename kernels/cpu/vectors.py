@@ -4,7 +4,7 @@ from llvmlite import ir
 from numba import types
 
 from poolserve.kernels.cpu import access, nan_flag, permute
-from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, VECTOR, Memory, Variant, operation
+from poolserve.kernels.cpu.binding import CELLS, SCRATCH, SOURCE, VECTOR, Memory, Variant, operation
 from poolserve.kernels.cpu.value import I8, I32, I64, Value, bits_of
 
 # In cells. Given as two terms, the first is added once for all the accesses that share it, and not by LLVM for each.
@@ -117,7 +117,7 @@ def constant(variant: Variant, table: Memory, at: Value) -> Value:
 @operation()
 def prefetch(variant: Variant, memory: Memory, offset: Offset) -> None:
     """Ask for the cache line of an input or output cell, which need not exist."""
-    if memory.kind is SCRATCH:
+    if memory.kind in (SCRATCH, CELLS):
         return
     at, address = _locate(memory.data, offset, variant.lanes.dtype.itemsize, I8)
     flags = 0, 3, 1  # to be read, into every cache level, as data
@@ -126,16 +126,14 @@ def prefetch(variant: Variant, memory: Memory, offset: Offset) -> None:
 
 @operation()
 def store(variant: Variant, scratch: Memory, offset: Offset, vector: Value) -> None:
-    access.write(_scratch_pointer(variant, scratch, offset), vector)
+    address = _scratch_pointer(variant, scratch, offset)
+    if scratch.kind is CELLS:
+        vector = vector.shuffle(range(vector.count // variant.lanes.count))
+        address = access.pointer(address, variant.constant(I64, 0), vector.llvm.type)
+    access.write(address, vector)
 
 
-@operation()
-def emit(
-    variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value, count: Value | None = None
-) -> None:
-    """Finish and write up to `count` cells, and their indices."""
-    bits, indices = variant.lanes.decode(vector, divisors, output.options)
-
+def _write_results(output: Memory, offset: Offset, bits: Value, indices: Value | None, count: Value | None) -> None:
     def write(data: Value, values: Value) -> None:
         at, address = _locate(data, offset, bits_of(values.element) // 8, values.llvm.type)
         output.check(at, at + (bits.count if count is None else count.apply("smin", bits.count)))
@@ -145,6 +143,20 @@ def emit(
     if indices:
         narrow = output.options.narrow_indices
         narrow.branch(lambda: write(output.indices, indices.to(I32)), lambda: write(output.indices, indices))
+
+
+@operation()
+def emit(
+    variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value, count: Value | None = None
+) -> None:
+    """Finish and write up to `count` cells, and their indices. LLVM can overrun on a `count` that is a constant."""
+    _write_results(output, offset, *variant.lanes.decode(vector, divisors, output.options), count)
+
+
+@operation()
+def emit_first(variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value) -> None:
+    bits, indices = variant.lanes.decode(vector, divisors, output.options)
+    _write_results(output, offset, bits.shuffle([0]), indices.shuffle([0]) if indices else None, None)
 
 
 @operation(VECTOR)

@@ -1,8 +1,12 @@
 """Compiles the float16 and float32 variants ahead of the first request."""
 
 import contextlib
+import logging
+import os
 import subprocess
 import sys
+import threading
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -28,20 +32,38 @@ def _programs() -> list[Program | Unpooling]:
 
 
 def warm_up() -> None:
-    """Compile, or load from the cache, every float16 and float32 variant.
+    """Compile, or load from the cache, the float16 and float32 variants of the usual kernels.
 
     On a first start a second process fills the cache from the other end of the list, which halves the wait.
     """
     programs = _programs()
-    with contextlib.ExitStack() as stack:
-        if sum(compiler.would_store(name) for program in programs for name in program.variants) > len(programs) / 2:
-            command = [sys.executable, "-P", "-c", f"import {__name__} as warming; warming.fill_cache_backwards()"]
-            helper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
-            stack.callback(helper.terminate)
+    missing = sum(compiler.would_store(name) for program in programs for name in program.variants)
+    with _helper() if missing > len(programs) / 2 else contextlib.nullcontext():
         for program in programs:
             program.prepare()
 
 
+@contextlib.contextmanager
+def _helper() -> Iterator[None]:
+    """The helper stops when its standard input closes, which it does however this process ends."""
+    command = [sys.executable, "-P", "-c", f"import {__name__} as warming; warming.fill_cache_backwards()"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace"
+    ) as helper:
+        try:
+            yield
+        finally:
+            _, errors = helper.communicate()
+            if helper.returncode:
+                message = "the compiler's helper process ended with status %s, so this start was slower: %s"
+                logging.getLogger("poolserve").warning(message, helper.returncode, errors)
+
+
 def fill_cache_backwards() -> None:
+    def stop_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(0)
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     for program in reversed(_programs()):
         program.prepare()

@@ -171,6 +171,7 @@ def test_the_parts_of_one_job_run_side_by_side():
 
 def test_a_job_split_into_many_parts_is_whole(play, monkeypatch):
     monkeypatch.setattr(cpu.cpu, "estimate_seconds", lambda plan: 0.1)
+    monkeypatch.setattr(cpu.cpu, "most_parts", lambda plan: 99)
 
     async def scenario(http, device, app):
         x = tensor(1, 3, 64, 64)

@@ -10,7 +10,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poolserve.kernels import cpu
-from poolserve.kernels.cpu import blocking, narrow, program, separable, stacked, strips, tiling, wide
+from poolserve.kernels.cpu import (
+    blocking,
+    cellwise,
+    footprint,
+    narrow,
+    program,
+    separable,
+    stacked,
+    strips,
+    tiling,
+    wide,
+)
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
 from tests import oracle
 from tests.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
@@ -49,13 +60,14 @@ def run_fenced(plan, x, parts):
 def check_each_kernel(plan, x, parts):
     """Every kernel that can run the plan, and every cut into strips. Returns both."""
     lanes, expected, ran = program.Program(plan).lanes, oracle.expect(plan, x), []
-    for choice in (choice for choice in program.choices(plan, lanes) if choice.cycles < np.inf):
+    kernels = [*program.kernels_for(lanes), cellwise]
+    for choice in (choice for choice in program.choices(plan, lanes, kernels) if choice.cycles < np.inf):
         for cut in list(strips.cuts(choice.shape, lanes)) if choice.kernel is narrow else [None]:
             with mock.patch.object(strips, "cuts", lambda *_, cut=cut: [cut]):
                 plan.memo["cpu"] = program.Program(plan, choice)
                 expected(run_fenced(plan, x, parts))
             ran += [choice.kernel, cut] if cut else [choice.kernel]
-    assert separable in ran
+    assert separable in ran or footprint.SCRATCH_BYTES < 1 << 20
     return ran
 
 
@@ -75,6 +87,9 @@ def test_kernels_match_the_oracle(reduction, dtype, indices, data, parts):
             for name in "ROW_BYTES", "BLOCK_BYTES", "TILE_BYTES":
                 patch.setattr(tiling, name, tile_bytes)
             patch.setattr(tiling, "WINDOWS_PER_TILE", 1)
+        # With little scratch space, tiles become smaller than their windows.
+        if scratch_bytes := data.draw(st.sampled_from([0, 0, 300, 2000, 8000])):
+            patch.setattr(footprint, "SCRATCH_BYTES", scratch_bytes)
         check_each_kernel(plan, data.draw(inputs(plan)), parts)
 
 
