@@ -8,14 +8,15 @@ from collections.abc import Mapping
 from starlette.types import Receive, Scope
 from zlib_ng import zlib_ng
 
-from poolserve.app.memory import HUGE_PAGE, SMALL, Lease
-from poolserve.app.pace import Pace
+from poolserve.app.budget import Lease
+from poolserve.app.buffers import HUGE_PAGE, SMALL, resident_size
 from poolserve.app.problems import ClientGone, Problem
 from poolserve.app.protocol import EXTENSION, Http
 from poolserve.schemas.tensors.elements import ALIGNMENT, LimitError
 
 _GZIP_OR_ZLIB = 32 + 15  # the window bits that take either header
-_INFLATE_STEP = 1 << 18
+_FIRST_STEP = 5 << 16  # even with every connection at its first step, the budget has room
+_FIRST_INFLATE_STEP, _INFLATE_STEP = 1 << 14, 1 << 18
 _LINGER_SECONDS, _LINGER_QUIET_SECONDS = 30, 2
 
 
@@ -23,10 +24,12 @@ class Body:
     """`length` is None for a chunked or compressed body, until its end has arrived."""
 
     def __init__(
-        self, scope: Scope, receive: Receive, headers: Mapping[bytes, bytes], limit: int, lease: Lease, pace: Pace
+        self, scope: Scope, receive: Receive, headers: Mapping[bytes, bytes], limit: int, lease: Lease
     ) -> None:
-        self._scope, self._receive, self._limit, self._lease, self._pace = scope, receive, limit, lease, pace
+        self._scope, self._receive, self._limit, self._lease, self._pace = scope, receive, limit, lease, lease.pace
         self.connection: Http | None = scope.get("extensions", {}).get(EXTENSION)
+        if self.connection:
+            self.connection.on_lost = self._pace.abandon
         self._declared = int(headers[b"content-length"]) if b"content-length" in headers else None
         self._encoding = headers.get(b"content-encoding", b"identity").lower()
         self._inflater = None if self._encoding == b"identity" else zlib_ng.decompressobj(_GZIP_OR_ZLIB)
@@ -45,7 +48,8 @@ class Body:
         if self._encoding not in (b"identity", b"gzip", b"x-gzip", b"deflate"):
             raise Problem(415, "Content-Encoding must be gzip or deflate", {"accept-encoding": "gzip, deflate"})
         while len(self._pending) < size and not self._ended:
-            self._pending += await self._next()
+            self._pending += await self._next(max(size, _FIRST_INFLATE_STEP))
+            await self._pace.take_turn()
         return self._pending
 
     async def read(self, size: int | None = None, align_at: int = 0) -> memoryview:
@@ -54,14 +58,15 @@ class Body:
         if size is None and self.length is not None:
             size = self.length - self._decoded + len(self._pending)
         room, shift = self._limit + 1 if size is None else size, -align_at % ALIGNMENT
-        buffer, filled = self._lease.buffers.take(shift + room).data[shift:], 0
+        buffer, filled = self._lease.buffers.take(shift + room, may_stay_short=True).data[shift:], 0
         held = self._lease.held
         while filled < room and (self._pending or not self._ended):
             # Memory is reserved in doubling steps, so a client holds little more than it has sent.
-            step = min(max(filled, HUGE_PAGE), room - filled)
+            step = min(max(filled, HUGE_PAGE - filled) if filled else _FIRST_STEP, room - filled)
             await self._lease.reserve(step, later=(size or 0) and room - filled - step)
             filled += await self._fill(buffer[filled : filled + step])
-        self._lease.keep(held + filled)
+        self._lease.keep(held + resident_size(filled))
+        await self._pace.take_turn()
         return buffer[:filled]
 
     async def _fill(self, target: memoryview) -> int:
@@ -85,8 +90,8 @@ class Body:
         self._decoded, self._ended = self.received, self.all_received
         return size
 
-    async def _next(self) -> bytes:
-        data = await (self._inflate() if self._inflater else self._next_raw())
+    async def _next(self, most_inflated: int = _INFLATE_STEP) -> bytes:
+        data = await (self._inflate(most_inflated) if self._inflater else self._next_raw())
         self._decoded += len(data)
         self.check_size(self._decoded, exact=False)
         self._ended = self.all_received and (not self._inflater or (self._inflater.eof and not self._compressed))
@@ -107,18 +112,19 @@ class Body:
         self.received, self.all_received = self.received + size, last
         self._pace.moved(size)
 
-    async def _inflate(self) -> bytes:
+    async def _inflate(self, most: int) -> bytes:
         assert self._inflater
         if self._compressed or self.all_received:
             await asyncio.sleep(0)  # a few bytes can hold a lot of work, and other requests need their turn
         else:
             self._compressed = await self._next_raw()
+        await self._pace.take_turn()
         if self._inflater.eof:
             if not self._compressed:
                 return b""
             self._inflater = zlib_ng.decompressobj(_GZIP_OR_ZLIB)  # gzip files may be joined end to end
         try:
-            data = self._inflater.decompress(self._compressed, _INFLATE_STEP)
+            data = self._inflater.decompress(self._compressed, most)
         except zlib_ng.error:  # type: ignore[misc]  # its stub declares an instance
             raise Problem(400, "the body is damaged, or not compressed as Content-Encoding says") from None
         self._compressed = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
@@ -128,7 +134,8 @@ class Body:
 
     async def discard(self) -> bool:
         """Read and drop the rest, for a while: closing on a client that still sends would destroy its reply."""
-        deadline = time.monotonic() + _LINGER_SECONDS
+        self._pending = self._compressed = b""
+        self._inflater, deadline = None, time.monotonic() + _LINGER_SECONDS
         with contextlib.suppress(TimeoutError):
             while time.monotonic() < deadline:
                 async with asyncio.timeout(_LINGER_QUIET_SECONDS):

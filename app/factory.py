@@ -3,8 +3,11 @@
 import functools
 from importlib.metadata import version
 
+import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
@@ -13,6 +16,7 @@ from poolserve.app.middleware import Middleware
 from poolserve.app.oip import routes as oip
 from poolserve.app.playground import routes as playground
 from poolserve.app.problems import Problem
+from poolserve.app.replies import Reply
 from poolserve.app.service import Service
 from poolserve.app.settings import Settings
 
@@ -24,21 +28,44 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         version=version("poolserve"),
         summary="Max and average pooling, exactly as each framework defines it.",
         lifespan=service.running,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         static_url="/static/docs",
-        swagger_ui_parameters={"validatorUrl": None, "docExpansion": "none", "filter": True},
         exception_handlers={HTTPException: _pass_on, RequestValidationError: _pass_on},
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
     app.add_middleware(Middleware, service=service)
-    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route]  # routes are tried in order
+    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route, *_documentation(app)]  # routes are tried in order
     for router in (routes.router, oip.router, playground.router):
         app.include_router(router)
     app.mount("/static/playground", playground.files)
     app.openapi = functools.cache(functools.partial(openapi.describe, app))  # type: ignore[method-assign]
     return app
+
+
+def _documentation(app: FastAPI) -> list[APIRoute]:
+    """FastAPI's own page has absolute links, which break behind a path prefix, and it encodes the schema anew."""
+    encoded = functools.cache(lambda: orjson.dumps(app.openapi()))
+
+    async def schema(_: Request) -> Response:
+        return Reply([memoryview(encoded())], "application/json")
+
+    async def page(_: Request) -> Response:
+        return get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title=app.title,
+            swagger_js_url="static/docs/swagger-ui-bundle.js",
+            swagger_css_url="static/docs/swagger-ui.css",
+            swagger_favicon_url="static/docs/favicon.png",
+            swagger_ui_parameters={"validatorUrl": None, "docExpansion": "none", "filter": True},
+        )
+
+    return [
+        APIRoute("/openapi.json", schema, include_in_schema=False),
+        APIRoute("/docs", page, include_in_schema=False),
+    ]
 
 
 async def _pass_on(request: Request, error: Exception) -> Response:

@@ -9,18 +9,20 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from poolserve.app import multipart
+from poolserve.app.buffers import HUGE_PAGE
 from poolserve.app.call import SCAN_SPEEDUP, Call, in_turn
-from poolserve.app.memory import HUGE_PAGE
 from poolserve.app.problems import Problem
 from poolserve.app.service import MAX_PARAMS_BYTES
 from poolserve.kernels.plan import Array
 from poolserve.schemas.inputs import NUMBERS
+from poolserve.schemas.parameters import TRUTH
 from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
 from poolserve.schemas.tensors.elements import DType, TensorError
 from poolserve.schemas.typed_text import parse_params
 
 TENSORS = ("input", "indices")
-_OPTIONS = ("device", "cast")
+_OPTIONS = ("device", "cast", "strict")
+_TRUTH = TRUTH | {"1": True, "0": False}
 _SLABS = 16
 _JSON_LEAD = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space, and what a byte-order mark or UTF-16 puts first
 
@@ -39,6 +41,13 @@ class Order:
         return self.options.get("device", "auto")
 
     @property
+    def strict(self) -> bool:
+        word = self.options.get("strict", "true")
+        if word not in _TRUTH:
+            raise Problem(422, f"strict is {reprlib.repr(word)}, but must be true or false")
+        return _TRUTH[word]
+
+    @property
     def cast(self) -> DType | None:
         name = self.options.get("cast")
         if name is not None and name not in NUMBERS:
@@ -53,7 +62,7 @@ async def read_order(call: Call, query: bytes) -> Order:
         order = await _read_form(call, order, await _read_aligned(call, start), content_type)
     elif start.startswith(npy.MAGIC):
         return Order(order.params, order.options, {"input": await _read_npy(call, order, npy.read_header(start))})
-    elif start.startswith(npz.MAGIC):
+    elif npz.is_npz(start):
         order = replace(order, tensors=await _read_npz(call, await _read_aligned(call, start)))
     elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
         order = await _read_json(call, order, await call.parse_json(await call.body.read(), long_lists=True))
@@ -112,7 +121,7 @@ async def _read_npy(call: Call, order: Order, header: npy.Header) -> Array:
     if body.length is not None:
         elements.check_length(shape, dtype, body.length - header.length)
     body.check_size(header.length + header.data_length)
-    plan = call.service.plan(call.operator, order.params, shape, order.cast or dtype)
+    plan = call.service.plan(call.operator, order.params, shape, order.cast or dtype, order.strict)
     call.service.pick_device(order.device, plan)
     if header.fortran_order and header.data_length > HUGE_PAGE:
         x = await _read_fortran(call, header)
@@ -143,12 +152,9 @@ async def _read_fortran(call: Call, header: npy.Header) -> Array:
     return x
 
 
-async def _read_npz(call: Call, file: memoryview) -> dict[str, Array]:
+async def _read_npz(call: Call, file: memoryview, role: str = "input") -> dict[str, Array]:
     archive = npz.Archive(file)
-    names = {"input": archive.names[0]} if len(archive.names) == 1 else {name: name for name in archive.names}
-    if "output" in names and "input" not in names:  # max pooling's reply, sent on to be unpooled
-        names["input"] = names.pop("output")
-    _check_names(names, TENSORS, "the npz file")
+    names = archive.roles(role)
     call.body.check_size(archive.inflated_bytes)
     await call.lease.reserve(archive.inflated_bytes)
     size = len(file) + archive.inflated_bytes
@@ -157,14 +163,14 @@ async def _read_npz(call: Call, file: memoryview) -> dict[str, Array]:
 
 async def _read_form(call: Call, query: Order, body: memoryview, content_type: bytes) -> Order:
     tensors: dict[str, Array] = {}
+    named: dict[str, Array] = {}  # these win over indices that come along in the input's npz file
     fields: list[tuple[str, str]] = []
     for name, content in await in_turn(len(body) // SCAN_SPEEDUP, multipart.split, body, content_type):
         if name in TENSORS:
-            found = await _read_npz(call, content) if content[:4] == npz.MAGIC else {"input": npy.read(content)}
-            found[name] = found.pop("input")
-            if twice := found.keys() & tensors.keys():
-                raise Problem(400, f"the form holds {min(twice)} twice")
-            tensors |= found
+            found = await _read_npz(call, content, name) if npz.is_npz(content) else {name: npy.read(content)}
+            if name in named:
+                raise Problem(400, f"the form holds {name} twice")
+            named[name], tensors = found[name], tensors | found
         elif content[:6] == npy.MAGIC or len(content) > MAX_PARAMS_BYTES:
             _check_names([name], TENSORS, "as a file, the form")
         elif content:  # a browser also sends the fields that were left empty
@@ -174,11 +180,11 @@ async def _read_form(call: Call, query: Order, body: memoryview, content_type: b
         merge(query.params.items(), form.params.items()),
         merge(query.options.items(), form.options.items()),
     )
-    return Order(params, options, tensors)
+    return Order(params, options, tensors | named)
 
 
 async def _read_json(call: Call, query: Order, fields: dict[str, Any]) -> Order:
-    _check_names(fields, (*TENSORS, "params"), "the JSON body")
+    _check_names(fields, (*TENSORS, "params", "strict"), "the JSON body")
     params = {} if fields.get("params") is None else fields["params"]
     if not isinstance(params, dict):
         raise Problem(400, "params must be an object")
@@ -186,4 +192,7 @@ async def _read_json(call: Call, query: Order, fields: dict[str, Any]) -> Order:
     forms = {name: documents.form_of(tensor) for name, tensor in given.items()}
     size = (call.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
     tensors = {name: await in_turn(size, documents.read_tensor, tensor) for name, tensor in given.items()}
-    return Order(merge(query.params.items(), params.items()), query.options, tensors, forms.get("input"))
+    strict = [] if fields.get("strict") is None else [("strict", str(fields["strict"]).lower())]
+    return Order(
+        merge(query.params.items(), params.items()), merge(query.options.items(), strict), tensors, forms.get("input")
+    )

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from datetime import UTC, datetime
 from typing import Any
 
@@ -25,6 +26,16 @@ class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = {"exception": self.formatException(record.exc_info)} if record.exc_info else {}
         return _line(record.levelname.lower(), record.getMessage(), fields)
+
+
+def capture_python_output() -> None:
+    """Python itself prints warnings and errors that nothing catches as plain text."""
+
+    def log_error(failure: Any) -> None:
+        _logger.error("an error was not caught", exc_info=failure.exc_value)
+
+    logging.captureWarnings(True)
+    sys.unraisablehook = threading.excepthook = log_error
 
 
 def configuration(level: str) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class Middleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
         key = service.settings.api_key
-        self._key_digest = hashlib.sha256(key.get_secret_value().strip().encode()).digest() if key else None
+        self._key_digest = hashlib.sha256(key.get_secret_value().encode()).digest() if key else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -33,12 +33,13 @@ class Middleware:
         call = scope["poolserve.call"] = Call(self._service, scope, receive)
         answer, problem = _Answer(call, scope, send), None
         try:
+            if "/health/" not in scope["path"][:12]:
+                await call.pace.take_turn()
             self._check_key(call, scope["path"])
             await self._app(scope, receive, answer.send)
         except Exception as error:
             problem = problems.as_problem(error)
-            traceback.clear_frames(error.__traceback__)  # they hold the tensors
-            problem.__traceback__ = error.__traceback__ = None
+            _forget_frames(error)
         finally:
             call.lease.keep(0)
             del scope["poolserve.call"]
@@ -54,6 +55,16 @@ class Middleware:
             if not matches or scheme.lower() != b"bearer":
                 detail = "the header Authorization: Bearer KEY is missing, or its key is wrong"
                 raise Problem(401, detail, {"www-authenticate": "Bearer"})
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """An exception's frames hold the request's tensors, and so do those of each exception that led to it."""
+    if error:
+        traceback.clear_frames(error.__traceback__)
+        causes = {error.__cause__, error.__context__}
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+        for cause in causes:
+            _forget_frames(cause)
 
 
 class _Answer:
@@ -85,8 +96,8 @@ class _Answer:
             self._status = problem.status
             self._hang_up()
             return
-        body, text = self._call.body, problem.render(self._scope["path"])
-        headers = {"content-type": problems.MEDIA_TYPE, "content-length": str(len(text)), **problem.headers}
+        body, (media_type, text) = self._call.body, problem.render(self._scope["path"])
+        headers = {"content-type": media_type, "content-length": str(len(text)), **problem.headers}
         if not body.all_received and (problem.status in (408, 413) or b"expect" in self._call.headers):
             headers["connection"] = "close"
         raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]

@@ -17,7 +17,7 @@ from poolserve.schemas import OPERATORS
 from poolserve.schemas.inputs import NUMBERS
 from poolserve.schemas.tensors import documents, npy, npz
 from poolserve.schemas.translation import TranslateRequest
-from poolserve.schemas.validation import ValidateRequest, Verdict
+from poolserve.schemas.validation import STRICT, ValidateRequest, Verdict
 
 Json = dict[str, Any]
 
@@ -57,6 +57,7 @@ class PoolReply(BaseModel):
 
 def describe(app: FastAPI) -> Json:
     document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
+    document["servers"] = [{"url": "."}]  # wherever the document was found, which may be behind a path prefix
     requests: list[type[BaseModel]] = [*OPERATORS.values(), ValidateRequest, TranslateRequest, InferRequest]
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
     models += [(model, "serialization") for model in (Verdict, PoolReply, problems.ProblemDocument)]
@@ -101,6 +102,7 @@ def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Jso
         ),
         _query("device", "`auto`, `cpu` or another name from /v1/devices."),
         _query("cast", "Convert the input to this dtype first.", enum=list(NUMBERS)),
+        _query("strict", STRICT, enum=["true", "false"]),
     ]
     content = {documents.MEDIA_TYPE: {"schema": reply}, npy.MEDIA_TYPE: {}, npz.MEDIA_TYPE: {}}
     result = {"description": "The output, in the form that came unless `Accept` asks for another.", "content": content}
@@ -133,12 +135,15 @@ def _add_errors_and_key(document: Json, problem: Json) -> None:
     components = document["components"]
     key = {"type": "http", "scheme": "bearer", "description": "Needed if the service runs with POOLSERVE_API_KEY."}
     components["securitySchemes"] = {"key": key}
-    content = {problems.MEDIA_TYPE: {"schema": problem}}
-    components["responses"] = {"Problem": {"description": "An RFC 9457 problem document.", "content": content}}
+    components["responses"] = {
+        name: {"description": "An RFC 9457 problem document.", "content": {media_type: {"schema": problem}}}
+        for name, media_type in {"Problem": problems.MEDIA_TYPE, "InferenceProblem": documents.MEDIA_TYPE}.items()
+    }
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     for path, operations in document["paths"].items():
+        link = {"$ref": f"#/components/responses/{'Inference' * path.startswith('/v2')}Problem"}
         for operation in operations.values():
             operation["responses"].pop("422", None)
-            operation["responses"] |= {code: {"$ref": "#/components/responses/Problem"} for code in ("4XX", "503")}
+            operation["responses"] |= dict.fromkeys(("4XX", "503"), link)
             operation["security"] = [] if OPEN_PATHS.fullmatch(path) else [{"key": []}, {}]

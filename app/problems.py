@@ -10,11 +10,19 @@ from starlette.exceptions import HTTPException
 
 from poolserve.kernels.plan import PositionError
 from poolserve.schemas.rules import RuleError, Violation
+from poolserve.schemas.tensors.documents import TextTooLong
 from poolserve.schemas.tensors.elements import CastError, IndicesError, LimitError, TensorError
 from poolserve.schemas.validation import UnknownOperator
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {TensorError: 400, UnknownOperator: 404, CastError: 422, IndicesError: 422, PositionError: 422}
+_STATUSES = {
+    TextTooLong: 413,
+    TensorError: 400,
+    UnknownOperator: 404,
+    CastError: 422,
+    IndicesError: 422,
+    PositionError: 422,
+}
 
 
 class ProblemDocument(BaseModel):
@@ -37,11 +45,12 @@ class Problem(Exception):
         self.status, self.detail, self.members = status, detail, members
         self.headers = {**({"retry-after": "1"} if status == 503 else {}), **(headers or {})}
 
-    def render(self, path: str = "") -> bytes:
+    def render(self, path: str) -> tuple[str, bytes]:
+        """The media type and the text. KServe's client reads an error only if it is called plain JSON."""
         title, error = HTTPStatus(self.status).phrase, self.detail if path.startswith("/v2") else None
         document = ProblemDocument(title=title, status=self.status, detail=self.detail, error=error, **self.members)
         absent = {name for name, value in document if value is None}
-        return document.model_dump_json(exclude=absent).encode()
+        return MEDIA_TYPE if error is None else "application/json", document.model_dump_json(exclude=absent).encode()
 
 
 class ClientGone(Problem):

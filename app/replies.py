@@ -7,32 +7,38 @@ from python_multipart.multipart import parse_options_header
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from poolserve.app.buffers import SMALL, resident_size
 from poolserve.app.call import Call, in_turn
-from poolserve.app.memory import SMALL
 from poolserve.app.problems import ClientGone, Problem
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import documents, npy, npz
 from poolserve.schemas.tensors.elements import Piece
 
-_STEP = 1 << 22
+_STEP, _LONGEST_ACCEPT = 1 << 22, 4096
 _ANY_BINARY = "application/octet-stream"
 
 
 class Reply(Response):
-    """Sends `pieces` without joining them. Give `length` if they are made on demand."""
+    """Sends `pieces` without joining them. Give `length` if they are made on demand, from `held` bytes."""
 
     status_code, background = 200, None
 
     def __init__(
-        self, pieces: Iterable[Piece], media_type: str, length: int | None = None, headers: Mapping[str, str] = {}
+        self,
+        pieces: Iterable[Piece],
+        media_type: str,
+        length: int | None = None,
+        headers: Mapping[str, str] = {},
+        held: int | None = None,
     ) -> None:
         self._pieces, self._length = pieces, sum(map(len, pieces)) if length is None else length
+        self._held = self._length if held is None else held
         self.raw_headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % self._length)]
         self.raw_headers += [(name.lower().encode(), value.encode()) for name, value in headers.items()]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = Call.of(scope)
-        call.lease.keep(self._length if self._length > SMALL else 0)
+        call.lease.keep(resident_size(self._held) if self._length > SMALL else 0)
         connection = call.body.connection
         if connection and self._length <= SMALL and scope["method"] != "HEAD":
             connection.expect_small_reply()
@@ -59,6 +65,8 @@ class Reply(Response):
 @functools.lru_cache(64)
 def acceptable(accept: bytes) -> tuple[str, ...]:
     """The media types that an Accept header likes best. A more exact range overrides a wider one (RFC 9110)."""
+    if len(accept) > _LONGEST_ACCEPT:
+        raise Problem(431, f"the Accept header is longer than {_LONGEST_ACCEPT} bytes")
     weights: dict[str, float] = {}
     for item in accept.lower().split(b",") if accept.strip() else [b"*/*"]:
         wanted, options = parse_options_header(item)
@@ -84,7 +92,8 @@ async def encode(
     if documents.MEDIA_TYPE in kinds and (form or len(kinds) == 1):
         size = await call.reserve_text(output.size * len(arrays)) if form == "data" else 0
         length, pieces = await in_turn(size, documents.write, {"output": output, "indices": indices}, form or "b64")
-        return Reply(pieces, documents.MEDIA_TYPE, length)
+        held = None if form == "data" else sum(array.nbytes for array in arrays.values())
+        return Reply(pieces, documents.MEDIA_TYPE, length, held=held)
     if indices is None and npy.MEDIA_TYPE in kinds:
         return Reply(npy.write(output), npy.MEDIA_TYPE)
     return Reply(await in_turn(output.nbytes // 4, npz.write, arrays), npz.MEDIA_TYPE)

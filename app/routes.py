@@ -1,5 +1,6 @@
 """The /v1 API, health and metrics."""
 
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
@@ -18,6 +19,7 @@ from poolserve.app.settings import Limits
 from poolserve.schemas import catalog, translation, validation
 
 Model = TypeVar("Model", bound=BaseModel)
+Asked = TypeVar("Asked", validation.ValidateRequest, translation.TranslateRequest)
 
 router = APIRouter()
 
@@ -48,14 +50,23 @@ async def _pool(call: Call, query: bytes) -> Response:
     kinds = replies.acceptable(call.headers.get(b"accept", b""))
     order = await forms.read_order(call, query)
     x, positions = order.tensors["input"], order.tensors.get("indices")
-    output, indices = await call.pool(order.params, x, positions, order.device, order.cast)
+    output, indices = await call.pool(order.params, x, positions, order.device, order.cast, order.strict)
     return await replies.encode(call, output, indices, order.form, kinds)
 
 
 async def _validate(call: Call, query: bytes) -> Response:
-    if any(pair and not pair.startswith(b"device=") for pair in query.split(b"&")):
+    if any(pair and not pair.startswith((b"device=", b"strict=")) for pair in query.split(b"&")):
         raise Problem(400, "validation reads its parameters from params in the JSON body, not from the query")
-    return as_json(validation.validate(call.operator, await read_model(call, validation.ValidateRequest)))
+    wanted = _with_strict(await read_model(call, validation.ValidateRequest), call.operator, query)
+    return as_json(validation.validate(call.operator, wanted))
+
+
+def _with_strict(wanted: Asked, operator: str, query: bytes) -> Asked:
+    """`strict` may also be in the query, as it is for pooling."""
+    if query and "strict" in (order := forms.read_query(operator, query)).options:
+        in_body = [("strict", wanted.strict)] * ("strict" in wanted.model_fields_set)
+        wanted.strict = forms.merge(in_body, [("strict", order.strict)])["strict"]
+    return wanted
 
 
 # openapi.py describes these once for each operator.
@@ -79,7 +90,8 @@ async def translate(request: Request) -> Response:
     call = Call.of(request)
     call.service.check_accepting()
     wanted = await read_model(call, translation.TranslateRequest)
-    return as_json(await call.search(translation.translate, wanted))
+    wanted = _with_strict(wanted, wanted.source, request.scope["query_string"])
+    return as_json(await call.search(functools.partial(translation.translate, wanted)))
 
 
 @router.get("/v1/operators", tags=["service"])
@@ -118,6 +130,6 @@ async def ready(request: Request) -> Health:
 
 
 @router.get("/metrics", tags=["service"], response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(request: Request) -> Response:
+async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
     return Response(Call.of(request).service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

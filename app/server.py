@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import multiprocessing
 import os
 import signal
 import socket
 import sys
 import tempfile
+import threading
 from types import FrameType
 from typing import Any
 
@@ -15,16 +17,18 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from poolserve.app import logs
+from poolserve.app.connection import Connection
 from poolserve.app.metrics import SHARED_FOLDER
-from poolserve.app.protocol import Connection
 from poolserve.app.settings import Settings
 
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep an idle connection, so that they never reuse a closing one
+_SPARE_FILES = 128
 
 
 def serve(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT, once the requests in flight are answered."""
-    protocol: Any = functools.partial(Connection, settings.stall_seconds)
+    os.environ["PYTHONSAFEPATH"] = "1"  # or the processes that this starts would import from the working folder
+    protocol: Any = functools.partial(Connection, settings.stall_seconds, _allow_files(settings))
     config = uvicorn.Config(
         functools.partial(_load_app, settings),
         factory=True,
@@ -59,6 +63,20 @@ class _Supervisor(Multiprocess):
             listener.close()
 
 
+def _allow_files(settings: Settings) -> int:
+    """Raise the limit on open files, and return how many connections fit. At that limit, nobody could connect."""
+    if sys.platform == "win32":
+        return settings.max_connections
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * settings.max_connections + _SPARE_FILES  # a burst is accepted before any older one is closed
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft := wanted if hard < 0 else min(wanted, hard), hard))
+        return max(min(settings.max_connections, soft - _SPARE_FILES), 1)
+    return settings.max_connections
+
+
 def _listen(host: str, port: int) -> socket.socket:
     family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     try:
@@ -82,10 +100,15 @@ def _load_app(settings: Settings) -> ASGIApp:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, drain)
+    logs.capture_python_output()
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_stop_after, args=[supervisor], name="orphan-watch", daemon=True).start()
     # The compiler is Python. By default it would keep the interpreter for 5 ms each time a request needs it.
     sys.setswitchinterval(0.0005)
     return app
 
 
-if __name__ == "__main__":
-    serve(Settings())
+def _stop_after(supervisor: multiprocessing.process.BaseProcess) -> None:
+    """A supervisor that is killed outright cannot stop its workers, which would go on holding the port."""
+    supervisor.join()
+    signal.raise_signal(signal.SIGTERM)

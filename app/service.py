@@ -7,19 +7,20 @@ import functools
 import gc
 import os
 from collections.abc import AsyncIterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import pydantic_core
 
+from poolserve.app.budget import Budget
 from poolserve.app.devices.base import Device
 from poolserve.app.devices.discovery import find_devices
 from poolserve.app.logs import log
-from poolserve.app.memory import Budget
 from poolserve.app.metrics import SHARED_FOLDER, Metrics
 from poolserve.app.problems import Problem
+from poolserve.app.searches import Searches
 from poolserve.app.settings import Settings
+from poolserve.app.turns import Turns
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Plan, Shape
 from poolserve.schemas.tensors.elements import DType, LimitError, TensorError, check_shape
@@ -27,29 +28,31 @@ from poolserve.schemas.validation import plan_for
 
 MAX_PARAMS_BYTES = 1 << 14
 _LONG_AXIS = 2048
-_SEARCH_THREADS = 2  # a quick one can pass a slow one; more would only take the interpreter from the event loop
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.devices = {device.name: device for device in find_devices(settings)}
-        self.budget = Budget(settings.max_inflight_bytes // settings.workers, settings.room_wait_seconds)
-        self.metrics = Metrics()
-        self.searches = ThreadPoolExecutor(_SEARCH_THREADS, "translate")
+        largest_request = settings.max_body_bytes + settings.max_output_bytes
+        self.budget = Budget(
+            settings.max_inflight_bytes // settings.workers, largest_request, settings.room_wait_seconds
+        )
+        self.metrics, self.turns = Metrics(), Turns()
+        self.searches = Searches(settings.max_queued_jobs, settings.room_wait_seconds)
         self.draining = self._warm = False
         self._folder = Path(os.environ[SHARED_FOLDER]) if settings.workers > 1 and SHARED_FOLDER in os.environ else None
         self._cached_plan = functools.lru_cache(512)(self._make_plan)
 
     @contextlib.asynccontextmanager
-    async def running(self, _: object = None) -> AsyncIterator[None]:
+    async def running(self, _: object = None) -> AsyncIterator[dict[str, Any]]:
+        """Gives the state that uvicorn hands to each connection."""
         chores = [asyncio.create_task(chore) for chore in (self._warm_up(), self.budget.buffers.release_idle())]
         try:
-            yield
+            yield {"turns": self.turns}
         finally:
             for chore in chores:
                 chore.cancel()
-            self.searches.shutdown(wait=False, cancel_futures=True)
             for device in self.devices.values():
                 device.close()
 
@@ -74,17 +77,17 @@ class Service:
         if self.draining:
             raise Problem(503, "the server is shutting down")
 
-    def plan(self, operator: str, params: Mapping[str, Any], shape: Shape, dtype: DType) -> Plan:
+    def plan(self, operator: str, params: Mapping[str, Any], shape: Shape, dtype: DType, strict: bool) -> Plan:
         """The plan of a job that breaks no rule and passes no limit."""
         text = pydantic_core.to_json(params)  # as a key, it tells 1 from 1.0 and true
         if len(text) > MAX_PARAMS_BYTES:
             raise Problem(413, f"the parameters are longer than {MAX_PARAMS_BYTES} bytes")
-        plan = self._cached_plan(operator, text, shape, dtype)
+        plan = self._cached_plan(operator, text, shape, dtype, strict)
         # Back ends keep tables on a plan, and for a long axis the cache must not keep those alive.
         return plan if all(axis.size + axis.out <= _LONG_AXIS for axis in plan.axes) else dataclasses.replace(plan)
 
-    def _make_plan(self, operator: str, params: bytes, shape: Shape, dtype: DType) -> Plan:
-        plan = plan_for(operator, pydantic_core.from_json(params), shape, dtype.newbyteorder("="))
+    def _make_plan(self, operator: str, params: bytes, shape: Shape, dtype: DType, strict: bool) -> Plan:
+        plan = plan_for(operator, pydantic_core.from_json(params), shape, dtype.newbyteorder("="), strict)
         if plan.output_bytes > (allowed := self.settings.max_output_bytes):
             raise LimitError("the output's size in bytes", "max_output_bytes", allowed, plan.output_bytes)
         try:

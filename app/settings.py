@@ -1,8 +1,8 @@
 """Every setting of the service. Each is also a POOLSERVE_* variable and a flag of `poolserve serve`."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ByteSize, Field, SecretStr
+from pydantic import BaseModel, ByteSize, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 MIB = 1 << 20
@@ -25,17 +25,18 @@ class Limits(BaseModel):
     max_inflight_bytes: ByteSize = Field(
         ByteSize(384 * MIB), gt=0, description="Memory for the tensors of all requests, shared out among the workers."
     )
-    max_queued_jobs: int = Field(256, gt=0, description="Most jobs waiting or running on one device of one worker.")
+    max_queued_jobs: int = Field(256, gt=0, description="Most jobs on one device, or translations, per worker.")
+    max_connections: int = Field(1024, gt=0, description="Most open connections of one worker.")
     room_wait_seconds: float = Field(3, ge=0, description="How long a request waits for memory or a queue place.")
     stall_seconds: float = Field(15, gt=0, description="How long headers may take, or an upload or a reply may stall.")
 
 
 class Settings(BaseSettings, Limits):
-    model_config = SettingsConfigDict(env_prefix="POOLSERVE_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix="POOLSERVE_")
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
-    api_key: SecretStr | None = Field(None, min_length=1, description="Require `Authorization: Bearer KEY`.")
+    api_key: SecretStr | None = Field(None, description="Require `Authorization: Bearer KEY`.")
     workers: int = Field(1, gt=0, description="Server processes. They share the cores and the memory budget.")
     cpu_threads: int | None = Field(
         None, gt=0, description="Kernel threads per worker. By default, its share of the cgroup quota and affinity."
@@ -49,3 +50,18 @@ class Settings(BaseSettings, Limits):
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="`info` logs every request, `warning` only those that the service failed or shed."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """An empty value means the default, but an empty key is a mistake that would leave the service open."""
+        return {name: value for name, value in given.items() if value != "" or name == "api_key"}
+
+    @field_validator("api_key")
+    @classmethod
+    def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is None:
+            return None
+        if not (text := key.get_secret_value().strip()) or not text.isprintable():
+            raise ValueError("the key is blank or holds a control character; to serve without a key, do not set it")
+        return SecretStr(text)

@@ -25,7 +25,7 @@ DEVICE = "cpu" if runtime.SIMULATED else "cuda"
 # The table's tensors are over in microseconds, so bandwidth is judged on larger batches.
 STREAMING = [
     replace(case, name=f"{case.name}, batch 256", shape=(256, *case.shape[1:]))
-    for case in TABLE["common layers"] + TABLE["NHWC"]
+    for case in TABLE["float32 CNN layers"] + TABLE["NHWC"]
     if case.kernel in (2, 3)
 ]
 

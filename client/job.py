@@ -41,10 +41,12 @@ class Job:
         positions: ArrayLike | None = None,
         device: str = "auto",
         cast: DTypeLike | None = None,
+        strict: bool = True,
     ) -> None:
-        self.operator, self.params, self.device = operator, json.loads(to_json(params)), device
+        self.operator, self.params, self.device, self.strict = operator, json.loads(to_json(params)), device, strict
         self.x, self.positions = np.asarray(x), None if positions is None else np.asarray(positions)
-        review = Review(find_operator(operator), self.params, self.x.shape, dtype_name(cast or self.x.dtype))
+        dtype = dtype_name(cast or self.x.dtype)
+        review = Review(find_operator(operator), self.params, self.x.shape, dtype, strict=strict)
         self.plan = review.plan()
         elements.find_dtype(self.x.dtype.name, "the input's dtype")
         elements.check_indices(operator, review.operator.takes_indices, self.x.shape, self.positions)
@@ -82,6 +84,8 @@ class Job:
         x, params = in_c_order(self.x[box]), self.params | {"device": self.device}
         if self.plan.dtype.name != x.dtype.name:
             params["cast"] = self.plan.dtype.name
+        if not self.strict:
+            params["strict"] = False
         if params.get("output_shape"):  # ONNX's names the batch and the channels too
             params["output_shape"] = [*x.shape[:2], *params["output_shape"][2:]]
         query = {name: value if isinstance(value, str) else to_json(value) for name, value in params.items()}

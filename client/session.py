@@ -41,6 +41,7 @@ class Session:
         *,
         device: str = "auto",
         cast: DTypeLike | None = None,
+        strict: bool = True,
         out: Array | Pair | None = None,
         progress: Progress | None = None,
         **params: Any,
@@ -49,7 +50,7 @@ class Session:
 
         A large tensor goes in pieces. `out` receives the result, and `progress` the fraction done.
         """
-        job = Job(operator, params, x, indices, device, cast)
+        job = Job(operator, params, x, indices, device, cast, strict)
         given = None if out is None else job.results(out)
         boxes = job.boxes((yield from self._planes_per_request(job)))
         while True:
@@ -71,7 +72,7 @@ class Session:
         shape: Iterable[int] | Array | None = None,
         dtype: DTypeLike | None = None,
         *,
-        strict: bool = False,
+        strict: bool = True,
         **params: Any,
     ) -> Steps[Verdict]:
         """Every rule that the call breaks; an invalid call does not raise. An array can stand for shape and dtype."""
@@ -80,11 +81,25 @@ class Session:
         return self._ask(f"/v1/validate/{find_operator(operator).name}", Verdict.model_validate_json, body)
 
     def translate(
-        self, /, source: str, target: str, shape: Iterable[int] | Array, dtype: DTypeLike | None = None, **params: Any
+        self,
+        /,
+        source: str,
+        target: str,
+        shape: Iterable[int] | Array,
+        dtype: DTypeLike | None = None,
+        *,
+        strict: bool = True,
+        **params: Any,
     ) -> Steps[Translation]:
         """The steps that give the result of `source`, with these parameters, by means of `target`."""
         spec = _tensor_spec(source, shape, dtype)
-        body = {"source": source, "target": find_operator(target).name, "params": params, "input": spec}
+        body = {
+            "source": source,
+            "target": find_operator(target).name,
+            "params": params,
+            "input": spec,
+            "strict": strict,
+        }
         return self._ask("/v1/translate", Translation.model_validate_json, body)
 
     def operators(self) -> Steps[list[OperatorSummary]]:

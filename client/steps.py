@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
+import socksio
 
 from poolserve.client.errors import ServiceError, TooLarge, Unavailable
 from poolserve.client.wire import Reply, Request
@@ -59,6 +60,8 @@ def send(request: Request, retries: int) -> Steps[Reply]:
             detail, status, asked = f"cannot reach {_origin(error)}: {_cause(error)}", None, 0.0
         except httpx.RequestError as error:
             raise ServiceError(f"no answer from {_origin(error)}: {_cause(error)}") from error
+        except socksio.SOCKSError as error:  # httpx lets it through
+            raise ServiceError(f"the SOCKS proxy did not answer as one: {error}") from error
         else:
             if reply.status == 200:
                 return reply

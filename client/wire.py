@@ -1,5 +1,6 @@
 """Requests and replies as they pass through httpx, with as few copies of a tensor as it allows."""
 
+import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,22 +32,33 @@ class Request:
         if not self.body:
             return {"method": "GET", "url": self.path}
         length = sum(map(len, self.body))
-        stream = self._async_chunks if asynchronous else self._chunks
+        stream = _AsyncChunks if asynchronous else _Chunks
         return {
             "method": "POST",
             "url": self.path,
             "params": self.query or None,
             "headers": {"content-type": self.media_type, "content-length": str(length)},
-            "content": b"".join(self.body) if length <= _CHUNK else stream(),
+            "content": b"".join(self.body) if length <= _CHUNK else stream(weakref.proxy(self)),
         }
 
-    def _chunks(self) -> Iterator[bytes]:
-        for piece in self.body:
-            for start in range(0, len(piece), _CHUNK):
-                yield bytes(piece[start : start + _CHUNK])
 
-    async def _async_chunks(self) -> AsyncIterator[bytes]:
-        for chunk in self._chunks():
+@dataclass(frozen=True)
+class _Chunks:
+    """Not a generator, which httpx could not send again after a redirect."""
+
+    request: Request  # a weak reference, as httpx keeps this in a cycle that would hold the tensor
+
+    def __iter__(self) -> Iterator[bytes]:
+        for piece in self.request.body:
+            yield from (bytes(piece[at : at + _CHUNK]) for at in range(0, len(piece), _CHUNK))
+
+
+@dataclass(frozen=True)
+class _AsyncChunks:
+    request: Request
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in _Chunks(self.request):
             yield chunk
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction, Shape
@@ -96,9 +96,9 @@ class Operator(BaseModel):
     has_channels_last: ClassVar[bool] = False
     largest_window: ClassVar[Sliding | None] = None  # translation splits a larger kernel or stride into steps
 
-    def plan(self, shape: Iterable[int], dtype: DTypeLike) -> Plan:
+    def plan(self, shape: Iterable[int], dtype: DTypeLike, strict: bool = True) -> Plan:
         """Lower to a plan for this input, or raise `RuleError`."""
-        return Review(type(self), vars(self), shape, dtype).plan()
+        return Review(type(self), vars(self), shape, dtype, strict=strict).plan()
 
     def dims(self, ndim: int) -> range:
         """The input's pooled axes."""
@@ -150,7 +150,7 @@ class Operator(BaseModel):
     def joint_rules(cls, advice: bool) -> list[Rule]:
         """Those on the input or on several parameters, in the order in which they run."""
         rules = [*common.INPUT_RULES, *cls.rules, common.output_fits_memory]
-        return [rule for rule in rules if advice or rule.level is Level.ERROR]
+        return [rule for rule in rules if advice or rule.level is not Level.NOTE]
 
     @classmethod
     def id_of(cls, rule: Rule) -> str:
@@ -176,10 +176,11 @@ class Operator(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _obey_rules(cls, params: Any) -> Any:
+    def _obey_rules(cls, params: Any, info: ValidationInfo) -> Any:
+        """`model_validate(params, context={"strict": False})` lets limits pass."""
         if not isinstance(params, Mapping):
             return params
-        review = Review(cls, params)
+        review = Review(cls, params, strict=(info.context or {}).get("strict", True))
         errors = [
             InitErrorDetails(type=PydanticCustomError(found.rule, found.message), loc=(found.param or "",), input=None)
             for found in review.violations

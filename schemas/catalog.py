@@ -28,7 +28,7 @@ class RuleInfo(Record):
     id: str
     description: str
     params: list[str]
-    level: Level = Field(description="A `limit` is a note that `strict` validation makes a violation.")
+    level: Level = Field(description="A `limit` is a violation, or only a note if `strict` is false.")
     error_type: str | None
     source: str
 

@@ -141,6 +141,7 @@ class Integers(Kind):
     lengths: Callable[[int], Collection[int]] | None = None
     scalar: bool = True
     holes: bool = False  # a list may hold None
+    limit: int | None = None  # a bound below `high`, which the operator's own rules hold it to
 
     def rules(self, name: str, rank: int) -> Iterator[Rule]:
         yield from super().rules(name, rank)
@@ -183,7 +184,7 @@ class Integers(Kind):
         return type(value) is int and self.scalar
 
     def schemas(self, rank: int) -> list[Json]:
-        integer = {"type": "integer", "minimum": self.low, "maximum": self.high}
+        integer = {"type": "integer", "minimum": self.low, "maximum": self.limit or self.high}
         if not self.lengths:
             return [integer]
         item, lengths = {"anyOf": [integer, {"type": "null"}]} if self.holes else integer, self.lengths(rank)

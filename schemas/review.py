@@ -21,7 +21,7 @@ MOST_UNKNOWN_NAMES = 16
 class Review:
     """The model is built unchecked and loses each field that proves unusable, which skips just the rules that read it.
 
-    Without `advice`, rules that could only give a note are not run.
+    Without `advice`, rules that could only give a note are not run. Without `strict`, a limit is only a note.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class Review:
         dtype: DTypeLike | None = None,
         *,
         advice: bool = False,
-        strict: bool = False,
+        strict: bool = True,
     ) -> None:
         self.violations: list[Violation] = []
         self.notes: list[Note] = []
@@ -41,7 +41,7 @@ class Review:
         self.x = Input(self.operator, shape, dtype)
         self._strict, self._has_input = strict, shape is not None
         self._check_each_parameter(params)
-        for rule in model.joint_rules(advice or strict):
+        for rule in model.joint_rules(advice):
             for name in zip(rule.params) if rule.each else [()]:
                 self._run(rule, *name)
 

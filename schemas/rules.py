@@ -44,7 +44,7 @@ class Unavailable(Exception):
 
 class Level(StrEnum):
     ERROR = "error"
-    LIMIT = "limit"  # a note, unless validation is strict
+    LIMIT = "limit"  # a violation, or only a note if the call is not strict
     NOTE = "note"
 
 

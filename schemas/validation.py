@@ -1,10 +1,10 @@
 """Check a call against its operator's rules, to answer a question or before computing it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from numpy.typing import DTypeLike
-from pydantic import Field, StrictBool, StrictInt
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt
 
 from poolserve.kernels.plan import Plan
 from poolserve.schemas import OPERATORS
@@ -23,10 +23,15 @@ class TensorSpec(Record):
     dtype: str = Field(examples=["float32"])
 
 
+STRICT = "Hold Ascend's limits in every case. If false, those that its document states conditionally are only notes."
+Strict = Annotated[StrictBool, Field(description=STRICT)]
+Params = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given, dict[str, Any] | None)]
+
+
 class ValidateRequest(Record):
-    params: dict[str, Any] = Field(default_factory=dict)
+    params: Params = Field(default_factory=dict)
     input: TensorSpec | None = None
-    strict: StrictBool = Field(False, description="Make each note about a limit a violation.")
+    strict: Strict = True
 
 
 class Verdict(Record):
@@ -46,9 +51,11 @@ def find_operator(name: str) -> type[Operator]:
     raise UnknownOperator(f"there is no operator {show(name)}; the closest is {closest(name, endings or OPERATORS)}")
 
 
-def plan_for(operator: str, params: Mapping[str, Any], shape: Iterable[int], dtype: DTypeLike) -> Plan:
+def plan_for(
+    operator: str, params: Mapping[str, Any], shape: Iterable[int], dtype: DTypeLike, strict: bool = True
+) -> Plan:
     """The plan of a call, or a `RuleError` with the violations that `validate` gives."""
-    return Review(find_operator(operator), params, shape, dtype).plan()
+    return Review(find_operator(operator), params, shape, dtype, strict=strict).plan()
 
 
 def validate(operator: str, request: ValidateRequest) -> Verdict:

@@ -57,7 +57,7 @@ def wait_until(condition, seconds=30):
 
 
 @contextlib.contextmanager
-def running(env=None, command=("-m", "poolserve.app.server"), until="ready", **settings):
+def running(env=None, command=("-m", "poolserve.app.cli", "serve"), until="ready", **settings):
     """A server on a free loopback port. Keywords are settings; `command` is what follows `python`."""
     settings = {"port": free_port(), "drain_seconds": 0} | settings
     inherited = {name: value for name, value in os.environ.items() if name not in VARIABLES}

@@ -32,6 +32,7 @@ DType = Annotated[str | None, Option("--dtype", metavar="DTYPE", help="By defaul
 Like = Annotated[Path | None, Option("--like", metavar="FILE", help="Take the shape and dtype from an npy file.")]
 Url = Annotated[str | None, Option("--url", metavar="URL", envvar="POOLSERVE_URL", help="Use this service.")]
 Key = Annotated[str | None, Option("--api-key", metavar="KEY", envvar="POOLSERVE_API_KEY", help="The service's key.")]
+Strict = Annotated[bool, Option(help="Hold Ascend's limits also where its document states them conditionally.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
 
@@ -58,6 +59,7 @@ def pool(
     indices: Annotated[Path | None, Option(metavar="FILE", help="Unpooling's indices, unless FILE has them.")] = None,
     cast: Annotated[str | None, Option(metavar="DTYPE", help="Convert the input first.")] = None,
     device: Annotated[str, Option(metavar="NAME", help="cpu, cuda:0 or auto.")] = "auto",
+    strict: Strict = True,
     url: Url = None,
     api_key: Key = None,
     as_json: Json = False,
@@ -66,7 +68,7 @@ def pool(
     from poolserve.app.cli import backends, pooling
 
     with _explained(as_json), backends.connect(url, api_key) as backend:
-        pooling.run(backend, operator, params or [], file, indices, output, cast, device.lower(), as_json)
+        pooling.run(backend, operator, params or [], file, indices, output, cast, device.lower(), strict, as_json)
 
 
 @app.command()
@@ -76,7 +78,7 @@ def validate(
     shape: Shape = None,
     dtype: DType = None,
     like: Like = None,
-    strict: Annotated[bool, Option("--strict", help="Make each note about a limit a violation.")] = False,
+    strict: Strict = True,
     url: Url = None,
     api_key: Key = None,
     as_json: Json = False,
@@ -99,6 +101,7 @@ def translate(
     shape: Shape = None,
     dtype: DType = None,
     like: Like = None,
+    strict: Strict = True,
     url: Url = None,
     api_key: Key = None,
     as_json: Json = False,
@@ -109,7 +112,7 @@ def translate(
     with _explained(as_json), backends.connect(url, api_key) as backend:
         if not (spec := arguments.read_spec(source, shape, dtype, like)):
             raise Stop("a translation depends on the input's size: give --shape or --like", Status.USAGE)
-        found = backend.translate(source, target, arguments.read_params(source, params or []), spec)
+        found = backend.translate(source, target, arguments.read_params(source, params or []), spec, strict)
         say_json(found) if as_json else reports.translation(found)
     return reports.VERDICTS[found.verdict].status
 

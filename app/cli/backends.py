@@ -19,13 +19,15 @@ Params = dict[str, Any]
 
 
 class Local:
-    def validate(self, operator: str, params: Params, spec: TensorSpec | None, strict: bool = False) -> Verdict:
+    def validate(self, operator: str, params: Params, spec: TensorSpec | None, strict: bool = True) -> Verdict:
         return validation.validate(operator, validation.ValidateRequest(params=params, input=spec, strict=strict))
 
-    def translate(self, source: str, target: str, params: Params, spec: TensorSpec) -> "Translation":
+    def translate(
+        self, source: str, target: str, params: Params, spec: TensorSpec, strict: bool = True
+    ) -> "Translation":
         from poolserve.schemas.translation import TranslateRequest, translate
 
-        return translate(TranslateRequest(source=source, target=target, params=params, input=spec))
+        return translate(TranslateRequest(source=source, target=target, params=params, input=spec, strict=strict))
 
     def operators(self) -> list["OperatorSummary"]:
         from poolserve.schemas.catalog import list_operators
@@ -47,14 +49,16 @@ class Remote:
     def __init__(self, client: "Client") -> None:
         self._client, self.operators, self.describe = client, client.operators, client.describe
 
-    def validate(self, operator: str, params: Params, spec: TensorSpec | None, strict: bool = False) -> Verdict:
+    def validate(self, operator: str, params: Params, spec: TensorSpec | None, strict: bool = True) -> Verdict:
         return self._client.validate(operator, strict=strict, **dict(spec or {}), **params)
 
-    def translate(self, source: str, target: str, params: Params, spec: TensorSpec) -> "Translation":
-        return self._client.translate(source, target, spec.shape, spec.dtype, **params)
+    def translate(
+        self, source: str, target: str, params: Params, spec: TensorSpec, strict: bool = True
+    ) -> "Translation":
+        return self._client.translate(source, target, spec.shape, spec.dtype, strict=strict, **params)
 
     def pool(self, job: "Job", progress: Callable[[float], object]) -> list[Array]:
-        options: Params = {"device": job.device, "cast": job.plan.dtype, "progress": progress}
+        options: Params = {"device": job.device, "cast": job.plan.dtype, "strict": job.strict, "progress": progress}
         result = self._client.pool(job.operator, job.x, job.positions, **options, **job.params)
         return list(result) if isinstance(result, tuple) else [result]
 

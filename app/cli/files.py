@@ -14,7 +14,6 @@ import numpy as np
 
 from poolserve.app.cli.terminal import Stop
 from poolserve.kernels.plan import Array
-from poolserve.schemas.rules import show
 from poolserve.schemas.tensors import elements, npy, npz
 
 STANDARD_STREAM = Path("-")
@@ -30,17 +29,14 @@ def blamed_on(path: Path, verb: str) -> Iterator[None]:
         raise Stop(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_tensors(path: Path) -> dict[str, Array]:
-    """`input` and perhaps `indices`. The file that max pooling writes can be read to unpool it."""
+def read_tensors(path: Path, role: str = "input") -> dict[str, Array]:
+    """The tensor for this role and, beside an input, any indices: max pooling's file can be read to unpool it."""
     with blamed_on(path, "read"):
         content = _content(path)
-        if content[:4] != npz.MAGIC:
-            return {"input": npy.read(content)}
+        if not npz.is_npz(content):
+            return {role: npy.read(content)}
         archive = npz.Archive(content)
-        main = [name for name in archive.names if name != "indices"] or archive.names
-        if len(main) != 1:
-            raise elements.TensorError(f"it holds {show(archive.names)}, but may hold only one array and indices")
-        return {"input" if name in main else name: archive.read(name) for name in archive.names}
+        return {found: archive.read(name) for found, name in archive.roles(role).items()}
 
 
 def _content(path: Path) -> elements.Piece:

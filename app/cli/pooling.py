@@ -21,15 +21,15 @@ def run(
     output: Path,
     cast: str | None,
     device: str,
+    strict: bool,
     as_json: bool,
 ) -> None:
     params, tensors = read_params(operator, words), files.read_tensors(source)
     positions = tensors.get("indices") if find_operator(operator).takes_indices else None
     if indices:
-        given = files.read_tensors(indices)
-        positions = given.get("indices", given["input"])
+        positions = files.read_tensors(indices, "indices")["indices"]
     try:
-        job = Job(operator, params, tensors["input"], positions, device, cast)
+        job = Job(operator, params, tensors["input"], positions, device, cast, strict)
     except IndicesError as error:
         raise Stop(f"{error} (--indices, or a second array of that name in an npz file)", Status.INVALID) from None
     _check_output(output, has_indices=job.plan.index_dtype is not None)

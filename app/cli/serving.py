@@ -26,7 +26,7 @@ def read_settings(flags: dict[str, Any]) -> Settings:
     try:
         return Settings(**flags)
     except ValidationError as error:
-        faults = {str(fault["loc"][0]): fault["msg"] for fault in error.errors()}
+        faults = {str(fault["loc"][0]): fault["msg"].removeprefix("Value error, ") for fault in error.errors()}
         lines = (f"{_flag(name) if name in flags else _variable(name)}: {why}" for name, why in faults.items())
         raise Stop("; ".join(lines), Status.USAGE) from None
 

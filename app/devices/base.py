@@ -66,7 +66,7 @@ class Device(ABC):
     def __init__(self, name: str, workers: int, settings: Settings) -> None:
         self.name, self.healthy, self._settings = name, True, settings
         self.workers = Workers(name, workers)
-        self._compiler = Workers(f"{name}-compiler", 1)
+        self._compiler = Workers(f"{name}-compiler", 1, waits_for_parts=False)
         self._places = asyncio.Semaphore(settings.max_queued_jobs)
         self._counts = dict.fromkeys(("active", "completed", "failed", "dropped", "rejected"), 0)
         self._queue_seconds = self._compute_seconds = 0.0
@@ -93,6 +93,13 @@ class Device(ABC):
     def parts(self, plan: Plan) -> int:
         return 1
 
+    def scratch_bytes(self, plan: Plan) -> int:
+        """The host memory that each thread takes while it works on the job."""
+        return 0
+
+    def is_brief(self, plan: Plan, seconds: float) -> bool:
+        return self.estimate_seconds(plan) < seconds
+
     def is_instant(self, plan: Plan) -> bool:
         """Whether the job is so small that handing it to a thread would cost more than running it."""
         return False
@@ -110,14 +117,14 @@ class Device(ABC):
             raise
         return self._record(began, began)
 
-    async def run(self, job: Job) -> tuple[float, float]:
-        """Returns the seconds spent waiting and computing."""
+    async def run(self, job: Job, threads: int) -> tuple[float, float]:
+        """On at most so many threads. Returns the seconds spent waiting and computing."""
         arrived = time.perf_counter()
         self._counts["active"] += 1
         try:
-            if not self.is_compiled(job.plan):
-                await self._compiler.run(lambda _: self.compile_for(job.plan), 1, 0)
-            began = await self._run_in_queue(job, self.parts(job.plan))
+            if not self.is_compiled(plan := job.plan):
+                await self._compiler.run(lambda _: self.compile_for(plan), 1, 0)
+            began = await self._run_in_queue(job, self.parts(job.plan), threads)
         except BaseException as error:
             self._record_failure(error)
             raise
@@ -149,14 +156,15 @@ class Device(ABC):
             **self._counts,
         )
 
-    async def _run_in_queue(self, job: Job, parts: int) -> float:
+    async def _run_in_queue(self, job: Job, parts: int, threads: int) -> float:
         try:
             async with asyncio.timeout(self._settings.room_wait_seconds):
                 await self._places.acquire()
         except TimeoutError:
             raise QueueFull(503, f"the queue of {self.name} is full (max_queued_jobs)") from None
         try:
-            return await self.workers.run(lambda n: self.execute(job, n, parts), parts, self.estimate_seconds(job.plan))
+            seconds = self.estimate_seconds(job.plan)
+            return await self.workers.run(lambda n: self.execute(job, n, parts), parts, seconds, threads)
         finally:
             self._places.release()
 

@@ -52,6 +52,9 @@ class CpuDevice(Device):
     def parts(self, plan: Plan) -> int:
         return count_parts(plan, self.workers.count)
 
+    def scratch_bytes(self, plan: Plan) -> int:
+        return cpu.scratch_bytes(plan)
+
     def is_instant(self, plan: Plan) -> bool:
         return cpu.estimate_seconds(plan) < _INSTANT_SECONDS and cpu.is_compiled(plan)
 

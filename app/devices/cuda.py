@@ -56,6 +56,9 @@ class CudaDevice(Device):
             self._background.submit(self.compile_for, plan)
         return math.inf
 
+    def is_brief(self, plan: Plan, seconds: float) -> bool:
+        return self._costs is None or self._costs.seconds(plan) < seconds
+
     def parts(self, plan: Plan) -> int:
         needed = runtime.schedule_for(plan, plan.outer).nbytes
         return min(-(-needed // min(_PART_BYTES, self._stream_budget // 2 + 1)), runtime.most_parts(plan))

@@ -28,11 +28,12 @@ async def infer(call: Call, query: bytes) -> Reply:
     request = await _read_request(call)
     order, inputs = _order(call.operator, request, query), _inputs_by_name(request)
     shape, dtype = _layout(inputs["input"])
-    call.service.plan(call.operator, order.params, shape, order.cast or dtype)  # refuses before the data is read
+    call.service.plan(call.operator, order.params, shape, order.cast or dtype, order.strict)  # before the data is read
     arrays = {name: await _read_tensor(call, tensor) for name, tensor in inputs.items()}
     if await call.body.peek(1):
         raise TensorError("the body goes on after the bytes that the inputs' binary_data_size account for")
-    output, indices = await call.pool(order.params, arrays["input"], arrays.get("indices"), order.device, order.cast)
+    options = order.device, order.cast, order.strict
+    output, indices = await call.pool(order.params, arrays["input"], arrays.get("indices"), *options)
     results = {"output": output} if indices is None else {"output": output, "indices": indices}
     return await _reply(call, request, results)
 
@@ -56,8 +57,8 @@ def _order(operator: str, request: InferRequest, query: bytes) -> forms.Order:
         for name, value in (request.parameters or {}).items()
         if name not in _RESERVED and name != _ALL_BINARY and not name.startswith("triton_")
     }
-    typed = {name: value for name, value in given.items() if not isinstance(value, str)}
-    text = forms.read_fields(operator, [(name, value) for name, value in given.items() if name not in typed])
+    typed = {name: value for name, value in given.items() if not isinstance(value, str) and name != "strict"}
+    text = forms.read_fields(operator, [(name, str(value)) for name, value in given.items() if name not in typed])
     url = forms.read_query(operator, query)
     params = forms.merge(url.params.items(), text.params.items(), typed.items())
     if any(output.name == "indices" for output in request.outputs or ()):

@@ -90,6 +90,22 @@ class ModelMetadata(BaseModel):
     properties: dict[str, str] = Field(description="All the `datatypes` and `ranks` that `input` may have.")
 
 
+class TensorConfig(BaseModel):
+    name: str
+    data_type: str
+    dims: list[int]
+
+
+class ModelConfig(BaseModel):
+    """Triton's model configuration, which `perf_analyzer` asks for."""
+
+    name: str
+    platform: str
+    max_batch_size: int = Field(0, description="0: the batch is an axis of the tensors like any other.")
+    input: list[TensorConfig]
+    output: list[TensorConfig]
+
+
 class Live(BaseModel):
     live: bool = True
 

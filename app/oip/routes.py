@@ -36,7 +36,7 @@ def _of_model(route: Callable[..., Callable[[Any], Any]], suffix: str, **options
 @router.get("")
 @router.get("/", include_in_schema=False)  # the protocol's text has the one path, and its OpenAPI file the other
 async def server_metadata(request: Request) -> messages.ServerMetadata:
-    extensions = ["binary_tensor_data", "parameters"]
+    extensions = ["binary_tensor_data", "model_configuration", "parameters"]
     return messages.ServerMetadata(name=request.app.title, version=request.app.version, extensions=extensions)
 
 
@@ -71,6 +71,16 @@ async def model_metadata(operator: ModelName) -> messages.ModelMetadata:
             "ranks": ",".join(map(str, model.ranks)),
         },
     )
+
+
+@_of_model(router.get, "/config")
+async def model_config(operator: ModelName) -> messages.ModelConfig:
+    metadata = await model_metadata(operator)
+    inputs, outputs = (
+        [messages.TensorConfig(name=each.name, data_type=f"TYPE_{each.datatype}", dims=each.shape) for each in tensors]
+        for tensors in (metadata.inputs, metadata.outputs)
+    )
+    return messages.ModelConfig(name=operator, platform=metadata.platform, input=inputs, output=outputs)
 
 
 @_of_model(router.get, "/ready")

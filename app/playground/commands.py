@@ -53,7 +53,8 @@ def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
 
 
 def _options(draft: Draft) -> dict[str, Any]:
-    return draft.params | ({"cast": draft.dtype} if draft.file and draft.file.dtype != draft.dtype else {})
+    cast = {"cast": draft.dtype} if draft.file and draft.file.dtype != draft.dtype else {}
+    return draft.params | cast | ({} if draft.strict else {"strict": False})
 
 
 def _as_text(value: Any) -> str:

@@ -17,13 +17,13 @@ class Counterpart(Record):
     reason: str
 
 
-def find(name: str, params: dict[str, object], x: TensorSpec) -> list[Counterpart]:
+def find(name: str, params: dict[str, object], x: TensorSpec, strict: bool) -> list[Counterpart]:
     source = OPERATORS[name]
     frameworks: dict[str, list[tuple[type[Operator], Translation]]] = {}
     for target in OPERATORS.values():
         if target.framework.name != source.framework.name:
-            translation = translate(TranslateRequest(source=name, target=target.name, params=params, input=x))
-            frameworks.setdefault(target.framework.name, []).append((target, translation))
+            request = TranslateRequest(source=name, target=target.name, params=params, input=x, strict=strict)
+            frameworks.setdefault(target.framework.name, []).append((target, translate(request)))
     best = {key: min(found, key=lambda each: _distance(source, *each))[1] for key, found in frameworks.items()}
     return [
         Counterpart(framework=key, verdict=each.verdict, steps=list(map(_as_code, each.steps)), reason=each.reason)

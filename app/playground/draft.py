@@ -18,7 +18,7 @@ class Draft(Record):
     fields: dict[str, str]
     shape: str
     dtype: str
-    strict: bool = False
+    strict: bool = True
     url: str  # of the service, as the browser reaches it
     has_key: bool = False
     file: File | None = None

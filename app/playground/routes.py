@@ -1,5 +1,6 @@
 """The page, its files and the two calls that only it makes."""
 
+import functools
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
@@ -50,5 +51,8 @@ async def review(request: Request) -> Response:
 @router.post("/playground/counterparts")
 async def list_counterparts(request: Request) -> Response:
     draft = await read_model(call := Call.of(request), Draft)
-    found = await call.search(counterparts.find, draft.operator, draft.params, draft.input) if draft.input else []
+    found = []
+    if x := draft.input:
+        find = functools.partial(counterparts.find, draft.operator, draft.params, x, draft.strict)
+        found = await call.search(find, is_batch=True)
     return as_json(RootModel[list[counterparts.Counterpart]](found))

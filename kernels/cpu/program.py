@@ -19,6 +19,7 @@ from poolserve.kernels.cpu.sums import LongSum, PowerSum, SmallPowerSum, Sum
 from poolserve.kernels.plan import Array, Plan, Reduction
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
+FRACTIONAL_POWER_COST = 3
 LONGEST_CHAIN = {2: 4096, 4: 256}  # float32 additions in a row, by dtype size; beyond it their rounding would show
 NOTHING = np.empty(0, np.uint8)
 open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
@@ -110,6 +111,7 @@ class Program:
         value = 0.0 if self.lanes.is_sum else plan.empty_maximum
         self.empty = value if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
         cycles += 0 if self.empty is None else empty.cycles(self.shape)
+        cycles *= FRACTIONAL_POWER_COST if plan.norm and plan.norm.power % 1 > 0 else 1
         cycles += self.shape.output_cells / self.lanes.count * self.lanes.decode_cycles
         moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
         self.seconds: float = CALL_SECONDS + cycles / CYCLES_PER_SECOND + moved / BYTES_PER_SECOND

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from poolserve.kernels.plan import Array, Axis
 
 ROW_BYTES, BLOCK_BYTES, TILE_BYTES = 8192, 8192, 65536
 POOLED_BYTES = 1 << 20  # of the rows whose width is swept at once, where each output takes whole vectors
+REUSED_BYTES = 4 << 20  # of scratch space
 TILE_CYCLES, EDGE_CYCLES = 300, 8
 WINDOWS_PER_TILE = 6  # across; neighbouring tiles both read the cells that their windows share
 _NO_PASSES = np.empty((0, 0), np.int64)
@@ -161,8 +162,11 @@ class _Way(NamedTuple):
 def _way(shape: Geometry, lanes: Lanes, doubles: bool) -> _Way:
     fastest = _fastest_tile(shape, lanes, doubles)
     allowed, cycles = footprint.allowed_cells(shape, lanes), partial(_cycles, shape, lanes, doubles)
-    tile = footprint.fitted(fastest, allowed, lambda tile: _arrange(shape, lanes, doubles, tile)[1], cycles)
-    return _Way(cycles(tile), doubles, tile) if tile else _Way(math.inf, doubles, fastest)
+    scratch = cache(lambda tile: _arrange(shape, lanes, doubles, tile)[1])
+    if not (tile := footprint.fitted(fastest, allowed, scratch, cycles)):
+        return _Way(math.inf, doubles, fastest)
+    fresh_bytes = max(scratch(tile) * lanes.cell_bytes - REUSED_BYTES, 0)  # each costs about a cycle to fault in
+    return _Way(cycles(tile) + fresh_bytes, doubles, tile)
 
 
 def _cheapest(shape: Geometry, lanes: Lanes) -> _Way:

@@ -112,7 +112,7 @@ class Worker:
         with _allocating:
             self.buffer = None
             if not SIMULATED:
-                cuda.current_context().deallocations.clear()  # or Numba would free the old buffer only later
+                cuda.current_context().memory_manager.deallocations.clear()  # or the old buffer would be freed later
             self.buffer = cuda.device_array(min(nbytes + nbytes // 4, self.budget), np.uint8)
 
     def upload(self, array: Array, region: Region) -> None:

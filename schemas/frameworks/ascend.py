@@ -70,27 +70,28 @@ def kernel_within_255(op: "Pooling", x: Input, name: str) -> Fault | None:
     return Fault(name, f"{name} is {size}, but must be at most {MAX_KERNEL} {CONDITION}", MAX_KERNEL)
 
 
-@rule(f"Any other kernel over {MAX_KERNEL} is valid, unless `strict`.", *KERNELS, each=True, level=Level.LIMIT)
+@rule(f"Any other kernel is 1 to {MAX_KERNEL} too, unless `strict` is false.", *KERNELS, each=True, level=Level.LIMIT)
 def kernel_over_255(op: "Pooling", x: Input, name: str) -> Fault | None:
     if (size := getattr(op, name) or 0) <= MAX_KERNEL or not (exemption := op.exemption(x)):
         return None
-    message = f"{name} is {size}, over Ascend's limit of {MAX_KERNEL}, which binds only {CONDITION}; here {exemption}"
-    return Fault(name, f"{message}. Strict validation allows at most {MAX_KERNEL} in every case", MAX_KERNEL)
+    message = f"{name} is {size}, but Ascend allows at most {MAX_KERNEL}. Its document says so only {CONDITION}"
+    return Fault(name, f"{message}; here {exemption}, so the call passes if strict is false", MAX_KERNEL)
 
 
 def _buffer_fault(op: "Pooling", x: Input, padded: bool) -> Fault | None:
     if op.exemption(x):
         return None
-    width = x.shape[3] + (2 * op.value(PADS, W) if padded else 0)
+    padding = 2 * op.value(PADS, W) if padded else 0
+    width = x.shape[3] + padding
     kernel_h, kernel_w, stride_h = op.value(KERNELS, H), op.value(KERNELS, W), op.value(STRIDES, H)
     fixed, per_column = kernel_h * kernel_w * 32, 31 * stride_h + kernel_w
     if (need := fixed + width * per_column) <= BUFFER:
         return None
-    widest = (BUFFER - fixed) // per_column
-    allowed = f"this kernel and stride allow a width of at most {widest}" if widest > 0 else "no width fits this kernel"
+    widest = (BUFFER - fixed) // per_column - padding
+    allowed = f"these parameters allow a width of at most {widest}" if widest > 0 else "no width fits this kernel"
     numbers = f"{kernel_h}*{kernel_w}*32 + {width}*(31*{stride_h} + {kernel_w}) = {need}"
     message = f"{'with the padded width, ' * padded}{FORMULA} is {numbers}, but must be at most {BUFFER}; {allowed}"
-    return Fault("input", message, [*x.shape[:3], widest] if widest > 0 and not padded else None)
+    return Fault("input", message, [*x.shape[:3], widest] if widest > 0 else None)
 
 
 @rule(f"`{FORMULA}` is at most {BUFFER}, with the unpadded width, {CONDITION}.", *KERNELS, "stride", "stride_h")
@@ -98,7 +99,7 @@ def buffer_fits(op: "Pooling", x: Input) -> Fault | None:
     return _buffer_fault(op, x, padded=False)
 
 
-@rule("The buffer formula should also hold with the padded width.", "pad", "pad_w", level=Level.LIMIT)
+@rule("The formula holds with the padded width too, unless `strict` is false.", "pad", "pad_w", level=Level.LIMIT)
 def padded_buffer_fits(op: "Pooling", x: Input) -> Fault | None:
     return None if _buffer_fault(op, x, padded=False) else _buffer_fault(op, x, padded=True)
 
@@ -115,6 +116,10 @@ def mixed_spellings(op: "Pooling", x: Input, name: str) -> Fault | None:
 
 def _optional(about: str, low: int, high: int = MAX_PARAMETER) -> Integers:
     return Integers(about, low, high, nullable=True)
+
+
+def _kernel(about: str) -> Integers:
+    return Integers(about, 1, limit=MAX_KERNEL, nullable=True)
 
 
 class Pooling(Operator):
@@ -140,9 +145,9 @@ class Pooling(Operator):
     )
 
     pool: Annotated[int, Switch("0 takes the maximum and 1 the average.", names=("MAX", "AVE"))] = 0
-    kernel_size: Annotated[int | None, _optional("The window's height and width.", 1)] = None
-    kernel_h: Annotated[int | None, _optional("The window's height.", 1)] = None
-    kernel_w: Annotated[int | None, _optional("The window's width.", 1)] = None
+    kernel_size: Annotated[int | None, _kernel("The window's height and width.")] = None
+    kernel_h: Annotated[int | None, _kernel("The window's height.")] = None
+    kernel_w: Annotated[int | None, _kernel("The window's width.")] = None
     stride: Annotated[int, Integers("The step between windows on both axes.", 1, MAX_STRIDE)] = 1
     stride_h: Annotated[int | None, _optional("The step down. It wins over `stride`.", 1, MAX_STRIDE)] = None
     stride_w: Annotated[int | None, _optional("The step across. It wins over `stride`.", 1, MAX_STRIDE)] = None

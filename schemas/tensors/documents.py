@@ -26,12 +26,18 @@ from poolserve.schemas.tensors.elements import (
 Form = Literal["b64", "npy", "data"]
 FORMS: tuple[Form, ...] = ("b64", "npy", "data")
 MEDIA_TYPE = "application/json"
+MAX_PARSED_BYTES = 1 << 16  # parsed text can take forty times its size, so only tensors' data may be longer
+_LONG_LIST = 1 << 14
 
 _BULK_START = re.compile(rb'"(?:(?:b64|npy)"\s*:\s*"|data"\s*:\s*\[)')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _STEPS_IN_AND_OUT = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _TENSOR_FIELDS = ("input", "indices", "output")
+
+
+class TextTooLong(TensorError):
+    """There is more JSON beside the tensors' data than any real request has."""
 
 
 class Document:
@@ -45,7 +51,7 @@ class Document:
         pieces: list[Piece] = []
         self._kept: dict[tuple[bool, str], memoryview] = {}
         at = listed = 0
-        for number, (start, end) in enumerate(_bulk_values(body, max_bytes, long_lists)):
+        for number, (start, end) in enumerate(_bulk_values(body, long_lists)):
             is_list = body[start] == ord("[")
             listed += (end - start) * is_list
             self._kept[is_list, f"\0{number}"] = body[start:end] if is_list else body[start + 1 : end - 1]
@@ -54,14 +60,21 @@ class Document:
         pieces.append(body[at:])
         if (size := listed + sum(map(len, pieces))) > max_bytes:
             raise LimitError("the JSON text's size in bytes, base64 aside,", "max_json_bytes", max_bytes, size)
-        self._text = b"".join(pieces)
+        self._is_too_long = size - listed > MAX_PARSED_BYTES
+        self._text = b"".join(piece[:MAX_PARSED_BYTES] for piece in pieces)
         self._openings = self._text.count(b"[") + self._text.count(b"{")
         # About the most memory that parsing, and reading the tensors, can take.
         self.parsed_bytes = 5 * size + 64 * self._text.count(b",") + 200 * self._openings
+        self.parsed_bytes *= not self._is_too_long
 
     def parse(self, max_depth: int = 64) -> dict[str, Any]:
         if self._openings > max_depth and (depth := _depth(self._text)) > max_depth:
             raise LimitError("the depth of the JSON text", "max_json_depth", max_depth, depth)
+        if self._is_too_long:
+            raise TextTooLong(
+                f"the JSON holds over {MAX_PARSED_BYTES} bytes that are neither base64 nor lists of numbers in a "
+                'tensor, such as "input": {"dtype": "float32", "data": [[1, 2]]}'
+            )
         try:
             fields = pydantic_core.from_json(self._text)
         except ValueError as error:
@@ -76,10 +89,10 @@ class Document:
         return fields
 
 
-def _bulk_values(body: memoryview, max_bytes: int, long_lists: bool) -> Iterator[tuple[int, int]]:
+def _bulk_values(body: memoryview, long_lists: bool) -> Iterator[tuple[int, int]]:
     at = 0
     for _ in _TENSOR_FIELDS:
-        if not (opening := _BULK_START.search(body, at, at + max_bytes)):
+        if not (opening := _BULK_START.search(body, at, at + MAX_PARSED_BYTES)):
             return
         start, at = opening.end() - 1, opening.end()
         is_list = body[start] == ord("[")
@@ -92,8 +105,12 @@ def _end_of_list(body: memoryview, start: int) -> int:
     """Past the last bracket before the object's end or next key; 0 for a short or an unfinished list."""
     if (stop := find(body, b"}", start)) >= 0 and (colon := find(body[:stop], b":", start)) >= 0:
         stop = colon
-    last = bytes(body[stop - 100 : stop]).rfind(b"]") if stop - start > nested.STEP else -1
-    return stop - 99 + last if last >= 0 else 0
+    last = bytes(body[stop - _LONG_LIST : stop]).rfind(b"]") if stop - start > _LONG_LIST else -1
+    return stop - _LONG_LIST + last + 1 if last >= 0 else 0
+
+
+def is_utf8(body: memoryview) -> bool:
+    return json.detect_encoding(bytes(body[:4])).startswith("utf-8")
 
 
 def _as_utf8(body: memoryview, max_bytes: int) -> memoryview:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import reprlib
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,9 @@ from poolserve.schemas.tensors.elements import CastError, DType, TensorError, ca
 
 STEP = 1 << 16
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[,]"))
+_LONGEST_STEP = 1 << 20
+# With the brackets and commas in order, these are the ways in which a value can still be on a bracket's wrong side.
+_OPENS_ON_NOTHING, _CLOSES_ON_VALUE = re.compile(rb"\[\s*+(?:[,\]]|\Z)"), re.compile(rb"\]\s*+[^,\]]")
 _SPECIALS = {"nan", "infinity", "+infinity", "-infinity", "inf", "+inf", "-inf"}
 _JSON_NAMES = {bool: "true or false", type(None): "null", dict: "an object", str: "text"}
 
@@ -34,9 +38,10 @@ def read(data: object, dtype: DType, shape: Shape | None = None) -> Array:
 
 def _from_text(text: memoryview, dtype: DType) -> Array:
     """A step at a time, so that the numbers never all exist as Python objects."""
-    shape = _shape_of(b"".join(step.translate(None, _NOT_PUNCTUATION) for step in _steps(text)))
-    array, filled = np.empty(math.prod(shape), dtype), 0
+    array, filled = np.empty(sum(step.count(b",") for step in _steps(text)) + 1, dtype), 0
+    punctuation = []
     for step in _steps(text):
+        punctuation.append(_punctuation(step))
         numbers = step.removeprefix(b",").replace(b"[", b" ").replace(b"]", b" ")
         try:
             values = pydantic_core.from_json(b"[%b]" % numbers)
@@ -46,15 +51,23 @@ def _from_text(text: memoryview, dtype: DType) -> Array:
         filled += len(values)
     if filled != array.size:
         raise TensorError("data is not valid JSON: a value is missing or is not a number")
-    return array.reshape(shape)
+    return array.reshape(_shape_of(b"".join(punctuation)))
 
 
 def _steps(text: memoryview) -> Iterator[bytes]:
     start = 0
-    while (comma := find(text, b",", start + STEP)) >= 0:
-        yield bytes(text[start:comma])
-        start = comma
-    yield bytes(text[start:])
+    while start < len(text):
+        end = comma if (comma := find(text, b",", start + STEP)) >= 0 else len(text)
+        if end - start > _LONGEST_STEP:
+            raise TensorError(f"data holds over {_LONGEST_STEP - STEP} bytes without a comma")
+        yield bytes(text[start:end])
+        start = end
+
+
+def _punctuation(step: bytes) -> bytes:
+    if _OPENS_ON_NOTHING.search(step) or _CLOSES_ON_VALUE.search(step):
+        raise TensorError("data is not valid: a list is empty, or a value or a comma is missing")
+    return step.translate(None, _NOT_PUNCTUATION)
 
 
 def _shape_of(punctuation: bytes) -> Shape:

@@ -3,6 +3,7 @@
 import functools
 import io
 import math
+import warnings
 from typing import NamedTuple
 
 from numpy.lib import format as numpy_format
@@ -13,6 +14,9 @@ from poolserve.schemas.tensors.elements import DTYPES, DType, Piece, TensorError
 MAGIC = b"\x93NUMPY"
 MEDIA_TYPE = "application/x-npy"
 MAX_HEADER = 10_000  # NumPy's own bound
+
+# NumPy reads the headers that Python 2 wrote, but warns of them.
+warnings.filterwarnings("ignore", "Reading `.npy` .* required additional header parsing", module="poolserve")
 
 
 class Header(NamedTuple):

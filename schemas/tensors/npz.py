@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import reprlib
 import struct
 import zipfile
 import zlib
@@ -14,14 +15,21 @@ from poolserve.schemas.tensors import npy
 from poolserve.schemas.tensors.elements import Piece, TensorError
 
 MAGIC = b"PK\x03\x04"
+_ENTRY_MAGIC, _EMPTY_MAGIC = b"PK\x01\x02", b"PK\x05\x06"
 MEDIA_TYPE = "application/x-npz"
 _LOCAL_HEADER = 30
-_STEP = 1 << 18
+_STEP, _LONGEST_DIRECTORY = 1 << 18, 1 << 14
 _FIRST_DOS_DATE = 0x21
+
+
+def is_npz(start: Piece) -> bool:
+    return start[:4] in (MAGIC, _EMPTY_MAGIC)
 
 
 class _File(io.RawIOBase):
     """A file over a buffer, which BytesIO would copy."""
+
+    is_opening = True
 
     def __init__(self, buffer: memoryview) -> None:
         self._buffer, self._position = buffer, 0
@@ -35,8 +43,8 @@ class _File(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         data = self._buffer[self._position : None if size < 0 else self._position + size]
-        if len(data) > 2 * _STEP:  # only the directory is read in one go
-            raise zipfile.BadZipFile
+        if len(data) > _LONGEST_DIRECTORY and size >= 0 and self.is_opening:
+            raise zipfile.BadZipFile  # listing thousands of members would take long
         self._position += len(data)
         return bytes(data)
 
@@ -55,13 +63,24 @@ class Archive:
     def __init__(self, file: Piece) -> None:
         self._file = memoryview(file)
         with _reading():
-            self._zip = zipfile.ZipFile(_File(self._file))
+            self._zip = zipfile.ZipFile(opened := _File(self._file))
+        opened.is_opening = False
         self._members = {member.filename.removesuffix(".npy"): member for member in self._zip.infolist()}
         methods = {member.compress_type for member in self._members.values()}
         if methods - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
             raise TensorError("the npz file is compressed by a method that NumPy does not write")
         self.names = list(self._members)
         self.inflated_bytes = sum(member.file_size for member in self._members.values() if member.compress_type)
+
+    def roles(self, wanted: str = "input") -> dict[str, str]:
+        """The member that plays each role, if the file is given as `wanted`. Max pooling's result serves as either."""
+        others = [name for name in self.names if name != "indices"]
+        if len(self.names) == 1:
+            return {wanted: self.names[0]}
+        if len(others) != 1:
+            held = reprlib.repr(self.names) if self.names else "no array"
+            raise TensorError(f"the npz file holds {held}, but must hold one array and, beside it, at most indices")
+        return {"indices": "indices"} | ({"input": others[0]} if wanted == "input" else {})
 
     def read(self, name: str) -> Array:
         member = self._members[name]
@@ -94,8 +113,8 @@ def write(arrays: Mapping[str, Array]) -> list[Piece]:
         padding = -(offset + _LOCAL_HEADER + len(name) + 4) % 64  # an extra field that aligns the member
         entry = struct.pack("<5H3LH", 20, 0, 0, 0, _FIRST_DOS_DATE, checksum, size, size, len(name))
         local = MAGIC + entry + struct.pack(f"<H{len(name)}sHH{padding}x", padding + 4, name, 0xFFFF, padding)
-        directory += b"PK\x01\x02\x14\x00" + entry + struct.pack("<12xL", offset) + name
+        directory += _ENTRY_MAGIC + b"\x14\x00" + entry + struct.pack("<12xL", offset) + name
         pieces += [local + header, data]
         offset += len(local) + size
-    end = struct.pack("<4s4xHHLL2x", b"PK\x05\x06", len(arrays), len(arrays), len(directory), offset)
+    end = struct.pack("<4s4xHHLL2x", _EMPTY_MAGIC, len(arrays), len(arrays), len(directory), offset)
     return [*pieces, directory + end]

@@ -7,7 +7,7 @@ Failing one step, the work is divided (`routes`, `chains`).
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -21,7 +21,7 @@ from poolserve.schemas.translation.layouts import Dims
 from poolserve.schemas.translation.lines import Line, lines_of, term_of
 from poolserve.schemas.translation.matching import Goal, Match
 from poolserve.schemas.translation.steps import CastStep, OperatorStep, ReshapeStep, Step, TransposeStep, simplified
-from poolserve.schemas.validation import TensorSpec, find_operator
+from poolserve.schemas.validation import Params, Strict, TensorSpec, find_operator
 
 __all__ = [
     "CastStep",
@@ -38,8 +38,9 @@ __all__ = [
 class TranslateRequest(Record):
     source: str = Field(examples=["torch.nn.MaxPool2d"])
     target: str = Field(examples=["onnx.MaxPool"])
-    params: dict[str, Any] = Field(default_factory=dict, examples=[{"kernel_size": 3, "stride": 2, "ceil_mode": True}])
+    params: Params = Field(default_factory=dict, examples=[{"kernel_size": 3, "stride": 2, "ceil_mode": True}])
     input: TensorSpec
+    strict: Strict = True
 
 
 class Translation(Record):
@@ -52,13 +53,13 @@ def translate(request: TranslateRequest) -> Translation:
     """Raises `RuleError` if the source's own call is not valid."""
     source, target = find_operator(request.source), find_operator(request.target)
     call = request.params, request.input.shape, request.input.dtype
-    review = Review(source, *call)
+    review = Review(source, *call, strict=request.strict)
     plan, x = review.plan(), review.x
-    if source is target and not Review(source, *call, strict=True).violations:
+    if source is target and not Review(source, *call).violations:
         step = OperatorStep(operator=target.name, params=request.params)
         return Translation(verdict="exact", steps=[step], reason="The target is the source.")
     lines = lines_of(x, plan)
-    if not (goal := _goal(plan, lines, target)):
+    if not (goal := _goal(plan, lines, target, request.strict)):
         theirs = listed(reasons.NOUNS[reduction] for reduction in target.reductions)
         reason = f"The source computes {reasons.NOUNS[plan.reduction]}, but {target.name} computes {theirs}."
         return Translation(verdict="impossible", steps=[], reason=reason)
@@ -76,7 +77,7 @@ def translate(request: TranslateRequest) -> Translation:
     )
 
 
-def _goal(plan: Plan, lines: Sequence[Line], target: type[Operator]) -> Goal | None:
+def _goal(plan: Plan, lines: Sequence[Line], target: type[Operator], strict: bool) -> Goal | None:
     """The target's own reduction, or another that comes to the same here: a signed 1-norm is a sum, for one."""
     term, able = term_of(plan, lines), [plan.reduction]
     if plan.reduction is not Reduction.UNPOOL and term == (1, False):
@@ -84,7 +85,7 @@ def _goal(plan: Plan, lines: Sequence[Line], target: type[Operator]) -> Goal | N
     reduction = next((reduction for reduction in able if reduction in target.reductions), None)
     dtype = plan.dtype.name if plan.dtype.name in target.dtypes else nearest_dtype(plan.dtype.name, target.dtypes)
     has_limits = any(rule.level is Level.LIMIT for rule in target.rules)
-    return Goal(target, reduction, term, dtype, strict=has_limits) if reduction else None
+    return Goal(target, reduction, term, dtype, strict=strict or not has_limits) if reduction else None
 
 
 def _steps(goal: Goal, plan: Plan, matches: Sequence[Match]) -> list[Step]:

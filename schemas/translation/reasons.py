@@ -126,7 +126,8 @@ def remarks(goal: Goal, source: Plan, matches: Sequence[Match]) -> Iterator[str]
         conventions = f"{index_convention(source.indexing)}; the target's are {index_convention(last.indexing)}"
         yield f"The indices are equal in these steps, but the source's are {conventions}."
     for one in matches:
-        for note in Review(goal.target, one.params, one.plan.input_shape, goal.dtype, advice=True).notes:
+        review = Review(goal.target, one.params, one.plan.input_shape, goal.dtype, advice=True, strict=goal.strict)
+        for note in review.notes:
             yield f"Note: {note.message}."
 
 
@@ -145,7 +146,7 @@ def obstacle(goal: Goal, dims: Dims) -> str:
     rounding = next(filter(None, reversed(target.roundings[:2])))
     windows = [Sliding(a.kernel, a.stride, a.dilation, a.pad_before, a.pad_after, rounding) for a in axes]
     params = goal.spell(Wish(goal.reduction, windows, wanted, layout.channels_last, power=goal.term.power or 1))
-    review = Review(target, params, shape_before(layout.dims), goal.dtype)
+    review = Review(target, params, shape_before(layout.dims), goal.dtype, strict=goal.strict)
     if review.violations:
         return f"{text} Spelled directly, {'; '.join(violation.message for violation in review.violations)}."
     if (norm := review.plan().norm) and norm.power != goal.term.power:

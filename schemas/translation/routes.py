@@ -24,9 +24,8 @@ def numbering(plan: Plan) -> tuple[int, list[int]] | None:
 
 
 def route(goal: Goal, source: Plan, dims: Dims) -> list[Match] | None:
-    """Exact before approximate, and within the target's strict limits before merely valid."""
-    goals = [goal, replace(goal, strict=False)] if goal.strict else [goal]
-    for attempt in [*goals, replace(goal, strict=False, exact=False)]:
+    """Exact before approximate, and within the target's strict limits even where the goal may pass them."""
+    for attempt in dict.fromkeys([replace(goal, strict=True), goal, replace(goal, exact=False)]):
         if one := _single(attempt, source, dims):
             return [one]
         for passes in _passes(attempt, dims):

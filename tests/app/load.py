@@ -1,4 +1,4 @@
-"""The overload and soak checks. `python -m tests.app.load` runs them at full size, and test_load.py in brief."""
+"""The overload, soak and crowd checks. `python -m tests.app.load` runs them at full size, and test_load.py in brief."""
 
 import collections
 import concurrent.futures
@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from poolserve.schemas.tensors import documents
+from tests.app import crowds
 from tests.app.wire import HALVE, POOL, halved, head, read_reply, request, tensor
 from tests.service import running, to_npy
 
@@ -111,7 +112,7 @@ def main():
     with running(command=("-c", LEAKY)) as server:
         leak = soak(server, 10_000, 1000)
     print(f"100,000 mixed requests: {growth / MB:+.1f} MB; 10,000 with a planted leak: {leak / MB:+.1f} MB")
-    return int(bool(outcomes["wrong"]) or peak >= 2**30 or not growth < 20 * MB <= leak)
+    return int(not crowds.report() or bool(outcomes["wrong"]) or peak >= 2**30 or not growth < 20 * MB <= leak)
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ BAD = [
     (HALVE, {"content": gzip.compress(to_npy(X))[:-4], "headers": GZIP}, 400, "cut short"),
     (HALVE, {"content": to_npy(X), "headers": GZIP}, 400, "not compressed"),
     (HALVE, {"content": to_npy(X), "headers": {"content-encoding": "br"}}, 415, "gzip"),
-    (HALVE, {"content": saved(a=X, b=X)}, 400, "only input, indices"),
+    (HALVE, {"content": saved(a=X, b=X)}, 400, "one array and, beside it, at most indices"),
     (HALVE, {"content": saved(input=X)[:-30]}, 400, "npz"),
     (HALVE, {"content": as_multipart(input=to_npy(X))[:-9], "headers": MULTIPART}, 400, "cut short"),
     (HALVE, {"files": {"file": to_npy(X)}}, 400, "'file'"),
@@ -166,3 +166,35 @@ def test_a_cast_is_advised_only_if_it_works(server, dtype):
     url, body = "/v1/pool/ascend.Pooling?kernel_size=2", to_npy(X.astype(dtype))
     advised = "?cast=float16" in problem(server.http.post(url, content=body), 422)
     assert advised == server.http.post(f"{url}&cast=float16", content=body).is_success
+
+
+@pytest.mark.parametrize("role", ["input", "indices"])
+def test_an_npz_without_arrays_is_refused(server, role):
+    empty_with_a_members_start = saved(x=X)[:40] + saved()
+    for content in saved(), empty_with_a_members_start:
+        assert "no array" in problem(server.http.post(UNPOOL, files={"input": to_npy(X), role: content}), 400)
+        assert "no array" in problem(server.http.post(HALVE, content=content), 400)
+
+
+def test_max_poolings_npz_serves_as_a_forms_input_its_indices_or_both(server):
+    pooled = server.http.post(f"{HALVE}&return_indices=true", content=to_npy(X)).content
+    expected, doubled = output_of(server.http.post(UNPOOL, content=pooled)), to_npy(2 * halved(X))
+    for files, factor in [
+        ([("input", pooled)], 1),
+        ([("input", pooled), ("indices", pooled)], 1),
+        ([("input", doubled), ("indices", pooled)], 2),
+        ([("indices", pooled), ("input", doubled)], 2),
+    ]:
+        assert_array_equal(output_of(server.http.post(UNPOOL, files=files)), factor * expected)
+
+
+def test_an_npz_with_thousands_of_members_is_not_listed(server):
+    problem(server.http.post(HALVE, content=saved(**{f"x{n}": X[0, 0, 0] for n in range(2000)})), 400)
+
+
+def test_a_header_from_python_2_is_read_and_leaves_the_log_alone(server):
+    for shape in "(1L, 2L, 6L, 8L)", "(1, 2, 6, 8if 1 else 8)", r"'\d'":
+        reply = server.http.post(HALVE, content=claiming(shape, data=X.tobytes()))
+        assert_array_equal(output_of(reply), halved(X)) if "L" in shape else problem(reply, 400)
+    assert {json.loads(line)["level"] for line in server.log().splitlines()} <= {"info", "warning"}
+    assert "additional header parsing" not in server.log()

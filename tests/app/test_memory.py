@@ -1,4 +1,3 @@
-import asyncio
 import concurrent.futures
 import re
 import socket
@@ -10,8 +9,7 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
-from poolserve.app.memory import Budget, Buffers, Lease
-from poolserve.app.problems import Problem
+from poolserve.app.buffers import Buffers
 from tests.app.test_forms import FORMS, UNPOOL, output_of
 from tests.app.wire import HALVE, POOL, halved, read_reply, request, tensor
 from tests.schemas.tensors.test_files import saved
@@ -36,26 +34,6 @@ def test_buffers_past_the_limit_are_not_kept():
     buffers = Buffers(limit=MIB)
     buffers.take(2 * MIB)[:] = 1
     assert not buffers.take(2 * MIB).any()
-
-
-def test_the_budget_waits_sheds_and_never_deadlocks():
-    async def scenario():
-        budget = Budget(10 * MIB, wait_seconds=0.2)
-        first, second, third = (Lease(budget, lambda: None) for _ in range(3))
-        await first.reserve(4 * MIB, later=2 * MIB)
-        await second.reserve(3 * MIB, later=3 * MIB)
-        with pytest.raises(Problem, match="max_inflight_bytes"):
-            await third.reserve(MIB, later=5 * MIB)  # it could start but not finish
-        await third.reserve(100)
-        # Each now needs more than is left: the larger overdraws, and the other follows when that one is done.
-        waiting = asyncio.create_task(second.reserve(5 * MIB))
-        await first.reserve(20 * MIB)
-        assert not waiting.done()
-        first.keep(0)
-        await waiting
-        assert budget.used == 8 * MIB
-
-    asyncio.run(scenario())
 
 
 def test_no_byte_of_one_request_reaches_the_reply_to_another(server):

@@ -1,5 +1,8 @@
+import asyncio
 import json
 
+import httpx
+import kserve
 import numpy as np
 import pytest
 import tritonclient.http as triton
@@ -242,3 +245,31 @@ def test_a_broken_rule_is_answered_before_the_data_is_sent(server):
         start = head(INFER, content_length=len(text) + size, inference_header_content_length=len(text))
         connection.sendall(start + text + bytes(10_000))
         assert "stride is 0" in problem(read_reply(connection), 422)
+
+
+def test_kserves_client_gets_results_and_the_text_of_errors(server):
+    x = tensor()
+
+    async def infer(**parameters):
+        client = kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2", transport=httpx.AsyncHTTPTransport()))
+        given = kserve.InferInput("input", list(x.shape), "FP32")
+        given.set_data_from_numpy(x)
+        try:
+            assert await client.is_model_ready(server.url, MODEL)
+            return await client.infer(server.url, kserve.InferRequest(MODEL, [given], parameters=parameters), MODEL)
+        finally:
+            await client.close()
+
+    np.testing.assert_array_equal(asyncio.run(infer(kernel_size=2)).outputs[0].as_numpy(), halved(x))
+    with pytest.raises(httpx.HTTPStatusError, match="kernel_size is 0"):
+        asyncio.run(infer(kernel_size=0))
+
+
+def test_the_configuration_names_the_tensors_of_the_metadata(client):
+    config = client.get_model_config("torch.nn.MaxUnpool2d", "1")
+    assert (config["name"], config["max_batch_size"]) == ("torch.nn.MaxUnpool2d", 0)
+    assert [(each["name"], each["data_type"]) for each in config["input"] + config["output"]] == [
+        ("input", "TYPE_FP32"),
+        ("indices", "TYPE_INT64"),
+        ("output", "TYPE_FP32"),
+    ]

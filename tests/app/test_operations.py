@@ -1,6 +1,10 @@
 import contextlib
 import json
+import os
 import re
+import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -70,16 +74,13 @@ def test_the_key_guards_all_but_health_and_documentation(tight, header):
     assert tight.http.post(HALVE, content=BODY, headers={"authorization": "bearer  sesame"}).status_code == 200
 
 
-def test_it_listens_on_loopback_only(server):
-    sockets = psutil.Process(server.process.pid).net_connections()
-    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-
-
 def listening(server):
-    processes = [parent := psutil.Process(server.process.pid), *parent.children()]
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return any(each.status == psutil.CONN_LISTEN for process in processes for each in process.net_connections())
-    return True
+    sockets = psutil.net_connections("tcp")
+    return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN and each.laddr.port == server.port}
+
+
+def test_it_listens_on_loopback_only(server):
+    assert listening(server) == {"127.0.0.1"}
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -123,3 +124,50 @@ def test_workers_share_the_cores_and_their_metrics_add_up():
 def test_every_setting_is_documented():
     manual = (ROOT / "docs/operations.md").read_text()
     assert [name for name in Settings.model_fields if f"| `{name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize("key", ["", " ", "\t\n", "a\nb"])
+def test_a_blank_key_stops_the_start(key):
+    command = [sys.executable, "-m", "poolserve.app.cli", "serve", "--port", "0"]
+    for flags, variables in ([], {"POOLSERVE_API_KEY": key}), (["--api-key", key], {}):
+        ended = subprocess.run(command + flags, env=os.environ | variables, capture_output=True, text=True, timeout=60)
+        assert (ended.returncode, "the key is blank" in ended.stderr) == (2, True)
+
+
+def test_other_empty_variables_mean_the_default(monkeypatch):
+    monkeypatch.delenv("POOLSERVE_API_KEY", raising=False)
+    monkeypatch.setenv("POOLSERVE_WORKERS", "")
+    assert (Settings().workers, Settings().api_key) == (1, None)
+
+
+def all_have_ended(processes):
+    def is_running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(is_running, processes))
+
+
+def test_nothing_outlives_a_supervisor_that_is_killed():
+    with running(workers=2) as server:
+        port = {
+            "source": "onnx.GlobalMaxPool",
+            "target": "onnx.MaxPool",
+            "input": {"shape": [1, 1, 4], "dtype": "float32"},
+        }
+        server.http.post("/v1/translate", json=port).raise_for_status()
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        assert len(family) >= 3
+        server.process.kill()
+        wait_until(lambda: all_have_ended(family))
+        with pytest.raises(ConnectionRefusedError):
+            server.connect()
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_the_compilers_helper_ends_with_the_server(tmp_path, how):
+    with running(until="live", env={"POOLSERVE_CACHE_DIR": str(tmp_path)}) as server:
+        helpers = wait_until(psutil.Process(server.process.pid).children)
+        server.process.send_signal(how)
+        wait_until(lambda: all_have_ended(helpers))
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) < 5

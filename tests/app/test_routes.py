@@ -1,6 +1,5 @@
 import asyncio
 import json
-import threading
 
 import httpx
 import numpy as np
@@ -9,11 +8,11 @@ from numpy.testing import assert_array_equal
 
 from poolserve.app.factory import create_app
 from poolserve.app.settings import Settings
-from poolserve.schemas import OPERATORS, translation
+from poolserve.schemas import OPERATORS
 from tests.app.wire import HALVE, POOL, halved, in_chunks, problem, tensor
 from tests.service import from_npy, to_npy
 
-VALIDATE = "/v1/validate/ascend.Pooling"
+VALIDATE, INFER = "/v1/validate/ascend.Pooling", "/v2/models/ascend.Pooling/infer"
 
 
 def test_validation_and_pooling_report_the_same_violations(server):
@@ -98,27 +97,36 @@ def test_the_app_works_under_a_plain_asgi_transport():
     assert app.state.service.budget.used == 0
 
 
-def test_slow_translations_leave_threads_for_tensors(monkeypatch):
-    x, release, started = tensor(4, 4, 200, 200), threading.Event(), []
-    body = {"source": "onnx.GlobalMaxPool", "target": "onnx.MaxPool", "input": {"shape": [1, 1, 4], "dtype": "float32"}}
+def test_strict_is_the_default_everywhere_and_can_be_turned_off(server):
+    x, params = np.ones((1, 1, 256, 256), np.float16), {"kernel_size": 256}
+    spec, pool = {"shape": x.shape, "dtype": "float16"}, "/v1/pool/ascend.Pooling"
+    given = {"name": "input", "datatype": "FP16", "shape": x.shape, "data": x.tolist()}
+    port = {"source": "ascend.Pooling", "target": "torch.nn.MaxPool2d", "params": params, "input": spec}
+    calls = [
+        lambda strict: server.http.post(pool, params=params | strict, content=to_npy(x)),
+        lambda strict: server.http.post(pool, data=params | strict, files={"input": to_npy(x)}),
+        lambda strict: server.http.post(pool, json={"input": spec | {"data": x.tolist()}, "params": params} | strict),
+        lambda strict: server.http.post(INFER, json={"inputs": [given], "parameters": params | strict}),
+        lambda strict: server.http.post("/v1/translate", json=port | strict),
+        lambda strict: server.http.post("/v1/translate", json=port, params=strict),
+        lambda strict: server.http.post(VALIDATE, json={"params": params} | strict),
+        lambda strict: server.http.post(VALIDATE, json={"params": params}, params=strict),
+    ]
+    for call in calls:
+        assert [each["suggestion"] for each in call({}).json()["violations"]] == [255]
+        lenient = call({"strict": False})
+        assert (lenient.status_code, b'"violations":[{' in lenient.content) == (200, False)
+    assert "true or false" in problem(calls[0]({"strict": "perhaps"}), 422)
 
-    def stuck(request, translate=translation.translate):
-        started.append(request)
-        release.wait()
-        return translate(request)
 
-    async def exchange():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app()), base_url="http://test") as http:
-            waiting = asyncio.gather(*(http.post("/v1/translate", json=body) for _ in range(40)))
-            try:
-                while not started:
-                    await asyncio.sleep(0.01)
-                pooled = await asyncio.wait_for(http.post(HALVE, content=to_npy(np.asfortranarray(x))), 60)
-            finally:
-                release.set()
-            return pooled, await waiting
+def test_null_params_are_none(server):
+    spec = {"shape": [1, 1, 4], "dtype": "float32"}
+    assert server.http.post("/v1/validate/onnx.GlobalMaxPool", json={"params": None, "input": spec}).json()["valid"]
+    body = {"source": "onnx.GlobalMaxPool", "target": "onnx.MaxPool", "params": None, "input": spec}
+    assert server.http.post("/v1/translate", json=body).json()["verdict"] == "exact"
 
-    monkeypatch.setattr(translation, "translate", stuck)
-    pooled, translated = asyncio.run(exchange())
-    assert_array_equal(from_npy(pooled.content), halved(x))
-    assert {reply.json()["verdict"] for reply in translated} == {"exact"}
+
+def test_repeated_accept_headers_are_one_list(server):
+    for kinds in ("application/json", "text/html"), ("text/html", "application/json"):
+        reply = server.http.post(HALVE, content=to_npy(tensor()), headers=[("accept", kind) for kind in kinds])
+        assert reply.json()["output"]["shape"] == [1, 2, 3, 4]

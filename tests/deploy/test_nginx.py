@@ -1,6 +1,7 @@
 """A real nginx with the shipped configuration, in front of two real replicas on loopback."""
 
 import contextlib
+import http.server
 import os
 import re
 import shutil
@@ -81,8 +82,35 @@ def test_killing_a_replica_under_load_loses_no_request(how, large_replies):
     assert set(answered) == {(200, True)}
 
 
+def test_a_request_that_kills_replicas_reaches_only_two():
+    deaths = []
+
+    class Replica(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+        def do_POST(self):
+            deaths.append(self.server.server_port)
+            self.close_connection = True
+
+    with contextlib.ExitStack() as stack:
+        replicas = [stack.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Replica)) for _ in range(5)]
+        for replica in replicas:
+            threading.Thread(target=replica.serve_forever, args=[0.01]).start()
+            stack.callback(replica.shutdown)
+        front = stack.enter_context(nginx([replica.server_port for replica in replicas]))
+        for _ in range(10):  # so that any connections that nginx keeps are there
+            assert front.http.get("/").status_code == 204
+        problem(front.http.post(HALVE, content=b"x"), 503)
+    assert len(set(deaths)) == len(deaths) == 2
+
+
 def test_the_proxys_own_errors_are_problem_documents():
     with nginx([free_port()]) as front, front.connect() as connection:
         assert "no replica" in problem(front.http.post(HALVE, content=b"x"), 503)
         connection.sendall(head(content_length=2**28 + 1))
         assert "larger" in problem(read_reply(connection), 413)
+        reply = front.http.post("/v2/models/torch.nn.MaxPool2d/infer", content=b"x")
+        assert (reply.headers["content-type"], reply.json()["error"]) == ("application/json", "no replica answered")

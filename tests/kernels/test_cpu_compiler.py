@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poolserve.kernels import cpu
-from poolserve.kernels.cpu import cellwise
+from poolserve.kernels.cpu import cellwise, warming
 from tests.strategies import fixed_axis, make_input, make_plan, plans
 
 SCRIPT = """
@@ -87,3 +87,11 @@ def test_scratch_space_is_a_small_part_of_the_tensor(axes):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 10
+
+
+def test_a_helper_that_fails_is_reported(monkeypatch, tmp_path, caplog):
+    (tmp_path / "numba.py").write_text("raise ImportError('spoilt')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with warming._helper():
+        pass
+    assert "ImportError: spoilt" in caplog.text

@@ -20,7 +20,7 @@ CHOICES = {
 }
 
 
-def verdict(operator, params, shape=None, dtype=None, strict=False):
+def verdict(operator, params, shape=None, dtype=None, strict=True):
     spec = None if shape is None else {"shape": shape, "dtype": dtype or OPERATORS[operator].example.dtype}
     return validate(operator, ValidateRequest(params=params, input=spec, strict=strict))
 
@@ -65,9 +65,9 @@ def valid_call(rng, operator, largest=9):
             return call
 
 
-def translated(source, target, params, shape, dtype="float32"):
+def translated(source, target, params, shape, dtype="float32", strict=True):
     spec = {"shape": shape, "dtype": dtype}
-    return translate(TranslateRequest(source=source, target=target, params=params, input=spec))
+    return translate(TranslateRequest(source=source, target=target, params=params, input=spec, strict=strict))
 
 
 @np.errstate(all="ignore")
@@ -94,9 +94,12 @@ def random_input(plan, seed):
     return (x * rng.choice([-1, 1], x.shape)).astype(plan.dtype)
 
 
-def check_translation(source, target, params, shape, dtype, seed=0):
+def check_translation(source, target, params, shape, dtype, seed=0, strict=True):
     """Run the source and its translation, and hold the translation to its verdict."""
-    result, plan = translated(source, target, params, shape, dtype), plan_for(source, params, shape, dtype)
+    result, plan = (
+        translated(source, target, params, shape, dtype, strict),
+        plan_for(source, params, shape, dtype, strict),
+    )
     context = f"{source} {params} {shape} {dtype} -> {result}"
     assert result.reason, context
     assert (result.verdict == "impossible") == (not result.steps), context

@@ -52,7 +52,7 @@ def joint_rules():
                 groups[rule].append(model)
     for rule, models in groups.items():
         errors = " or ".join(dict.fromkeys(model.error_of(rule) for model in models))
-        effect = {Level.ERROR: errors, Level.LIMIT: f"note; {errors} if `strict`", Level.NOTE: "note"}[rule.level]
+        effect = {Level.ERROR: errors, Level.LIMIT: f"{errors}; a note if not `strict`", Level.NOTE: "note"}[rule.level]
         text = rule.text.format(ranks="one listed above", dtypes="of a dtype listed above")
         yield code(model.id_of(rule) for model in models), text, effect, brief(models)
 

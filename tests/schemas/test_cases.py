@@ -24,14 +24,15 @@ def decode(tensor):
 
 def check(case):
     operator, params, x = case["op"], case["params"], decode(case["input"])
-    verdict = validate(operator, ValidateRequest(params=params, input={"shape": x.shape, "dtype": x.dtype.name}))
+    spec, strict = {"shape": x.shape, "dtype": x.dtype.name}, case.get("strict", True)
+    verdict = validate(operator, ValidateRequest(params=params, input=spec, strict=strict))
     if "error" in case:
         with pytest.raises(RuleError) as refusal:
             plan_for(operator, params, x.shape, x.dtype)
         assert refusal.value.violations == verdict.violations
         assert case["error"] in {"any", *(violation.error_type for violation in verdict.violations)}
         return
-    plan = plan_for(operator, params, x.shape, x.dtype)
+    plan = plan_for(operator, params, x.shape, x.dtype, strict)
     assert verdict.output.shape == case["output"]["shape"]
     output, indices = cpu.run(plan, x, decode(case["positions"]) if "positions" in case else None)
     tolerance = 0 if plan.reduction in (Reduction.MAX, Reduction.UNPOOL) else TOLERANCE[x.dtype.name]

@@ -108,17 +108,17 @@ def raised(found):
 def test_boundary(row):
     rule, operator, params, varied, legal, illegal, *shape = row
 
-    def judge(value, **changes):
+    def judge(value, strict=False, **changes):
         spec = {"shape": shape[0] if shape else [1, 1, 8, 8], "dtype": None}
         spec, given = (spec | {varied: value}, params) if varied in spec else (spec, params | {varied: value})
-        return verdict(operator, given | changes, **spec)
+        return verdict(operator, given | changes, **spec, strict=strict)
 
     assert judge(legal).valid
     assert rule not in raised(judge(legal))
     found = judge(illegal)
     assert rule in raised(found)
     level = next(info.level for info in describe(operator).rules if info.id.endswith(f".{rule}"))
-    assert found.valid == (level is not Level.ERROR)
+    assert (found.valid, judge(illegal, strict=True).valid) == (level is not Level.ERROR, level is Level.NOTE)
     for violation in found.violations:
         if violation.rule.endswith(rule) and violation.suggestion is not None and violation.param != "input":
             assert rule not in raised(judge(illegal, **{violation.param: violation.suggestion}))

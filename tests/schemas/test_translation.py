@@ -59,7 +59,7 @@ def test_exact_translations_are_the_natural_ones(source, params, shape, target, 
     ],
 )
 def test_a_window_past_ascends_limits_becomes_steps_within_them(source, params, shape):
-    result = check_translation(source, ASCEND, params, shape, "float16")
+    result = check_translation(source, ASCEND, params, shape, "float16", strict=source != ASCEND)
     assert result.verdict == "exact"
     assert "Note" not in result.reason
     assert all(

@@ -102,14 +102,26 @@ def test_without_an_input_the_rules_that_need_one_are_unchecked():
 )
 def test_ascends_kernel_limit_binds_under_its_condition_and_always_when_strict(pool, shape, valid, why):
     params = {"pool": pool, "kernel_size": 256}
-    found = verdict(ASCEND, params, shape)
+    found = verdict(ASCEND, params, shape, strict=False)
     assert found.valid == valid
     assert why in (found.notes or found.violations)[0].message
-    assert [violation.suggestion for violation in verdict(ASCEND, params, shape, strict=True).violations] == [255]
+    assert [violation.suggestion for violation in verdict(ASCEND, params, shape).violations] == [255]
+
+
+def test_the_model_and_its_schema_hold_ascends_kernel_limit():
+    model, shape = OPERATORS[ASCEND], (1, 1, 256, 256)
+    properties = model.model_json_schema()["properties"]
+    assert {properties[name]["anyOf"][0]["maximum"] for name in ("kernel_size", "kernel_h", "kernel_w")} == {255}
+    with pytest.raises(pydantic.ValidationError, match="at most 255"):
+        model(kernel_size=256)
+    lenient = model.model_validate({"kernel_size": 256}, context={"strict": False})
+    assert lenient.plan(shape, "float16", strict=False).output_shape == (1, 1, 1, 1)
+    with pytest.raises(RuleError, match="at most 255"):
+        lenient.plan(shape, "float16")
 
 
 def test_strict_leaves_other_notes_as_notes():
-    found = verdict(ASCEND, {"kernel_size": 3, "stride": 2, "stride_h": 1}, [1, 1, 9, 9], strict=True)
+    found = verdict(ASCEND, {"kernel_size": 3, "stride": 2, "stride_h": 1}, [1, 1, 9, 9])
     assert (found.valid, found.output.shape) == (True, [1, 1, 7, 4])
     assert [note.rule for note in found.notes] == ["ascend.mixed-spellings"]
 

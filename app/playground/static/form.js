@@ -63,13 +63,13 @@ function setText(control, text) {
   control.value = text;
 }
 
-export function showForm(info, { fields, shape, dtype, strict }) {
+export function showForm(info, { fields, shape, dtype, strict = true }) {
   const schemas = Object.entries(info.parameters.properties ?? {});
   byId("operator").value = info.name;
   byId("summary").textContent = info.summary;
   byId("source").href = info.source;
   byId("strictness").hidden = !info.rules.some((rule) => rule.level === "limit");
-  byId("strict").checked = strict && !byId("strictness").hidden;
+  byId("strict").checked = strict || byId("strictness").hidden;
   put(
     byId("dtype"),
     info.dtypes.map((name) => option(name)),

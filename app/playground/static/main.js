@@ -58,7 +58,7 @@ function remember({ operator, shape, dtype, strict, fields }) {
   history.replaceState(
     null,
     "",
-    `#${new URLSearchParams({ operator, shape, dtype, ...(strict && { strict }), ...fields })}`,
+    `#${new URLSearchParams({ operator, shape, dtype, ...(!strict && { strict }), ...fields })}`,
   );
 }
 
@@ -84,7 +84,7 @@ function start() {
       ...fields
     } = Object.fromEntries(known ? linked : new URLSearchParams(OPENING));
     showOperators(operators);
-    await open(name, ({ example }) => ({ fields, shape, dtype: dtype ?? example.dtype, strict }), signal);
+    await open(name, ({ example }) => ({ fields, shape, dtype: dtype ?? example.dtype, strict: strict !== "false" }), signal);
     byId("login").hidden = true;
     document.querySelector("main").hidden = false;
   });

@@ -1,11 +1,16 @@
 """Every kernel variant through the real compiler, which refuses much that the simulator accepts. It needs no GPU."""
 
+import contextlib
+import itertools
+import logging
 import re
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from numba import cuda
-from numba.cuda import dispatcher
+from numba.cuda import codegen, dispatcher
+from numba.cuda.cudadrv import devices, driver
 
 from poolserve.kernels.cuda import runtime
 from poolserve.kernels.cuda.schedule import Schedule
@@ -37,10 +42,15 @@ def test_the_set_of_variants_is_as_documented():
 
 
 @pytest.mark.parametrize("launch", LAUNCHES.values())
-def test_compiles_to_lean_ptx(launch, monkeypatch):
-    # Numba asks the current GPU for its architecture whenever a kernel calls a function.
+def test_compiles_and_links_to_lean_code(launch, monkeypatch):
+    """By the service's own call. Only the GPU's architecture is made up, and the code is not loaded."""
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=HOPPER))
-    ptx, _ = cuda.compile_ptx(launch.kernel, runtime.signature(launch), cc=HOPPER)
+    monkeypatch.setattr(dispatcher._Kernel, "bind", lambda kernel: None)
+    monkeypatch.setattr(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: cc or HOPPER)
+    runtime.compile_for(SimpleNamespace(launches=[launch]))
+    [compiled] = runtime._compiled[runtime.identity(launch)].overloads.values()
+    assert bytes(compiled.library.get_cubin().code).startswith(b"\x7fELF")
+    ptx = compiled.library.get_lto_ptx()  # raises unless link-time optimisation is on
     kernel = ptx[ptx.index(".entry") :].split("\n}")[0]
     assert ".target sm_90" in ptx
     assert ".local" not in kernel, "the lanes must stay in registers"
@@ -49,3 +59,34 @@ def test_compiles_to_lean_ptx(launch, monkeypatch):
     if getattr(launch.constants[0], "channel_step", 1) > 1:
         assert re.search(r"ld\.global\.v[24]", kernel)
         assert re.search(r"st\.global\.v[24]", kernel)
+
+
+def test_a_growing_buffer_never_holds_more_than_its_budget(monkeypatch):
+    """Numba's own memory manager, which frees in batches, over a driver that only counts."""
+    held, peaks, addresses = {}, [], itertools.count(1 << 40, 1 << 32)
+
+    def allocate(size):
+        held[address := next(addresses)] = size
+        peaks.append(sum(held.values()))
+        return driver.binding.CUdeviceptr(address)
+
+    def free(pointer):
+        del held[int(pointer)]
+
+    fake = SimpleNamespace(cuMemAlloc=allocate, cuMemFree=free, cuMemGetInfo=lambda: (80 << 30, 80 << 30))
+    monkeypatch.setattr(driver, "driver", fake)
+    monkeypatch.setattr(driver, "_logger", logging.getLogger(__name__), raising=False)
+    context = driver.Context(None, None)
+    context.memory_manager.initialize()
+    monkeypatch.setattr(devices, "get_context", lambda *_: context)
+    monkeypatch.setattr(devices._runtime, "ensure_context", contextlib.nullcontext)
+    monkeypatch.setattr(cuda, "current_context", lambda: context)
+    monkeypatch.setattr(cuda, "stream", lambda: 0)
+    monkeypatch.setattr(cuda, "pinned_array", np.empty)
+    worker = runtime.Worker(budget=1 << 30)
+    for growth in range(10):
+        worker.reserve(int((100 << 20) * 1.26**growth))
+        assert worker.buffer[8:16].size == 8
+    worker.buffer = None
+    assert len(peaks) == 10
+    assert max(peaks) <= worker.budget

@@ -2,11 +2,12 @@ import base64
 import contextlib
 import json
 import re
+import tracemalloc
 from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -180,3 +181,34 @@ def test_damaged_json_is_refused_or_read_as_another_parser_reads_it(text):
     except TensorError:
         return
     assert_array_equal(found, documents.read_tensor(json.loads(text, strict=False)["input"]), strict=True)
+
+
+@given(st.lists(st.sampled_from(["[", "]", ",", "1", " "]), max_size=12).map("".join), st.integers(1, 9))
+@example("[[1,]2],[[3,4]]", 5)
+@example("1[,2],[3,4]", 1)
+def test_only_valid_json_is_read_in_steps(inside, step):
+    text = f"[{inside}]"
+    with mock.patch.object(nested, "STEP", step):
+        found = outcome(nested.read, memoryview(text.encode()), np.dtype("int64"))
+    assert found is None or json.loads(found[2]) == json.loads(text)
+
+
+def test_a_value_on_the_wrong_side_of_any_bracket_is_refused():
+    text = json.dumps(np.ones((2, 2, 2), int).tolist(), separators=(",", ":"))
+    for moved in {text[: at.start()] + at[0][::-1] + text[at.end() :] for at in re.finditer(r"\[1|1\]", text)}:
+        with pytest.raises(TensorError, match="data is not valid"):
+            nested.read(memoryview(moved.encode()), np.dtype("int8"))
+
+
+@pytest.mark.parametrize("junk", [b"[],", b'{"":0},', b'"a",', b"[[[]]],", b"null,", b"aaaa"])
+@pytest.mark.parametrize(
+    "place", [b'{"x":[%b0]}', b'{"params":{"a":[%b0]}}', b'{"input":{"dtype":"int8","data":[%b0]}}']
+)
+def test_junk_is_refused_without_being_parsed(junk, place):
+    text = place % (junk * (4_000_000 // len(junk)))
+    tracemalloc.start()
+    with pytest.raises(TensorError):
+        read(text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(text)
