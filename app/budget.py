@@ -28,11 +28,12 @@ class _Claim(NamedTuple):
     need: int  # the size, and what the request will need after it
     inflates: bool  # whether it is far more than the client has sent
     since: float
-    granted: asyncio.Future[None]
 
 
 class Lease:
     """One request's part of the budget. `client` is its address."""
+
+    granted: asyncio.Future[None]  # while it waits for room
 
     def __init__(self, budget: "Budget", pace: Pace, client: str) -> None:
         self._budget, self.buffers, self.pace, self.client = budget, budget.buffers, pace, client
@@ -61,7 +62,7 @@ class Budget:
         self.limit, self.ceiling, self._wait_seconds = limit, max(limit, ceiling), wait_seconds
         self.buffers, self.used, self._counted = Buffers(limit // 4), 0, 0.0
         self._holders: dict[Lease, float] = {}  # since when each holds memory, oldest first
-        self._by_client: collections.Counter[str] = collections.Counter()
+        self._by_client: dict[str, int] = collections.defaultdict(int)
         self._claims: dict[Lease, _Claim] = {}
         self._next_review: asyncio.TimerHandle | None = None
 
@@ -69,18 +70,18 @@ class Budget:
         if lease.held + need > self.ceiling:
             raise LimitError("the memory that the request needs", "max_inflight_bytes", self.ceiling, lease.held + need)
         inflates = lease.held + size > max(_USUAL_GROWTH * lease.pace.bytes_moved, _SMALL_CLAIM)
-        claim = _Claim(size, need, inflates, time.monotonic(), asyncio.get_running_loop().create_future())
+        claim = _Claim(size, need, inflates, time.monotonic())
         if not self._claims and self._fits(lease, claim):
             self._set(lease, lease.held + size)
             return
-        self._claims[lease] = claim
+        self._claims[lease], lease.granted = claim, asyncio.get_running_loop().create_future()
         try:
             self._admit() if self._next_review else self._review()
-            if not claim.granted.done():
-                await lease.pace.unless_evicted(asyncio.wait([claim.granted], timeout=self._wait_seconds))
+            if not lease.granted.done():
+                await lease.pace.unless_evicted(asyncio.wait([lease.granted], timeout=self._wait_seconds))
         finally:
             self._claims.pop(lease, None)
-        if not claim.granted.done():
+        if not lease.granted.done():
             raise Problem(503, f"other requests hold the {self.limit} bytes of max_inflight_bytes")
 
     def release(self, lease: Lease, kept: int) -> None:
@@ -117,7 +118,7 @@ class Budget:
 
     def _rank(self, lease: Lease) -> tuple[int, ...]:
         claim = self._claims[lease]
-        return claim.inflates, self._by_client[lease.client], not lease.held, claim.need
+        return claim.inflates, self._by_client.get(lease.client, 0), not lease.held, claim.need
 
     def _admit(self) -> None:
         """In strict order, or small claims could keep a larger one from ever finding room."""
@@ -130,9 +131,8 @@ class Budget:
                 lease = min(self._holders, key=self._rank)
                 if not self._is_under_ceiling(lease, self._claims[lease]):
                     return
-            claim = self._claims.pop(lease)
-            self._set(lease, lease.held + claim.size)
-            claim.granted.set_result(None)
+            self._set(lease, lease.held + self._claims.pop(lease).size)
+            lease.granted.set_result(None)
 
     def _review(self) -> None:
         """Runs ten times a second while any request waits."""

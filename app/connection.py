@@ -29,6 +29,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
+        self._turns.connections -= 1
         self._http.connection_lost(error)
 
     def get_buffer(self, hint: int) -> memoryview:

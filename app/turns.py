@@ -6,23 +6,23 @@ import time
 from collections.abc import Callable
 
 _ROUND_SECONDS = 0.01
+_FEW_CONNECTIONS = 8  # cannot crowd the loop, and are spared the cost of counting rounds
 _MOST_ACCEPTS = 64  # in a row, while work waits
 
 
 class Turns:
-    """Work goes ahead at once until one round of the loop has lasted 10 ms. The rest queues, and gets a round each."""
+    """Work goes ahead at once until one round of the loop has lasted 10 ms. The rest queues for later rounds."""
 
     def __init__(self) -> None:
         self._round_ends: float | None = None
-        self._has_accepted, self._accepts = False, 0
+        self._has_accepted, self._accepts, self.connections = False, 0, 0
         self._queue: collections.OrderedDict[Callable[[], object], None] = collections.OrderedDict()
 
     def is_free(self) -> bool:
+        if self.connections <= _FEW_CONNECTIONS:
+            return True
         now = time.perf_counter()
-        if self._round_ends is None:
-            self._round_ends = now + _ROUND_SECONDS
-            asyncio.get_running_loop().call_soon(self._next_round)
-        return now < self._round_ends
+        return now < (self._begin_round(now + _ROUND_SECONDS) if self._round_ends is None else self._round_ends)
 
     def later(self, work: Callable[[], object]) -> None:
         """For work that `is_free` has just turned away."""
@@ -42,13 +42,20 @@ class Turns:
 
     def note_connection(self) -> None:
         """uvloop accepts one connection a round, so work holds back while more may be waiting."""
+        self.connections += 1
         self._has_accepted = self._round_ends is not None
 
     def _next_round(self) -> None:
         self._accepts = (self._accepts + 1) % _MOST_ACCEPTS if self._has_accepted else 0
         self._has_accepted = False
-        self._round_ends = 0 if self._queue or self._accepts else None
-        if self._round_ends is not None:
-            asyncio.get_running_loop().call_soon(self._next_round)
-        if self._queue and not self._accepts:
+        self._round_ends = None
+        if self._accepts:
+            self._begin_round(0)
+        elif self._queue:
+            self._begin_round(time.perf_counter() + _ROUND_SECONDS)
             self._queue.popitem(last=False)[0]()
+
+    def _begin_round(self, ends: float) -> float:
+        self._round_ends = ends
+        asyncio.get_running_loop().call_soon(self._next_round)
+        return ends

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 import reprlib
 from collections.abc import Iterator
 from typing import Any
@@ -17,8 +16,8 @@ from poolserve.schemas.tensors.elements import CastError, DType, TensorError, ca
 STEP = 1 << 16
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[,]"))
 _LONGEST_STEP = 1 << 20
-# With the brackets and commas in order, these are the ways in which a value can still be on a bracket's wrong side.
-_OPENS_ON_NOTHING, _CLOSES_ON_VALUE = re.compile(rb"\[\s*+(?:[,\]]|\Z)"), re.compile(rb"\]\s*+[^,\]]")
+_OPEN, _CLOSE, _COMMA, _SPACE = b"[], "
+_NOT_NUMBERS = "data is not valid JSON: a value is missing or is not a number"
 _SPECIALS = {"nan", "infinity", "+infinity", "-infinity", "inf", "+inf", "-inf"}
 _JSON_NAMES = {bool: "true or false", type(None): "null", dict: "an object", str: "text"}
 
@@ -38,20 +37,21 @@ def read(data: object, dtype: DType, shape: Shape | None = None) -> Array:
 
 def _from_text(text: memoryview, dtype: DType) -> Array:
     """A step at a time, so that the numbers never all exist as Python objects."""
-    array, filled = np.empty(sum(step.count(b",") for step in _steps(text)) + 1, dtype), 0
+    array, filled = np.empty(len(text) // 2, dtype), 0  # room for the most values; unused pages cost nothing
     punctuation = []
     for step in _steps(text):
-        punctuation.append(_punctuation(step))
+        _check_brackets(step)
+        punctuation.append(step.translate(None, _NOT_PUNCTUATION))
         numbers = step.removeprefix(b",").replace(b"[", b" ").replace(b"]", b" ")
         try:
             values = pydantic_core.from_json(b"[%b]" % numbers)
         except ValueError:
-            break
+            raise TensorError(_NOT_NUMBERS) from None
         array[filled : filled + len(values)] = _from_lists(values, dtype)
         filled += len(values)
-    if filled != array.size:
-        raise TensorError("data is not valid JSON: a value is missing or is not a number")
-    return array.reshape(_shape_of(b"".join(punctuation)))
+    if filled != math.prod(shape := _shape_of(b"".join(punctuation))):
+        raise TensorError(_NOT_NUMBERS)
+    return array[:filled].reshape(shape)
 
 
 def _steps(text: memoryview) -> Iterator[bytes]:
@@ -64,10 +64,14 @@ def _steps(text: memoryview) -> Iterator[bytes]:
         start = end
 
 
-def _punctuation(step: bytes) -> bytes:
-    if _OPENS_ON_NOTHING.search(step) or _CLOSES_ON_VALUE.search(step):
+def _check_brackets(step: bytes) -> None:
+    """Values and punctuation are read apart, so neither shows a value on the wrong side of a bracket."""
+    text = np.frombuffer(step + b",", np.uint8)
+    opened, closed = (text[np.flatnonzero(text == bracket) + 1] for bracket in (_OPEN, _CLOSE))
+    if min(opened.min(initial=255), closed.min(initial=255)) <= _SPACE:
+        _check_brackets(step.translate(None, bytes(range(_SPACE + 1))))
+    elif ((opened == _COMMA) | (opened == _CLOSE)).any() or ((closed != _COMMA) & (closed != _CLOSE)).any():
         raise TensorError("data is not valid: a list is empty, or a value or a comma is missing")
-    return step.translate(None, _NOT_PUNCTUATION)
 
 
 def _shape_of(punctuation: bytes) -> Shape:

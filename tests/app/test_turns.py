@@ -6,6 +6,7 @@ from poolserve.app.turns import Turns
 
 def test_the_loop_goes_round_between_long_turns_which_keep_their_order():
     events, turns = [], Turns()
+    turns.connections = 12
 
     async def work(number):
         if not turns.is_free():
