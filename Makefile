@@ -2,12 +2,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint bench
+.PHONY: serve test test-all lint bench
 
 serve: .venv/base
 	$(BIN)/poolserve serve $(ARGS)
 
 test: .venv/test
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+test-all: .venv/test
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/test .venv/lint

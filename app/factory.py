@@ -11,13 +11,14 @@ from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from poolserve.app import openapi, routes
-from poolserve.app.middleware import Middleware
-from poolserve.app.oip import routes as oip
+from poolserve.app.api import openapi
+from poolserve.app.api.oip import routes as oip
+from poolserve.app.api.v1 import routes
+from poolserve.app.http.middleware import Middleware
+from poolserve.app.http.problems import Problem
+from poolserve.app.http.reply import Reply
+from poolserve.app.http.service import Service
 from poolserve.app.playground import routes as playground
-from poolserve.app.problems import Problem
-from poolserve.app.replies import Reply
-from poolserve.app.service import Service
 from poolserve.app.settings import Settings
 
 

@@ -16,10 +16,10 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from poolserve.app import logs
-from poolserve.app.connection import Connection
-from poolserve.app.metrics import SHARED_FOLDER
+from poolserve.app.http.connection import Connection
 from poolserve.app.settings import Settings
+from poolserve.app.telemetry import logs
+from poolserve.app.telemetry.metrics import SHARED_FOLDER
 
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep an idle connection, so that they never reuse a closing one
 _SPARE_FILES = 128

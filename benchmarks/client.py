@@ -13,10 +13,10 @@ from typing import Any
 import httpx
 import numpy as np
 
+from benchmarks.messages import tensor, to_npy
+from benchmarks.server import Server, running
 from benchmarks.service import LARGE, MEDIUM, TINY, connect, exchange, post
 from poolserve.client import AsyncClient, Client
-from tests.app.wire import tensor
-from tests.service import Server, running, to_npy
 
 OPERATOR = "torch.nn.MaxPool2d"
 ROUNDS, MOST_RATIO = 25, 1.5

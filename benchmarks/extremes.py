@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolserve.app.devices.cpu import count_parts
+from poolserve.app.core.devices.cpu import count_parts
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import MAX_PARAMETER, Axis, Divisor, Indexing, Norm, Plan, Reduction
 from poolserve.schemas.validation import plan_for

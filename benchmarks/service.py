@@ -16,10 +16,11 @@ from collections.abc import Callable
 import httpx
 import numpy as np
 
+from benchmarks import messages
+from benchmarks.messages import POOL, head, tensor, to_npy
+from benchmarks.server import running
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import documents
-from tests.app.wire import POOL, head, tensor
-from tests.service import running, to_npy
 
 PARAMS = {"kernel_size": 3, "stride": 2, "padding": 1}
 TARGET = str(httpx.URL(POOL, params=PARAMS))
@@ -28,7 +29,7 @@ TINY, SMALL, MEDIUM, LARGE = (1, 1, 8, 8), (1, 16, 64, 64), (1, 64, 112, 112), (
 
 
 def post(body: bytes, target: str = TARGET, **headers: str) -> bytes:
-    return head(target, content_length=len(body), **headers) + body
+    return messages.post(target, body, **headers)
 
 
 def multipart(x: Array) -> bytes:

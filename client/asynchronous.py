@@ -7,10 +7,10 @@ from typing import Any, Concatenate, ParamSpec, Self, cast
 
 import httpx
 
-from poolserve.client.base import BaseClient, Pool
+from poolserve.client.base import BaseClient, PoolMethod
 from poolserve.client.session import Pair, Session
 from poolserve.client.steps import Pause, Step, Steps, T, Together, Work
-from poolserve.client.wire import Reply, Request, read_in_large_chunks
+from poolserve.client.wire import IncomingReply, Request, read_in_large_chunks
 from poolserve.kernels.plan import Array
 
 P = ParamSpec("P")
@@ -33,7 +33,7 @@ class AsyncClient(BaseClient):
     def _connect(self, options: dict[str, Any]) -> None:
         self._http = httpx.AsyncClient(**options)
 
-    pool = cast("Pool[Later[Array], Later[Pair]]", _awaited(Session.pool))
+    pool = cast("PoolMethod[Later[Array], Later[Pair]]", _awaited(Session.pool))
     validate = _awaited(Session.validate)
     translate = _awaited(Session.translate)
     operators = _awaited(Session.operators)
@@ -72,9 +72,9 @@ class AsyncClient(BaseClient):
             case Together():
                 return await self._run_together(step)
 
-    async def _send(self, request: Request) -> Reply:
+    async def _send(self, request: Request) -> IncomingReply:
         async with self._http.stream(**request.arguments(asynchronous=True)) as response:
-            reply = Reply(request, response)
+            reply = IncomingReply(request, response)
             read_in_large_chunks(response)
             async for chunk in response.aiter_bytes():
                 reply.feed(chunk)

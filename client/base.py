@@ -20,7 +20,7 @@ Two = TypeVar("Two", covariant=True)
 _CONNECT_SECONDS = 5
 
 
-class Pool(Protocol[One, Two]):
+class PoolMethod(Protocol[One, Two]):
     """`Session.pool` for type checkers: it gives a pair when it is asked for indices."""
 
     @overload
@@ -38,6 +38,7 @@ class Pool(Protocol[One, Two]):
         strict: bool = True,
         out: Array | None = None,
         progress: Progress | None = None,
+        threads: int | None = None,
         **params: Any,
     ) -> One: ...
     @overload

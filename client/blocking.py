@@ -9,10 +9,10 @@ from typing import Any, Concatenate, ParamSpec, Self, cast
 
 import httpx
 
-from poolserve.client.base import BaseClient, Pool
+from poolserve.client.base import BaseClient, PoolMethod
 from poolserve.client.session import Pair, Session
 from poolserve.client.steps import Pause, Step, Steps, T, Together, Work
-from poolserve.client.wire import Reply, Request, read_in_large_chunks
+from poolserve.client.wire import IncomingReply, Request, read_in_large_chunks
 from poolserve.kernels.plan import Array
 
 P = ParamSpec("P")
@@ -33,7 +33,7 @@ class Client(BaseClient):
         self._http = httpx.Client(**options)
         weakref.finalize(self, self._http.close)
 
-    pool = cast("Pool[Array, Pair]", _blocking(Session.pool))
+    pool = cast("PoolMethod[Array, Pair]", _blocking(Session.pool))
     validate = _blocking(Session.validate)
     translate = _blocking(Session.translate)
     operators = _blocking(Session.operators)
@@ -73,9 +73,9 @@ class Client(BaseClient):
             case Together():
                 return self._run_together(step)
 
-    def _send(self, request: Request) -> Reply:
+    def _send(self, request: Request) -> IncomingReply:
         with self._http.stream(**request.arguments(asynchronous=False)) as response:
-            reply = Reply(request, response)
+            reply = IncomingReply(request, response)
             read_in_large_chunks(response)
             for chunk in response.iter_bytes():
                 reply.feed(chunk)

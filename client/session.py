@@ -2,18 +2,18 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-
 from poolserve.client.errors import ServiceError, TooLarge
-from poolserve.client.job import Box, Job, dtype_name, to_json
+from poolserve.client.pieces import Box, Pieces
 from poolserve.client.steps import Steps, T, Together, Work, send
 from poolserve.client.wire import Request
 from poolserve.kernels.plan import Array
+from poolserve.schemas import questions
+from poolserve.schemas.call import Call, Tensors, as_result
 from poolserve.schemas.catalog import OperatorInfo, OperatorList, OperatorSummary
+from poolserve.schemas.operator.rules import Record
 from poolserve.schemas.translation import Translation
 from poolserve.schemas.validation import Verdict, find_operator
 
@@ -36,26 +36,24 @@ class Session:
         self,
         /,
         operator: str,
-        x: ArrayLike,
-        indices: ArrayLike | None = None,
+        x: Any,
+        indices: Any = None,
         *,
         device: str = "auto",
-        cast: DTypeLike | None = None,
+        cast: Any = None,
         strict: bool = True,
-        out: Array | Pair | None = None,
+        out: Any = None,
         progress: Progress | None = None,
+        threads: int | None = None,
         **params: Any,
-    ) -> Steps[Array | tuple[Array, ...]]:
-        """The pooled tensor or, with `return_indices=True`, that and its indices. `indices` is for unpooling.
-
-        A large tensor goes in pieces. `out` receives the result, and `progress` the fraction done.
-        """
-        job = Job(operator, params, x, indices, device, cast, strict)
-        given = None if out is None else job.results(out)
+    ) -> Steps[Any]:
+        """As `poolserve.pool`. A large tensor goes in pieces. `threads` has no effect, as the service has its own."""
+        job = Pieces(Call.from_python(operator, params, x, cast, strict, indices=indices), device)
+        given = None if out is None else job.call.outputs_in(out)
         boxes = job.boxes((yield from self._planes_per_request(job)))
         while True:
             try:
-                results = yield from self._pool_boxes(job, boxes, given, progress or (lambda _: None))
+                outputs = yield from self._pool_boxes(job, boxes, given, progress or (lambda _: None))
             except TooLarge as error:  # only the service knows the work, and only a proxy its own limit
                 if not error.share:
                     raise
@@ -63,44 +61,21 @@ class Session:
                     raise _plane_too_large(str(error)) from None
                 boxes = job.boxes(int(planes * min(error.share, 1) * 0.9))
             else:
-                return results[0] if len(results) == 1 else tuple(results)
+                return as_result(outputs, x) if out is None else out
 
     def validate(
-        self,
-        /,
-        operator: str,
-        shape: Iterable[int] | Array | None = None,
-        dtype: DTypeLike | None = None,
-        *,
-        strict: bool = True,
-        **params: Any,
+        self, /, operator: str, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
     ) -> Steps[Verdict]:
-        """Every rule that the call breaks; an invalid call does not raise. An array can stand for shape and dtype."""
-        spec = None if shape is None and dtype is None else _tensor_spec(operator, shape, dtype)
-        body = {"params": params, "input": spec, "strict": strict}
-        return self._ask(f"/v1/validate/{find_operator(operator).name}", Verdict.model_validate_json, body)
+        """As `poolserve.validate`. An invalid call does not raise."""
+        request = questions.validate_request(operator, shape, dtype, strict, params)
+        return self._ask(f"/v1/validate/{find_operator(operator).name}", Verdict.model_validate_json, request)
 
     def translate(
-        self,
-        /,
-        source: str,
-        target: str,
-        shape: Iterable[int] | Array,
-        dtype: DTypeLike | None = None,
-        *,
-        strict: bool = True,
-        **params: Any,
+        self, /, source: str, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
     ) -> Steps[Translation]:
-        """The steps that give the result of `source`, with these parameters, by means of `target`."""
-        spec = _tensor_spec(source, shape, dtype)
-        body = {
-            "source": source,
-            "target": find_operator(target).name,
-            "params": params,
-            "input": spec,
-            "strict": strict,
-        }
-        return self._ask("/v1/translate", Translation.model_validate_json, body)
+        """As `poolserve.translate`."""
+        request = questions.translate_request(source, target, shape, dtype, strict, params)
+        return self._ask("/v1/translate", Translation.model_validate_json, request)
 
     def operators(self) -> Steps[list[OperatorSummary]]:
         return (yield from self._ask("/v1/operators", OperatorList.model_validate_json)).operators
@@ -109,14 +84,15 @@ class Session:
         """An operator's parameters and rules."""
         return self._ask(f"/v1/operators/{find_operator(operator).name}", OperatorInfo.model_validate_json)
 
-    def _ask(self, path: str, parse: Callable[[bytes], T], body: Mapping[str, Any] | None = None) -> Steps[T]:
-        reply = yield from send(Request(path, [to_json(body).encode()] if body else ()), self._retries)
+    def _ask(self, path: str, parse: Callable[[bytes], T], body: Record | None = None) -> Steps[T]:
+        # Pydantic's own JSON would turn an infinite parameter into null.
+        reply = yield from send(Request(path, [json.dumps(body.model_dump()).encode()] if body else ()), self._retries)
         try:
             return parse(reply.text)
         except ValueError as error:
             raise ServiceError(f"the reply to {path} is not what a poolserve service sends", reply.status) from error
 
-    def _planes_per_request(self, job: Job) -> Steps[int]:
+    def _planes_per_request(self, job: Pieces) -> Steps[int]:
         size = job.input_bytes + job.plan.output_bytes
         if size <= _SMALL_BYTES:
             return job.planes
@@ -126,47 +102,36 @@ class Session:
             if (plane := needed // job.planes) > self._limits[name]:
                 raise _plane_too_large(f"it needs {plane} bytes, over the limit of {self._limits[name]} ({name})")
         allowed = self._planes_within_limits(job)
-        may_not_split = job.counts_across_planes and job.positions is not None
-        if allowed >= job.planes and (size <= _WHOLE_BYTES or may_not_split):
+        if allowed >= job.planes and (size <= _WHOLE_BYTES or job.shifts_input):
             return job.planes
         return min(allowed, job.planes * _PIECE_BYTES // size)
 
-    def _planes_within_limits(self, job: Job) -> int:
+    def _planes_within_limits(self, job: Pieces) -> int:
         body: int = (self._limits["max_body_bytes"] - _HEADER_BYTES) * job.planes // job.input_bytes
         output: int = self._limits["max_output_bytes"] * job.planes // max(job.plan.output_bytes, 1)
         return min(body, output)
 
-    def _pool_boxes(self, job: Job, boxes: list[Box], out: list[Array] | None, report: Progress) -> Steps[list[Array]]:
+    def _pool_boxes(self, job: Pieces, boxes: list[Box], out: Tensors | None, report: Progress) -> Steps[Tensors]:
         if len(boxes) == 1 and out is None:
-            results = yield from self._pool_box(job, boxes[0])
+            outputs = yield from self._pool_box(job, boxes[0])
             report(1.0)
-            return results
-        results = out or job.results()
+            return outputs
+        outputs = out or job.call.new_outputs()
 
         def fill(box: Box) -> Steps[None]:
             piece = yield from self._pool_box(job, box)
-            yield Work(functools.partial(job.place, box, piece, results), piece[0].nbytes)
+            yield Work(functools.partial(job.place, box, piece, outputs), piece["output"].nbytes)
 
         yield Together([fill(box) for box in boxes], report)
-        return results
+        return outputs
 
-    def _pool_box(self, job: Job, box: Box) -> Steps[list[Array]]:
+    def _pool_box(self, job: Pieces, box: Box) -> Steps[Tensors]:
         x = job.x[box]
-        is_ready = x.flags.c_contiguous and x.dtype.isnative and job.positions is None
+        is_ready = x.flags.c_contiguous and x.dtype.isnative and len(job.call.inputs) == 1
         request = yield Work(functools.partial(job.request, box), 0 if is_ready else x.nbytes)
         reply = yield from send(request, self._retries)
-        job.check(box, reply.arrays[:-1] if reply.unfilled else reply.arrays)
-        return reply.arrays
+        return job.name(box, reply.arrays[:-1] if reply.unfilled else reply.arrays)
 
 
 def _plane_too_large(why: str) -> TooLarge:
     return TooLarge(f"one plane alone is too large for the service, and a plane cannot be split: {why}")
-
-
-def _tensor_spec(operator: str, shape: Iterable[int] | Array | None, dtype: DTypeLike | None) -> dict[str, Any]:
-    if shape is None:
-        raise TypeError("a dtype is checked only together with a shape")
-    usual = find_operator(operator).example.dtype
-    if isinstance(shape, np.ndarray) and shape.ndim > 1:
-        usual, shape = shape.dtype.name, shape.shape
-    return {"shape": list(shape), "dtype": dtype_name(dtype or usual)}

@@ -1,6 +1,6 @@
 """Calls without I/O. Each is a generator that yields what it needs done, and a client does it in its own way.
 
-Request    send it; the generator gets the Reply, or httpx's error is thrown into it
+Request    send it; the generator gets the IncomingReply, or httpx's error is thrown into it
 Pause      wait
 Work       call the function, which may take a while; the generator gets its result
 Together   run these generators, a few at a time, and stop at the first that fails
@@ -19,8 +19,8 @@ import httpx
 import socksio
 
 from poolserve.client.errors import ServiceError, TooLarge, Unavailable
-from poolserve.client.wire import Reply, Request
-from poolserve.schemas.rules import RuleError, Violation
+from poolserve.client.wire import IncomingReply, Request
+from poolserve.schemas.operator.rules import RuleError, Violation
 
 T = TypeVar("T")
 
@@ -50,12 +50,12 @@ Step = Request | Pause | Work | Together
 Steps = Generator[Step, Any, T]
 
 
-def send(request: Request, retries: int) -> Steps[Reply]:
+def send(request: Request, retries: int) -> Steps[IncomingReply]:
     """The reply, if it is a success. No call changes the service, so any can be repeated."""
     attempt = 0
     while True:
         try:
-            reply: Reply = yield request
+            reply: IncomingReply = yield request
         except _DROPPED as error:
             detail, status, asked = f"cannot reach {_origin(error)}: {_cause(error)}", None, 0.0
         except httpx.RequestError as error:
@@ -82,7 +82,7 @@ def _cause(error: httpx.RequestError) -> str:
     return str(error) or type(error).__name__
 
 
-def _retry_after(reply: Reply) -> float:
+def _retry_after(reply: IncomingReply) -> float:
     """The header holds seconds or a date."""
     text = reply.headers.get("retry-after", "")
     if date := email.utils.parsedate_tz(text):
@@ -90,7 +90,7 @@ def _retry_after(reply: Reply) -> float:
     return float(text) if text.isdecimal() else 0
 
 
-def _refusal(reply: Reply) -> Exception:
+def _refusal(reply: IncomingReply) -> Exception:
     """From the service's problem document or, as a proxy sends none, from the status alone."""
     with contextlib.suppress(ValueError):
         match problem := json.loads(reply.text):

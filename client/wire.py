@@ -62,7 +62,7 @@ class _AsyncChunks:
             yield chunk
 
 
-class Reply:
+class IncomingReply:
     """Is fed a body as it arrives. The data of npy files, bare or stored in an npz, goes straight into `arrays`."""
 
     def __init__(self, request: Request, response: httpx.Response) -> None:

@@ -4,10 +4,13 @@ import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from poolserve.kernels import dtypes
+from poolserve.kernels.dtypes import DType
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -124,7 +127,7 @@ def real_taps(axis: Any, window: Any) -> tuple[Any, Any]:
 class Indexing:
     """How the indices that max pooling writes, or unpooling reads, count cells."""
 
-    dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.int64))
+    dtype: DType = field(default_factory=lambda: np.dtype(np.int64))
     whole_tensor: bool = False  # over all planes, as ONNX does, rather than within one
     column_major: bool = False  # within a plane, the first pooled axis counts fastest
 
@@ -141,6 +144,17 @@ class Norm:
     rescale: bool  # a clipped window's sum is scaled by kernel taps over real taps
 
 
+class Slot(NamedTuple):
+    """One tensor of a plan, as its kernel reads or writes it."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
 @dataclass(frozen=True)
 class Plan:
     """The input, seen as a C-ordered `(outer, *axes, inner)`, is reduced over one to three `axes`.
@@ -150,7 +164,7 @@ class Plan:
     """
 
     reduction: Reduction
-    dtype: np.dtype[Any]
+    dtype: DType
     input_shape: Shape
     output_shape: Shape
     axes: tuple[Axis, ...]
@@ -160,6 +174,33 @@ class Plan:
     norm: Norm | None = None
     empty_maximum: float | None = None  # for a window with no real cell, in place of the dtype's lowest value
     through_float16: bool = False  # a float32 average rounds its input to float16 first
+
+    def __post_init__(self) -> None:
+        """A kernel must never run on what it does not know, as it would give wrong numbers and no error."""
+        if not isinstance(self.reduction, Reduction):
+            raise ValueError(f"{self.reduction!r} is not a Reduction")
+        known = dtypes.FLOATS if self.reduction in (Reduction.AVG, Reduction.LP) else dtypes.NUMBERS
+        if dtypes.name_of(self.dtype) not in known:
+            raise ValueError(f"no kernel computes {self.reduction} of {self.dtype}")
+
+    @cached_property
+    def inputs(self) -> dict[str, Slot]:
+        """The tensors that the plan reads, by name."""
+        operands = {"indices": Slot(self.input_shape, np.dtype(np.int64))} if self.reduction is Reduction.UNPOOL else {}
+        return {"input": Slot(self.input_shape, self.dtype), **operands}
+
+    @cached_property
+    def outputs(self) -> dict[str, Slot]:
+        indices = {} if self.index_dtype is None else {"indices": Slot(self.output_shape, self.index_dtype)}
+        return {"output": Slot(self.output_shape, self.dtype), **indices}
+
+    @property
+    def division(self) -> tuple[Divisor | None, float]:
+        """What a window's sum is divided by: the taps that it counts, if any, times a constant."""
+        if self.norm:
+            taps = math.prod(axis.kernel for axis in self.axes)
+            return (Divisor.REAL, 1 / taps) if self.norm.rescale else (None, 1.0)
+        return (self.divisor, 1.0) if isinstance(self.divisor, Divisor) else (None, float(self.divisor))
 
     @cached_property
     def memo(self) -> dict[str, Any]:
@@ -183,11 +224,11 @@ class Plan:
         return math.prod(self.output_shape)
 
     @cached_property
-    def index_dtype(self) -> np.dtype[Any] | None:
+    def index_dtype(self) -> DType | None:
         """The dtype of the indices that running this plan returns, if it returns any."""
         return self.indexing.dtype if self.indexing and self.reduction is Reduction.MAX else None
 
     @cached_property
     def output_bytes(self) -> int:
         """The size of the output and its indices together."""
-        return self.output_size * (self.dtype.itemsize + (0 if self.index_dtype is None else self.index_dtype.itemsize))
+        return sum(slot.nbytes for slot in self.outputs.values())

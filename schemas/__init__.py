@@ -1,7 +1,7 @@
 """Operators as Pydantic models that check their framework's rules and lower to plans."""
 
-from poolserve.schemas.base import Operator
 from poolserve.schemas.frameworks import ascend, mindspore, mint, onnx, tensorflow, torch
+from poolserve.schemas.operator.model import Operator
 
 OPERATORS: dict[str, type[Operator]] = {
     model.name: model

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.base import Operator
-from poolserve.schemas.rules import Level, Record
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.rules import Level, Record
 from poolserve.schemas.validation import TensorSpec, find_operator
 
 
@@ -47,7 +47,8 @@ class OperatorInfo(OperatorSummary):
 
 
 def _summary(model: type[Operator]) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in OperatorSummary.model_fields} | {"framework": model.framework.name}
+    copied = {name: getattr(model, name) for name in ("name", "summary", "reductions", "source")}
+    return copied | {"framework": model.framework.name, "takes_indices": "indices" in model.operands}
 
 
 def list_operators() -> OperatorList:
@@ -56,6 +57,7 @@ def list_operators() -> OperatorList:
 
 def describe(operator: str) -> OperatorInfo:
     model = find_operator(operator)
+    params, shape, dtype, operands = model.example
     rules = [
         RuleInfo(
             id=model.id_of(rule),
@@ -72,6 +74,6 @@ def describe(operator: str) -> OperatorInfo:
         dtypes=list(model.dtypes),
         ranks=list(model.ranks),
         parameters=model.model_json_schema(),
-        example=ExampleCall(**model.example._asdict()),
+        example=ExampleCall(shape=list(shape), dtype=dtype, params=params, indices=operands.get("indices")),
         rules=rules,
     )

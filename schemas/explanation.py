@@ -9,10 +9,10 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction
-from poolserve.schemas.geometry import Sliding, Unpooling, ceil_div, cells, counted, taps
-from poolserve.schemas.inputs import Input
-from poolserve.schemas.parameters import json_number
-from poolserve.schemas.rules import Record
+from poolserve.schemas.operator.geometry import Sliding, Unpooling, ceil_div, cells, counted, taps
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.parameters import json_number
+from poolserve.schemas.operator.rules import Record
 
 FIRST, LAST = 48, 16  # how many of a long list are shown
 MOST_LISTED = FIRST + LAST

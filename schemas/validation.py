@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field, StrictBool, StrictInt
 
 from poolserve.kernels.plan import Plan
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.base import Operator
 from poolserve.schemas.explanation import Resolved, explain
-from poolserve.schemas.review import Review
-from poolserve.schemas.rules import Note, Record, Violation, closest, show
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.operator.rules import Note, Record, Violation, closest, show
 
 
 class UnknownOperator(LookupError):

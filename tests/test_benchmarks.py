@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-from tests.service import ROOT
+from benchmarks.server import ROOT
+
+pytestmark = pytest.mark.slow
 
 PEERS = ["torch", "onnxruntime", "openvino", "matplotlib"]
 SMALL_CLIENT = "from benchmarks import client; client.ROWS[1:], client.ROUNDS = [], 2; client.main()"

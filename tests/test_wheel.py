@@ -5,8 +5,12 @@ import sys
 import zipfile
 
 import numpy as np
+import pytest
 
-from tests.service import ROOT, from_npy, running, to_npy
+from benchmarks.server import ROOT, running
+
+pytestmark = pytest.mark.slow
+from benchmarks.messages import from_npy, to_npy
 
 
 def test_the_wheel_serves(tmp_path):
@@ -14,8 +18,12 @@ def test_the_wheel_serves(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path)
         packed = {name.removeprefix("poolserve/") for name in wheel.namelist()}
-    sources = (path for folder in ("app", "client", "kernels", "schemas") for path in (ROOT / folder).rglob("*.*"))
-    assert {path.relative_to(ROOT).as_posix() for path in sources if path.suffix != ".pyc"} <= packed
+    sources = (
+        path for folder in ("app", "client", "kernels", "package", "schemas") for path in (ROOT / folder).rglob("*.*")
+    )
+    assert {
+        path.relative_to(ROOT).as_posix().removeprefix("package/") for path in sources if path.suffix != ".pyc"
+    } <= packed
     script = f"from poolserve.app import cli; assert cli.__file__.startswith({str(tmp_path)!r}); cli.main()"
     x = np.random.default_rng(0).random((8, 64, 112, 112), np.float32)
     with running({"PYTHONPATH": str(tmp_path)}, ("-c", script, "serve")) as server:

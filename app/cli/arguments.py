@@ -5,17 +5,31 @@ from pathlib import Path
 from typing import Any
 
 from poolserve.app.cli.terminal import Status, Stop
-from poolserve.schemas.rules import show
-from poolserve.schemas.typed_text import parse_params
+from poolserve.schemas.operator.rules import show
+from poolserve.schemas.text import parse_params, parse_shape
 from poolserve.schemas.validation import TensorSpec, find_operator
 
 _NAME = re.compile(r"(?:^|[\s,]+)([^\s,=]+) ?=")
-_NOT_PARAMETERS = {"shape", "dtype", "strict", "cast", "device", "indices", "operator", "source", "target"}
+_NOT_PARAMETERS = {
+    "shape",
+    "dtype",
+    "strict",
+    "cast",
+    "device",
+    "indices",
+    "operator",
+    "source",
+    "target",
+    "x",
+    "out",
+    "progress",
+    "threads",
+}
 
 
-def read_params(operator: str, words: list[str]) -> dict[str, Any]:
+def read_params(operator: str, words: list[str] | None) -> dict[str, Any]:
     """The words are joined first, so `kernel_size=[3, 3], stride = 2` can be pasted as it is."""
-    stray, *parts = _NAME.split(" ".join(words).rstrip(", "))
+    stray, *parts = _NAME.split(" ".join(words or ()).rstrip(", "))
     if stray:
         raise Stop(f"{show(stray)} is not NAME=VALUE, such as kernel_size=3", Status.USAGE)
     if misplaced := _NOT_PARAMETERS.intersection(parts[::2]):
@@ -25,9 +39,9 @@ def read_params(operator: str, words: list[str]) -> dict[str, Any]:
 
 def read_shape(text: str) -> list[int]:
     try:
-        return [int(size) for size in re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}\s]\s*", text.strip("()[], "))]
-    except ValueError:
-        raise Stop(f"{show(text)} is not a shape, such as 1,3,224,224", Status.USAGE) from None
+        return parse_shape(text)
+    except ValueError as error:
+        raise Stop(str(error), Status.USAGE) from None
 
 
 def read_spec(operator: str, shape: str | None, dtype: str | None, like: Path | None) -> TensorSpec | None:

@@ -1,76 +1,38 @@
-"""Where commands get their answers: in this process, or from a service that runs the same code."""
+"""Where commands get their answers: `poolserve` in this process, or a client, which has the same calls."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
-from poolserve.app.cli.terminal import Status, Stop
-from poolserve.kernels.plan import Array
-from poolserve.schemas import validation
-from poolserve.schemas.validation import TensorSpec, Verdict
+import typer
 
-if TYPE_CHECKING:
-    from poolserve.client import Client
-    from poolserve.client.job import Job
-    from poolserve.schemas.catalog import OperatorInfo, OperatorSummary
-    from poolserve.schemas.translation import Translation
-
-Params = dict[str, Any]
-
-
-class Local:
-    def validate(self, operator: str, params: Params, spec: TensorSpec | None, strict: bool = True) -> Verdict:
-        return validation.validate(operator, validation.ValidateRequest(params=params, input=spec, strict=strict))
-
-    def translate(
-        self, source: str, target: str, params: Params, spec: TensorSpec, strict: bool = True
-    ) -> "Translation":
-        from poolserve.schemas.translation import TranslateRequest, translate
-
-        return translate(TranslateRequest(source=source, target=target, params=params, input=spec, strict=strict))
-
-    def operators(self) -> list["OperatorSummary"]:
-        from poolserve.schemas.catalog import list_operators
-
-        return list_operators().operators
-
-    def describe(self, operator: str) -> "OperatorInfo":
-        from poolserve.schemas.catalog import describe
-
-        return describe(operator)
-
-    def pool(self, job: "Job", progress: Callable[[float], object]) -> list[Array]:
-        from poolserve.app.cli.compute import compute
-
-        return compute(job, progress)
-
-
-class Remote:
-    def __init__(self, client: "Client") -> None:
-        self._client, self.operators, self.describe = client, client.operators, client.describe
-
-    def validate(self, operator: str, params: Params, spec: TensorSpec | None, strict: bool = True) -> Verdict:
-        return self._client.validate(operator, strict=strict, **dict(spec or {}), **params)
-
-    def translate(
-        self, source: str, target: str, params: Params, spec: TensorSpec, strict: bool = True
-    ) -> "Translation":
-        return self._client.translate(source, target, spec.shape, spec.dtype, strict=strict, **params)
-
-    def pool(self, job: "Job", progress: Callable[[float], object]) -> list[Array]:
-        options: Params = {"device": job.device, "cast": job.plan.dtype, "strict": job.strict, "progress": progress}
-        result = self._client.pool(job.operator, job.x, job.positions, **options, **job.params)
-        return list(result) if isinstance(result, tuple) else [result]
-
-
-Backend = Local | Remote
+from poolserve.app.cli import reports
+from poolserve.app.cli.terminal import Status, Stop, say_json
+from poolserve.app.core import functions
 
 
 @contextlib.contextmanager
-def connect(url: str | None, api_key: str | None) -> Iterator[Backend]:
-    if not url:
-        yield Local()
-        return
+def connect(url: str | None, api_key: str | None, as_json: bool) -> Iterator[Any]:
+    """Also turns the errors that users can cause into a message and an exit code."""
+    try:
+        with _client(url, api_key) if url else contextlib.nullcontext(functions) as backend:
+            yield backend
+    except Exception as error:
+        if (stop := reports.as_stop(error)) is None:
+            raise
+        violations = getattr(error, "violations", [])
+        if as_json:
+            say_json({"error": str(stop), "violations": violations})
+        if not violations:
+            raise stop from None
+        reports.violations(violations, err=True)
+        for note in getattr(error, "__notes__", ()):
+            reports.hint(note)
+        raise typer.Exit(stop.status) from None
+
+
+@contextlib.contextmanager
+def _client(url: str, api_key: str | None) -> Iterator[Any]:
     from poolserve.client import Client, ServiceError
 
     try:
@@ -79,7 +41,7 @@ def connect(url: str | None, api_key: str | None) -> Iterator[Backend]:
         raise Stop(str(error), Status.USAGE) from None
     try:
         with client:
-            yield Remote(client)
+            yield client
     except ServiceError as error:
         hint = "; give it with --api-key or POOLSERVE_API_KEY" * (error.status == 401)
         raise Stop(f"{error}{hint}", Status.INVALID if error.status == 422 else Status.FAILED) from None

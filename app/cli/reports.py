@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from poolserve.app.cli.terminal import Status, Stop, say
+from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
 from poolserve.kernels.plan import PositionError
 from poolserve.schemas.explanation import ResolvedAxis
-from poolserve.schemas.parameters import span
-from poolserve.schemas.rules import Level, Note, RuleError, Violation, listed
-from poolserve.schemas.tensors.elements import CastError
+from poolserve.schemas.operator.parameters import span
+from poolserve.schemas.operator.rules import Level, Note, RuleError, Violation, listed
+from poolserve.schemas.tensors.elements import CastError, LimitError
+from poolserve.schemas.text import value_text
 from poolserve.schemas.validation import TensorSpec, UnknownOperator, Verdict
 
 if TYPE_CHECKING:
@@ -39,6 +41,10 @@ def as_stop(error: Exception) -> Stop | None:
             return error
         case RuleError() | CastError() | PositionError():
             return Stop(str(error), Status.INVALID)
+        case UnknownDevice():
+            return Stop(str(error), Status.INVALID)
+        case DeviceUnavailable() | LimitError():
+            return Stop(str(error))
         case UnknownOperator():
             return Stop(str(error), Status.USAGE)
         case MemoryError():
@@ -48,14 +54,6 @@ def as_stop(error: Exception) -> Stop | None:
         case OSError():
             return Stop(str(error))
     return None
-
-
-def value_text(value: Any, nested: bool = False) -> str:
-    """As it can be typed back."""
-    if isinstance(value, list | tuple):
-        items = ",".join(value_text(item, nested=True) for item in value)
-        return items if len(value) > 1 and not nested else f"[{items}]"
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def call_text(operator: str, params: Mapping[str, Any]) -> str:
@@ -98,10 +96,13 @@ def _remarks(axis: ResolvedAxis) -> Iterable[str]:
 
 def violations(broken: Sequence[Violation], indent: int = 0, err: bool = False) -> None:
     for each in broken:
-        message = each.message.replace("?cast=", "--cast ")
-        say(f"{message} [{each.rule}]", f"{each.error_type}: ", "red", indent, err)
+        say(f"{each.message} [{each.rule}]", f"{each.error_type}: ", "red", indent, err)
         if each.suggestion is not None and each.param != "input":
             say(f"try {each.param}={value_text(each.suggestion)}", indent=indent + 2, err=err)
+
+
+def hint(text: str) -> None:
+    say(text, indent=2, err=True)
 
 
 def notes(advice: Sequence[Note]) -> None:

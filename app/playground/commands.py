@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from poolserve.app.playground.draft import Draft
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.text import value_text
 from poolserve.schemas.validation import TensorSpec
 
 KEY_VARIABLE = "POOLSERVE_API_KEY"  # the commands name it, so that they can be shared without the key
@@ -23,14 +24,14 @@ def _tuples(value: Any) -> Any:
 
 def curl(draft: Draft, gives_indices: bool) -> str:
     source = draft.file.name if draft.file else "x.npy"
-    if OPERATORS[draft.operator].takes_indices:
+    if operands := OPERATORS[draft.operator].operands:
         # Within -F, curl gives commas and semicolons a meaning unless the name is in double quotes.
         quoted = source.replace("\\", "\\\\").replace('"', '\\"')
-        body = ["-F", f'input=@"{quoted}"', "-F", "indices=@indices.npy"]
+        body = ["-F", f'input=@"{quoted}"', *(word for name in operands for word in ("-F", f"{name}=@{name}.npy"))]
     else:
         body = ["--data-binary", f"@{source}"]
     target = f"{source.removesuffix('.npy')}.pooled.{'npz' if gives_indices else 'npy'}"
-    query = urlencode({name: _as_text(value) for name, value in _options(draft).items()}, safe=",()")
+    query = urlencode({name: value_text(value) for name, value in _options(draft).items()}, safe=",()")
     key = f' -H "Authorization: Bearer ${KEY_VARIABLE}"' * draft.has_key
     url = f"{draft.url}/v1/pool/{draft.operator}{'?' * bool(query)}{query}"
     return f"curl -sS --fail-with-body{key} {shlex.join([*body, '-o', target])} \\\n  {shlex.quote(url)}"
@@ -39,8 +40,8 @@ def curl(draft: Draft, gives_indices: bool) -> str:
 def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
     client = [repr(draft.url), *[f"api_key=os.environ[{KEY_VARIABLE!r}]"] * draft.has_key]
     arguments = [repr(draft.operator), "x", *keywords(_options(draft))]
-    if OPERATORS[draft.operator].takes_indices:
-        arguments.insert(2, "indices=" + ("np.load('indices.npy')" if draft.file else "np.zeros(x.shape, 'int64')"))
+    for name in OPERATORS[draft.operator].operands:
+        arguments.insert(2, f"{name}=" + (f"np.load('{name}.npy')" if draft.file else "np.zeros(x.shape, 'int64')"))
     lines = [
         *["import os"] * draft.has_key,
         "import numpy as np",
@@ -55,10 +56,3 @@ def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
 def _options(draft: Draft) -> dict[str, Any]:
     cast = {"cast": draft.dtype} if draft.file and draft.file.dtype != draft.dtype else {}
     return draft.params | cast | ({} if draft.strict else {"strict": False})
-
-
-def _as_text(value: Any) -> str:
-    if not isinstance(value, list):
-        return str(value)
-    items = [f"({_as_text(item)})" if isinstance(item, list) else str(item) for item in value]
-    return ",".join(items) + "," * (len(items) == 1) or "()"

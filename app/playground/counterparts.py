@@ -2,12 +2,9 @@
 
 from poolserve.app.playground.commands import keywords
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.base import Operator
-from poolserve.schemas.rules import Record
-from poolserve.schemas.translation import OperatorStep, Step, TranslateRequest, Translation, translate
+from poolserve.schemas.operator.rules import Record
+from poolserve.schemas.translation import OperatorStep, Step, TranslateRequest, Translation, ranking, translate
 from poolserve.schemas.validation import TensorSpec
-
-_VERDICTS = ("exact", "approximate", "impossible")
 
 
 class Counterpart(Record):
@@ -18,24 +15,16 @@ class Counterpart(Record):
 
 
 def find(name: str, params: dict[str, object], x: TensorSpec, strict: bool) -> list[Counterpart]:
-    source = OPERATORS[name]
-    frameworks: dict[str, list[tuple[type[Operator], Translation]]] = {}
+    frameworks: dict[str, dict[str, Translation]] = {}
     for target in OPERATORS.values():
-        if target.framework.name != source.framework.name:
+        if target.framework.name != OPERATORS[name].framework.name:
             request = TranslateRequest(source=name, target=target.name, params=params, input=x, strict=strict)
-            frameworks.setdefault(target.framework.name, []).append((target, translate(request)))
-    best = {key: min(found, key=lambda each: _distance(source, *each))[1] for key, found in frameworks.items()}
+            frameworks.setdefault(target.framework.name, {})[target.name] = translate(request)
+    best = {framework: ranking.best(name, found) for framework, found in frameworks.items()}
     return [
         Counterpart(framework=key, verdict=each.verdict, steps=list(map(_as_code, each.steps)), reason=each.reason)
         for key, each in best.items()
     ]
-
-
-def _distance(source: type[Operator], target: type[Operator], translation: Translation) -> tuple[int, ...]:
-    """The last two favour an operator of the source's kind, as a lucky match would not survive another shape."""
-    other_reduction = set(source.reductions).isdisjoint(target.reductions)
-    other_windows = (None in source.roundings) != (None in target.roundings)
-    return _VERDICTS.index(translation.verdict), len(translation.steps), other_reduction, other_windows
 
 
 def _as_code(step: Step) -> str:

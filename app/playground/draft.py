@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from poolserve.schemas.rules import Record, RuleError, Violation, show
-from poolserve.schemas.typed_text import parse_params
+from poolserve.schemas.operator.rules import Record, RuleError, Violation
+from poolserve.schemas.text import parse_params, parse_shape
 from poolserve.schemas.validation import TensorSpec
 
 
@@ -29,13 +29,11 @@ class Draft(Record):
 
     @cached_property
     def input(self) -> TensorSpec | None:
-        """None if no shape is typed. It is read like a parameter, also as PyTorch prints it."""
-        text = self.shape.strip().removeprefix("torch.Size(").replace("])", "]")
-        if not text:
+        """None if no shape is typed."""
+        if not self.shape.strip():
             return None
-        value = parse_params(self.operator, [("shape", text)])["shape"]
-        shape = value if isinstance(value, list) else [value]
-        if any(type(size) is not int for size in shape):
-            message = f"the shape is {show(self.shape)}, but must be integers such as 1, 3, 224, 224"
-            raise RuleError([Violation(rule="shape-text", param="input", error_type="TypeError", message=message)])
-        return TensorSpec(shape=shape, dtype=self.dtype)
+        try:
+            return TensorSpec(shape=parse_shape(self.shape), dtype=self.dtype)
+        except ValueError as error:
+            fault = Violation(rule="shape-text", param="input", error_type="TypeError", message=str(error))
+            raise RuleError([fault]) from None

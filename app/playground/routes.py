@@ -8,11 +8,12 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import RootModel
 
-from poolserve.app.call import Call
+from poolserve.app.api.requests import read_model
+from poolserve.app.http.exchange import Exchange
+from poolserve.app.http.reply import as_json
 from poolserve.app.playground import commands, counterparts
 from poolserve.app.playground.draft import Draft
-from poolserve.app.routes import as_json, read_model
-from poolserve.schemas.rules import Record, RuleError
+from poolserve.schemas.operator.rules import Record, RuleError
 from poolserve.schemas.validation import TensorSpec, ValidateRequest, Verdict, validate
 
 _STATIC = Path(__file__).with_name("static")
@@ -22,7 +23,7 @@ router = APIRouter(include_in_schema=False)
 files = StaticFiles(directory=_STATIC)
 
 
-class Review(Record):
+class DraftReview(Record):
     verdict: Verdict
     input: TensorSpec | None = None
     curl: str | None = None
@@ -36,13 +37,13 @@ async def page() -> Response:
 
 @router.post("/playground/review")
 async def review(request: Request) -> Response:
-    draft = await read_model(Call.of(request), Draft)
+    draft = await read_model(Exchange.of(request), Draft)
     try:
         x = draft.input
     except RuleError as error:
-        return as_json(Review(verdict=Verdict(valid=False, violations=error.violations, unchecked=[], notes=[])))
+        return as_json(DraftReview(verdict=Verdict(valid=False, violations=error.violations, unchecked=[], notes=[])))
     verdict = validate(draft.operator, ValidateRequest(params=draft.params, input=x, strict=draft.strict))
-    reply, gives_indices = Review(verdict=verdict, input=x), verdict.indices is not None
+    reply, gives_indices = DraftReview(verdict=verdict, input=x), verdict.indices is not None
     if verdict.valid and x:
         reply.curl, reply.python = commands.curl(draft, gives_indices), commands.python(draft, x, gives_indices)
     return as_json(reply)
@@ -50,9 +51,9 @@ async def review(request: Request) -> Response:
 
 @router.post("/playground/counterparts")
 async def list_counterparts(request: Request) -> Response:
-    draft = await read_model(call := Call.of(request), Draft)
+    draft = await read_model(exchange := Exchange.of(request), Draft)
     found = []
     if x := draft.input:
         find = functools.partial(counterparts.find, draft.operator, draft.params, x, draft.strict)
-        found = await call.search(find, is_batch=True)
+        found = await exchange.search(find, is_batch=True)
     return as_json(RootModel[list[counterparts.Counterpart]](found))

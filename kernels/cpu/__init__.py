@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from poolserve.kernels.cpu import compiler
-from poolserve.kernels.cpu.program import Program
-from poolserve.kernels.cpu.unpool import Unpooling
-from poolserve.kernels.cpu.warming import warm_up
+from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.program import Program, UnpoolProgram
+from poolserve.kernels.cpu.warmup import warm_up
+from poolserve.kernels.dtypes import DType
 from poolserve.kernels.plan import Array, Plan, Reduction
 
 __all__ = ["compile_for", "estimate_seconds", "fill", "is_compiled", "most_parts", "run", "scratch_bytes", "warm_up"]
@@ -38,14 +38,17 @@ def fill(plan: Plan, x: Array, output: Array, indices: Array | None = None, part
     Shares are disjoint and may run on any threads at once. Max pooling writes `indices`; unpooling reads
     them, as int64, and raises `PositionError`.
     """
-    expected = [(x, plan.dtype, plan.input_size), (output, plan.dtype, plan.output_size)]
-    for array, dtype, size in expected + [(indices, plan.index_dtype, plan.output_size)] * (
-        plan.index_dtype is not None
-    ):
-        if array is None or array.dtype != dtype or array.size != size or not array.flags.c_contiguous:
-            raise ValueError(f"the plan needs a C-ordered array of {size} {dtype} cells")
+    _check(x, plan.dtype, plan.input_size)
+    _check(output, plan.dtype, plan.output_size)
+    if plan.index_dtype is not None:
+        _check(indices, plan.index_dtype, plan.output_size)
     if plan.output_size:
         _program(plan).fill(x.ravel(), output.ravel(), None if indices is None else indices.ravel(), part, parts)
+
+
+def _check(array: Array | None, dtype: DType, size: int) -> None:
+    if array is None or array.dtype != dtype or array.size != size or not array.flags.c_contiguous:
+        raise ValueError(f"the plan needs a C-ordered array of {size} {dtype} cells")
 
 
 def estimate_seconds(plan: Plan) -> float:
@@ -65,7 +68,7 @@ def scratch_bytes(plan: Plan) -> int:
 
 def is_compiled(plan: Plan) -> bool:
     """Whether running the plan would not wait for the compiler."""
-    return not plan.output_size or all(map(compiler.is_compiled, _program(plan).variants))
+    return not plan.output_size or all(map(cache.is_compiled, _program(plan).variants))
 
 
 def compile_for(plan: Plan) -> None:
@@ -74,8 +77,8 @@ def compile_for(plan: Plan) -> None:
         _program(plan).prepare()
 
 
-def _program(plan: Plan) -> Program | Unpooling:
-    program: Program | Unpooling | None = plan.memo.get("cpu")
+def _program(plan: Plan) -> Program | UnpoolProgram:
+    program: Program | UnpoolProgram | None = plan.memo.get("cpu")
     if program is None:
-        program = plan.memo["cpu"] = Unpooling(plan) if plan.reduction is Reduction.UNPOOL else Program(plan)
+        program = plan.memo["cpu"] = UnpoolProgram(plan) if plan.reduction is Reduction.UNPOOL else Program(plan)
     return program

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from poolserve.kernels.cpu.job import Box, Geometry
+from poolserve.kernels.cpu.geometry import Box, Geometry
 from poolserve.kernels.plan import Array, Axis
 
 WINDOWS_AT_ONCE = 1 << 14

@@ -3,82 +3,71 @@
 import itertools
 import math
 from functools import cached_property
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.cpu import cellwise, compiler, empty, footprint, narrow, separable, stacked, target, wide
-from poolserve.kernels.cpu import vectors as v
-from poolserve.kernels.cpu.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
-from poolserve.kernels.cpu.indices import IndexedMaximum
-from poolserve.kernels.cpu.job import Box, Geometry, Job, Layout, may_be_empty
-from poolserve.kernels.cpu.lanes import Lanes
-from poolserve.kernels.cpu.maxima import FloatMaximum, Magnitude, Maximum
-from poolserve.kernels.cpu.sums import LongSum, PowerSum, SmallPowerSum, Sum
-from poolserve.kernels.plan import Array, Plan, Reduction
+from poolserve.kernels.cpu import empty
+from poolserve.kernels.cpu.geometry import Box, Geometry, Workload, may_be_empty
+from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.jit.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
+from poolserve.kernels.cpu.lanes import lanes_for, long_sum_for
+from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.lanes.maxima import Magnitude, Maximum
+from poolserve.kernels.cpu.lanes.sums import LongSum
+from poolserve.kernels.cpu.loops import cellwise, footprint, unpool
+from poolserve.kernels.cpu.loops import vectors as v
+from poolserve.kernels.cpu.loops.kernel import Kernel, Setup
+from poolserve.kernels.cpu.loops.narrow import NARROW
+from poolserve.kernels.cpu.loops.separable import SEPARABLE
+from poolserve.kernels.cpu.loops.stacked import STACKED
+from poolserve.kernels.cpu.loops.wide import WIDE
+from poolserve.kernels.cpu.simd import target
+from poolserve.kernels.dtypes import name_of
+from poolserve.kernels.plan import Array, Plan, PositionError
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
 FRACTIONAL_POWER_COST = 3
-LONGEST_CHAIN = {2: 4096, 4: 256}  # float32 additions in a row, by dtype size; beyond it their rounding would show
+# How many float32 additions in a row it takes for their rounding to show in a result of each dtype.
+LONGEST_CHAIN = {"float16": 4096, "float32": 256}
 NOTHING = np.empty(0, np.uint8)
 open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
 
 
-def kernels_for(lanes: Lanes) -> list[ModuleType]:
-    """Rarer lanes do without some, as each variant adds to the first start."""
-    rarer = {Magnitude: [separable], LongSum: [wide, separable]}
-    return rarer.get(type(lanes), [narrow, wide, separable, *[stacked] * lanes.is_common])
+def kernels_for(lanes: Lanes) -> list[Kernel]:
+    """Lanes that are seldom used get fewer kernels, as each pair of lanes and kernel adds to the first start."""
+    rarer = {Magnitude: [SEPARABLE], LongSum: [WIDE, SEPARABLE]}
+    return rarer.get(type(lanes), [NARROW, WIDE, SEPARABLE, *[STACKED] * lanes.is_common])
 
 
-def maximum_for(dtype: np.dtype[Any]) -> Lanes:
-    is_native = dtype in (np.float32, np.float64) and (target.AVX512 or target.AVX2 or target.NEON)
-    return FloatMaximum(dtype) if is_native else Maximum(dtype)
-
-
-def long_sum_for(dtype: np.dtype[Any]) -> Lanes:
-    """float16 needs one so seldom that it makes do with the slower `PowerSum`."""
-    return LongSum(dtype) if dtype == np.float32 else PowerSum(dtype)
-
-
-def _lanes_for(plan: Plan) -> Lanes:
-    if plan.norm and math.isinf(plan.norm.power):
-        return Magnitude(plan.dtype)
-    if plan.norm and plan.norm.power in SmallPowerSum.powers:
-        return SmallPowerSum(plan.dtype)
-    if plan.reduction is not Reduction.MAX:
-        return PowerSum(plan.dtype) if plan.norm or plan.through_float16 else Sum(plan.dtype)
-    if plan.indexing is None:
-        return maximum_for(plan.dtype)
-    return IndexedMaximum(plan.dtype, 4 if plan.dtype.itemsize <= 4 and plan.input_size < 2**31 else 8)
-
-
-class Choice(NamedTuple):
+class Candidate(NamedTuple):
     cycles: float
     lanes: Lanes
-    kernel: ModuleType
+    kernel: Kernel
     shape: Geometry
 
 
-def choices(plan: Plan, lanes: Lanes, kernels: list[ModuleType] | None = None) -> list[Choice]:
+def candidates(plan: Plan, lanes: Lanes, kernels: list[Kernel] | None = None) -> list[Candidate]:
     """Every way to run the plan on these lanes, by default on their usual kernels. Some are infinitely slow."""
     ways = itertools.product(kernels or kernels_for(lanes), Geometry.choices(plan))
-    return [Choice(kernel.cycles(shape, lanes), lanes, kernel, shape) for kernel, shape in ways]
+    return [Candidate(kernel.cycles(shape, lanes), lanes, kernel, shape) for kernel, shape in ways]
 
 
-def _cheapest(plan: Plan, lanes: Lanes) -> Choice:
-    best = min(choices(plan, lanes), key=lambda choice: choice.cycles)
+def _cheapest(plan: Plan, lanes: Lanes) -> Candidate:
+    best = min(candidates(plan, lanes), key=lambda candidate: candidate.cycles)
     if best.cycles > cellwise.least_cycles(best.shape, lanes):
-        best = min(best, *choices(plan, lanes, [cellwise]), key=lambda choice: choice.cycles)
+        best = min(best, *candidates(plan, lanes, [cellwise.CELLWISE]), key=lambda candidate: candidate.cycles)
     in_float32 = lanes.is_sum and lanes.cell_bytes == 4
-    if in_float32 and best.kernel.longest_chain(best.shape, lanes) > LONGEST_CHAIN[plan.dtype.itemsize]:
+    if in_float32 and best.kernel.longest_chain(best.shape, lanes) > LONGEST_CHAIN[name_of(plan.dtype)]:
         return _cheapest(plan, long_sum_for(plan.dtype))
     return best
 
 
-def _entry(kernel: compiler.Entry) -> compiler.Entry:
+def _entry(kernel: cache.Entry) -> cache.Entry:
+    """The function that Python calls. It returns whether the maximum must be redone on lanes that keep NaN."""
+
     def pool(
-        lanes: Lanes, x: Array, out: Array, indices: Array, buffer: Array, job: Job, box: Box, details: Any
+        lanes: Lanes, x: Array, out: Array, indices: Array, buffer: Array, job: Workload, box: Box, details: Any
     ) -> bool:
         v.watch_for_nan()
         aligned = buffer[-np.intp(buffer.ctypes.data) & target.VECTOR_BYTES - 1 :]
@@ -104,9 +93,9 @@ def split(counts: tuple[int, ...], most_shares: list[int], part: int, parts: int
 class Program:
     """A plan made ready to run. Choosing is O(1); tables are built when they are first needed."""
 
-    def __init__(self, plan: Plan, choice: Choice | None = None) -> None:
-        cycles, self.lanes, self.kernel, self.shape = choice or _cheapest(plan, _lanes_for(plan))
-        self.job = self.shape.job(plan)
+    def __init__(self, plan: Plan, candidate: Candidate | None = None) -> None:
+        cycles, self.lanes, self.kernel, self.shape = candidate or _cheapest(plan, lanes_for(plan))
+        self.workload = self.shape.workload(plan)
         # What a window without cells gives, where the identity is not it: a sum's is -0.0.
         value = 0.0 if self.lanes.is_sum else plan.empty_maximum
         self.empty = value if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
@@ -117,46 +106,68 @@ class Program:
         self.seconds: float = CALL_SECONDS + cycles / CYCLES_PER_SECOND + moved / BYTES_PER_SECOND
         self._most_shares = footprint.most_shares(self.shape)
         self.most_parts = max(self._most_shares)
-        self._prepared: tuple[list[compiler.Entry], Box] | None = None
+        self._prepared: tuple[list[cache.Entry], Box] | None = None
         # Unused lanes hold what the scratch space held, and a stale NaN there would have the job redone.
         self._allocate = np.zeros if self.lanes.may_drop_nan else np.empty
-        # With the same lanes per vector and the same kernel, the exact maximum can share this layout.
+        # With the same lanes per vector and the same kernel, the exact maximum can share this setup.
         self.variants = {
-            f"{self.kernel.__name__.rpartition('.')[2]}-{lanes.name}": lanes
+            f"{self.kernel.name}-{lanes.name}": lanes
             for lanes in [self.lanes, *[Maximum(plan.dtype)] * self.lanes.may_drop_nan]
         }
 
     @cached_property
-    def layout(self) -> Layout:
-        return self.kernel.lay_out(self.shape, self.lanes, self.job)
+    def setup(self) -> Setup:
+        return self.kernel.set_up(self.shape, self.lanes, self.workload)
 
     @cached_property
     def scratch_bytes(self) -> int:
-        return self.layout.scratch_cells * self.lanes.cell_bytes + target.VECTOR_BYTES
+        return self.setup.scratch_cells * self.lanes.cell_bytes + target.VECTOR_BYTES
 
     def share(self, part: int, parts: int) -> Box:
-        return split(self.layout.counts, self._most_shares, part, parts)
+        return split(self.setup.counts, self._most_shares, part, parts)
 
-    def prepare(self) -> tuple[list[compiler.Entry], Box]:
+    def prepare(self) -> tuple[list[cache.Entry], Box]:
         """The machine code of each variant, and the box of all outputs."""
         if not self._prepared:
             whole, bits = self.share(0, 1), np.empty(0, f"u{self.lanes.dtype.itemsize}")
-            example = bits, bits, NOTHING, NOTHING, self.job, whole, self.layout.details
-            pool = _entry(self.kernel.kernel)
-            entries = [compiler.entry_point(name, pool, (lanes, *example)) for name, lanes in self.variants.items()]
+            example = bits, bits, NOTHING, NOTHING, self.workload, whole, self.setup.details
+            pool = _entry(self.kernel.loop)
+            entries = [cache.entry_point(name, pool, (lanes, *example)) for name, lanes in self.variants.items()]
             self._prepared = entries, whole
         return self._prepared
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
-        (entries, whole), (details, counts, _, constants) = self.prepare(), self.layout
+        (entries, whole), (details, counts, _, constants) = self.prepare(), self.setup
         box = whole if parts == 1 else self.share(part, parts)
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return
         scratch = self._allocate(self.scratch_bytes, np.uint8) if constants is None else constants
         index_bytes = NOTHING if indices is None else indices.view(np.uint8)
         for entry in entries:
-            if not entry(None, x, output, index_bytes, scratch, self.job, box, details):
+            if not entry(None, x, output, index_bytes, scratch, self.workload, box, details):
                 break
         if self.empty is not None:
             empty.mark(output.reshape(*counts, -1), self.shape, box, self.empty)
+
+
+class UnpoolProgram:
+    """The counterpart of `Program` for a plan that unpools."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.groups = 1 if plan.indexing and plan.indexing.whole_tensor else plan.outer
+        self.most_parts, self.scratch_bytes = self.groups, 0
+        bits = np.empty(0, f"u{plan.dtype.itemsize}")
+        self.variants, self._example = [f"unpool-{bits.dtype}"], (bits, bits, np.empty(0, np.int64), 1, 0, 1)
+        self.seconds = unpool.seconds(plan)
+
+    def prepare(self) -> cache.Entry:
+        return cache.entry_point(self.variants[0], unpool.loop, self._example)
+
+    def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
+        """The arrays are flat."""
+        if indices is None or indices.dtype != np.int64 or indices.size != x.size:
+            raise ValueError("unpooling needs one int64 index for each input cell")
+        start, end = self.groups * part // parts, self.groups * (part + 1) // parts
+        if (outside := self.prepare()(x, output, indices, self.groups, start, end)) != unpool.ALL_INSIDE:
+            raise PositionError(int(indices[outside]), output.size // self.groups)

@@ -29,7 +29,7 @@ class Fold(Enum):
 SUMS = Fold.SUM, Fold.NORM
 
 
-class Variant(NamedTuple):
+class Specialisation(NamedTuple):
     """All that is fixed when a pooling kernel is compiled. The compiler drops the branches on it."""
 
     fold: Fold
@@ -74,7 +74,7 @@ def term(value: Any, terms: Terms) -> Any:
     return raised(abs(rounded) if terms.absolute else rounded, terms.power)
 
 
-def window_reducer(variant: Variant) -> Callable[..., None]:
+def window_reducer(variant: Specialisation) -> Callable[..., None]:
     """A device function that reduces one window in every lane."""
     wide, unrolled, number, summed = variant.wide, variant.unrolled, variant.number, variant.fold in SUMS
     normed, magnitude = variant.fold is Fold.NORM, variant.fold is Fold.MAGNITUDE

@@ -10,14 +10,14 @@ from functools import cache
 import numpy as np
 from numba import cuda
 
-from poolserve.kernels.cuda.folds import Fold, Terms, Variant, window_reducer
+from poolserve.kernels.cuda.folds import Fold, Specialisation, Terms, window_reducer
 from poolserve.kernels.cuda.geometry import Numbering, Sweep, find_window, index_of
 from poolserve.kernels.cuda.primitives import LANES, store_lanes
 from poolserve.kernels.plan import Array
 
 
 @cache
-def pooling_kernel(variant: Variant) -> Callable[..., None]:
+def pooling_kernel(variant: Specialisation) -> Callable[..., None]:
     wide, indexed, number = variant.wide, variant.fold is Fold.ARGMAX, variant.number
     reduce_window = window_reducer(variant)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolserve.kernels.cuda import scatter
-from poolserve.kernels.cuda.folds import SMALL, SUMS, Fold, Terms, Variant
+from poolserve.kernels.cuda.folds import SMALL, SUMS, Fold, Specialisation, Terms
 from poolserve.kernels.cuda.geometry import AxisTuple, Divider, Numbering, Sweep, Walk
 from poolserve.kernels.cuda.passes import FULL_GPU, Pass, choose_passes
 from poolserve.kernels.cuda.pooling import pooling_kernel
@@ -85,8 +85,8 @@ class Schedule:
             adjacent = step.channels == step.axes[-1].dilation == 1
             plain = plan.norm is None and not plan.through_float16
             unrolled = len(passes) == 1 and step.small and plain and (wide or adjacent)
-            variant = Variant(fold, source.dtype, target.dtype, wide, unrolled)
-            sweep = _sweep(step, variant, plan.reduction is Reduction.AVG and plan.divisor is Divisor.PADDED)
+            variant = Specialisation(fold, source.dtype, target.dtype, wide, unrolled)
+            sweep = _sweep(step, variant, fold in SUMS and plan.division[0] is Divisor.PADDED)
             regions = source, carried, target, indices
             self.launches.append(Launch(pooling_kernel(variant), sweep.threads, regions, (sweep, terms, numbering)))
             cost += step.cost * (1 if terms.power in (-1, 1, 2) else _POWER_COST)
@@ -108,20 +108,16 @@ def _reduction(plan: Plan, step: Pass, first: bool, last: bool) -> tuple[Fold, T
         return Fold.ARGMAX if plan.indexing else Fold.MAX, Terms(empty, carried=not first)
     if (norm := plan.norm) and math.isinf(norm.power):
         return Fold.MAGNITUDE, Terms(power=math.copysign(1, norm.power))
-    if norm is None:
-        weighted = isinstance(plan.divisor, Divisor)
-        divisor, power, absolute = 1.0 if weighted else float(plan.divisor), 1.0, False
-    else:
-        weighted, power, absolute = norm.rescale, float(norm.power), norm.absolute
-        divisor = 1 / math.prod(axis.kernel for axis in plan.axes) if weighted else 1.0
-    terms = Terms(weighted=weighted and not step.joins)
+    counted_taps, divisor = plan.division
+    power, absolute = (float(norm.power), norm.absolute) if norm else (1.0, False)
+    terms = Terms(weighted=counted_taps is not None and not step.joins)
     terms = terms._replace(through_float16=plan.through_float16, absolute=absolute, power=power) if first else terms
     terms = terms._replace(divisor=divisor, root=1 / power) if last else terms
     plain = terms.power == terms.root == 1 and not terms.absolute and not terms.through_float16
     return Fold.SUM if plain else Fold.NORM, terms
 
 
-def _sweep(step: Pass, variant: Variant, counts_padding: bool) -> Sweep:
+def _sweep(step: Pass, variant: Specialisation, counts_padding: bool) -> Sweep:
     axes = (Axis(1, 1),) * (3 - len(step.axes)) + step.axes
     sizes, in_order = [axis.size for axis in axes], variant.fold is Fold.ARGMAX
     plane_size, *pitches = (math.prod(sizes[at:]) * step.channels for at in range(4))

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from poolserve.kernels.plan import MAX_PARAMETER, Reduction
-from poolserve.schemas.base import Example, Framework, Operator, Wish
-from poolserve.schemas.common_rules import empty_window_value, output_not_empty
-from poolserve.schemas.geometry import Adaptive, Geometry, Rounding, Sliding, empty_window
-from poolserve.schemas.inputs import Input
-from poolserve.schemas.parameters import Integers, Json, Switch
-from poolserve.schemas.rules import Fault, Level, Unavailable, listed, rule
+from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
+from poolserve.schemas.operator.declaration import Example, Framework, WindowSpec
+from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows, empty_window
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.parameters import Integers, Json, Switch
+from poolserve.schemas.operator.rules import Fault, Level, Unusable, listed, rule
 
 ASCEND = Framework(
     "Ascend",
@@ -167,7 +168,7 @@ class Pooling(Operator):
     def value(self, names: tuple[str, ...], side: int) -> int:
         value: int | None = getattr(self, self.ruling(names, side))
         if value is None:
-            raise Unavailable(names[side])
+            raise Unusable(names[side])
         return value
 
     def governed(self, name: str) -> list[int]:
@@ -179,7 +180,7 @@ class Pooling(Operator):
         kernels = [self.ruling(KERNELS, side) for side in self.governed(name)]
         sizes = {kernel: size for kernel in kernels if (size := self.__dict__.get(kernel))}
         if not sizes:
-            raise Unavailable(name)
+            raise Unusable(name)
         return min(sizes.items(), key=lambda item: item[1])
 
     def exemption(self, x: Input) -> str | None:
@@ -192,7 +193,7 @@ class Pooling(Operator):
             return f"the padded width {width} does not exceed the kernel's width {self.value(KERNELS, W)}"
         return None
 
-    def windows(self, x: Input) -> Sequence[Geometry]:
+    def windows(self, x: Input) -> Sequence[Windows]:
         if self.global_pooling:
             return [Adaptive(1)] * 2
         pads = self.value(PADS, H), self.value(PADS, W)
@@ -213,14 +214,14 @@ class Pooling(Operator):
         return name, min(kernels) if name == "kernel_size" else kernels[side - 1]
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
-        params: Json = {"pool": int(wish.reduction is Reduction.AVG)}
-        if not wish.windows:
+    def spell(cls, spec: WindowSpec) -> Json:
+        params: Json = {"pool": int(spec.reduction is Reduction.AVG)}
+        if not spec.windows:
             return params | {"global_pooling": True}
         for names, field in ((KERNELS, "kernel"), (STRIDES, "stride"), (PADS, "before")):
-            height, width = wish.each(field)
+            height, width = spec.each(field)
             params |= {names[0]: height} if height == width else {names[H]: height, names[W]: width}
-        return params | {"round_mode": int(wish.rounding is Rounding.FLOOR)}
+        return params | {"round_mode": int(spec.rounding is Rounding.FLOOR)}
 
 
 OPERATORS = [Pooling.named("ascend.Pooling")]

@@ -2,15 +2,16 @@
 
 from typing import Annotated, ClassVar
 
+from poolserve.kernels.dtypes import NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
-from poolserve.schemas.base import Framework, Rules, Wish
-from poolserve.schemas.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.torch_style import TorchStyle, padding_within_half_kernel
-from poolserve.schemas.geometry import Rounding
-from poolserve.schemas.inputs import NUMBERS, Input
-from poolserve.schemas.parameters import Choice, Integers, Ints, Json, items
-from poolserve.schemas.rules import Fault, Level, Rule, rule, show
+from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
+from poolserve.schemas.operator.declaration import Framework, Rules, WindowSpec
+from poolserve.schemas.operator.geometry import Rounding
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.parameters import Choice, Integers, Ints, Json, items
+from poolserve.schemas.operator.rules import Fault, Level, Rule, rule, show
 
 DOCS = "https://www.mindspore.cn/docs/zh-CN/r2.4.1/api_python"
 MAX_POOL_3D = "https://mindspore.cn/docs/zh-CN/r2.0.0-alpha/api_python/nn/mindspore.nn.MaxPool3d.html"
@@ -97,9 +98,9 @@ class Layer(TorchStyle):
         return range(last - self.rank, last)
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
-        params = super().spell(wish) | {"data_format": "NHWC" if wish.channels_last else "NCHW"}
-        if wish.rounding is Rounding.SAME_UPPER:
+    def spell(cls, spec: WindowSpec) -> Json:
+        params = super().spell(spec) | {"data_format": "NHWC" if spec.channels_last else "NCHW"}
+        if spec.rounding is Rounding.SAME_UPPER:
             return params | {"pad_mode": "same", "padding": 0}
         padded = params["padding"] or params["dilation"] != 1 or params["ceil_mode"] or params["return_indices"]
         return params | {"pad_mode": "pad" if padded else "valid"}
@@ -166,11 +167,11 @@ class AvgLayer(Layer):
         return Divisor.REAL if self.is_plain() else super().divisor()
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
-        params = super().spell(wish)
+    def spell(cls, spec: WindowSpec) -> Json:
+        params = super().spell(spec)
         if params["pad_mode"] != "pad" and cls.rank < 3:
             # `ceil_mode` changes no size under 'same', but it selects the kernel that counts padding.
-            counts_padding = params["pad_mode"] == "same" and wish.divisor is Divisor.PADDED
+            counts_padding = params["pad_mode"] == "same" and spec.divisor is Divisor.PADDED
             params |= {"count_include_pad": True, "ceil_mode": counts_padding}
         return params
 

@@ -6,14 +6,14 @@ from typing import Annotated
 import numpy as np
 
 from poolserve.kernels.plan import Indexing, Reduction
-from poolserve.schemas.base import Framework
-from poolserve.schemas.common_rules import output_not_empty
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.mindspore import DOCS
 from poolserve.schemas.frameworks.torch_style import TorchStyle, divisor_not_zero, padding_within_half_kernel
-from poolserve.schemas.inputs import Input
-from poolserve.schemas.parameters import Flag, Integers, Ints, Json
-from poolserve.schemas.rules import Fault, Level, rule
+from poolserve.schemas.operator.common_rules import output_not_empty
+from poolserve.schemas.operator.declaration import Framework
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.parameters import Flag, Integers, Ints, Json
+from poolserve.schemas.operator.rules import Fault, Level, rule
 
 MINT = Framework("MindSpore", "mint", f"{DOCS}/mint/{{name}}.html")
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
+from poolserve.kernels.dtypes import FLOATS
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Norm, Reduction
-from poolserve.schemas.base import Example, Framework, Operator, Roundings, Wish
-from poolserve.schemas.common_rules import empty_window_value, output_not_empty
-from poolserve.schemas.geometry import SAME, Adaptive, Geometry, Rounding, Sliding, Unpooling
-from poolserve.schemas.inputs import FLOATS, Input
-from poolserve.schemas.parameters import Choice, Flag, Integers, Json, Switch
-from poolserve.schemas.rules import Fault, Level, Rule, rule, show
+from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
+from poolserve.schemas.operator.declaration import Example, Framework, Roundings, WindowSpec
+from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Sliding, Unpooling, Windows
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.parameters import Choice, Flag, Integers, Json, Switch
+from poolserve.schemas.operator.rules import Fault, Level, Rule, rule, show
 
 ONNX = Framework("ONNX", "onnx", "https://onnx.ai/onnx/operators/onnx__{last}.html")
 ANY_RANK = range(3, 65)  # as far as NumPy goes
@@ -27,8 +29,8 @@ def _list(about: str, low: int, lengths: Sequence[int], nullable: bool = True) -
     return Integers(about, low, lengths=lambda _: lengths, scalar=False, nullable=nullable)
 
 
-def _whole_power(wish: Wish) -> int:
-    return round(min(max(wish.power, 1), MAX_PARAMETER))
+def _whole_power(spec: WindowSpec) -> int:
+    return round(min(max(spec.power, 1), MAX_PARAMETER))
 
 
 def _lengths_agree(*names: str) -> Rule:
@@ -106,21 +108,21 @@ class Windowed(Operator):
         return "kernel_shape", kernels
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
+    def spell(cls, spec: WindowSpec) -> Json:
         """Every attribute of the family. Translation keeps those that the operator has."""
-        pads, dilations, same = wish.each("before") + wish.each("after"), wish.each("dilation"), wish.rounding in SAME
+        pads, dilations, same = spec.each("before") + spec.each("after"), spec.each("dilation"), spec.rounding in SAME
         return {
-            "kernel_shape": wish.each("kernel"),
-            "strides": wish.each("stride"),
+            "kernel_shape": spec.each("kernel"),
+            "strides": spec.each("stride"),
             "pads": pads if any(pads) and not same else None,
             "dilations": dilations if max(dilations) > 1 else None,
-            "auto_pad": wish.rounding.name if same else "NOTSET",
-            "ceil_mode": int(wish.rounding is Rounding.CEIL),
-            "count_include_pad": int(wish.divisor is Divisor.PADDED and any(pads)),
-            "p": _whole_power(wish),
-            "return_indices": wish.indexing is not None,
-            "storage_order": int(wish.indexing is not None and wish.indexing.column_major),
-            "output_shape": list(wish.output_shape),
+            "auto_pad": spec.rounding.name if same else "NOTSET",
+            "ceil_mode": int(spec.rounding is Rounding.CEIL),
+            "count_include_pad": int(spec.divisor is Divisor.PADDED and any(pads)),
+            "p": _whole_power(spec),
+            "return_indices": spec.indexing is not None,
+            "storage_order": int(spec.indexing is not None and spec.indexing.column_major),
+            "output_shape": list(spec.output_shape),
         }
 
 
@@ -141,7 +143,7 @@ class Pool(Windowed):
     auto_pad: Annotated[str, Choice(AUTO_PAD, ("NOTSET", *AUTO_PADS))] = "NOTSET"
     ceil_mode: Annotated[int, Switch("1 rounds the output's size up instead of down.")] = 0
 
-    def windows(self, x: Input) -> Sequence[Geometry]:
+    def windows(self, x: Input) -> Sequence[Windows]:
         rank, (strides, before, after) = len(self.kernel_shape), self.steps_and_pads()
         rounding = AUTO_PADS.get(self.auto_pad) or (Rounding.CEIL if self.ceil_mode else Rounding.FLOOR)
         dilations = self.dilations or (1,) * rank
@@ -184,10 +186,10 @@ class LpPool(Pool):
 
 class MaxUnpool(Windowed):
     summary = "Puts each value back at its index, counted flat over the whole output, and zeros elsewhere."
-    example = Example(Windowed.example.params, (1, 1, 1, 2), indices=[1, 2])
+    example = Example(Windowed.example.params, (1, 1, 1, 2), operands={"indices": [1, 2]})
     reductions = (Reduction.UNPOOL,)
     ranks = ANY_RANK
-    takes_indices = True
+    operands = ("indices",)
     rules = (_lengths_agree("strides", "pads"), kernel_matches_input, output_shape_matches_input, output_not_empty)
 
     kernel_shape: Annotated[List, _list(KERNEL, 1, range(1, 63), nullable=False)]
@@ -195,7 +197,7 @@ class MaxUnpool(Windowed):
     pads: Annotated[List | None, _list(PADS, 0, range(2, 125))] = None
     output_shape: Annotated[List | None, _list("The third input: the output's whole shape.", 0, ANY_RANK)] = None
 
-    def windows(self, x: Input) -> Sequence[Geometry]:
+    def windows(self, x: Input) -> Sequence[Windows]:
         outs = self.output_shape[2:] if self.output_shape else [None] * len(x.sizes)
         return list(map(Unpooling, self.kernel_shape, *self.steps_and_pads(), outs))
 
@@ -208,7 +210,7 @@ class GlobalPool(Operator):
     example = Example({}, (1, 2, 4, 4))
     ranks = ANY_RANK
 
-    def windows(self, x: Input) -> Sequence[Geometry]:
+    def windows(self, x: Input) -> Sequence[Windows]:
         return [Adaptive(1)] * len(x.sizes)
 
 
@@ -222,8 +224,8 @@ class GlobalLpPool(GlobalPool):
         return {"norm": Norm(float(self.p), absolute=True, rescale=False)}
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
-        return {"p": _whole_power(wish)}
+    def spell(cls, spec: WindowSpec) -> Json:
+        return {"p": _whole_power(spec)}
 
 
 OPERATORS: list[type[Operator]] = [

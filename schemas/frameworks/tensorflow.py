@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
+from poolserve.kernels.dtypes import NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
-from poolserve.schemas.base import Example, Framework, Operator, Rules, Wish
-from poolserve.schemas.common_rules import output_not_empty
-from poolserve.schemas.geometry import Geometry, Rounding, Sliding
-from poolserve.schemas.inputs import NUMBERS, Input
-from poolserve.schemas.parameters import Choice, Integers, Ints, Json, items, like
-from poolserve.schemas.rules import Fault, listed, rule, show
+from poolserve.schemas.operator.common_rules import output_not_empty
+from poolserve.schemas.operator.declaration import Example, Framework, Rules, WindowSpec
+from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.parameters import Choice, Integers, Ints, Json, items, like
+from poolserve.schemas.operator.rules import Fault, listed, rule, show
 
 TENSORFLOW = Framework("TensorFlow", "tf", "https://www.tensorflow.org/api_docs/python/tf/nn/{last}")
 FORMATS = ("NWC", "NCW", "NHWC", "NCHW", "NDHWC", "NCDHW")
@@ -124,7 +126,7 @@ class Pool(Operator):
         spatial = values * (ndim - 2) if len(values) == 1 else values
         return [1, 1, *spatial] if self.channels_first else [1, *spatial, 1]
 
-    def windows(self, x: Input) -> Sequence[Geometry]:
+    def windows(self, x: Input) -> Sequence[Windows]:
         ndim = len(x.shape)
         kernels, strides = self.per_dim("ksize", ndim), self.per_dim("strides", ndim)
         pads = [(0, 0)] * ndim if isinstance(self.padding, str) else self.padding
@@ -135,15 +137,15 @@ class Pool(Operator):
         return "ksize", like(self.ksize, kernels)
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
-        pairs = [[window.before, window.after] for window in wish.windows]
-        explicit = [[0, 0], *pairs, [0, 0]] if wish.channels_last else [[0, 0], [0, 0], *pairs]
-        padding = "SAME" if wish.rounding is Rounding.SAME_UPPER else explicit
+    def spell(cls, spec: WindowSpec) -> Json:
+        pairs = [[window.before, window.after] for window in spec.windows]
+        explicit = [[0, 0], *pairs, [0, 0]] if spec.channels_last else [[0, 0], [0, 0], *pairs]
+        padding = "SAME" if spec.rounding is Rounding.SAME_UPPER else explicit
         return {
-            "ksize": wish.packed("kernel"),
-            "strides": wish.packed("stride"),
+            "ksize": spec.packed("kernel"),
+            "strides": spec.packed("stride"),
             "padding": padding if any(map(any, pairs)) else "VALID",
-            "data_format": None if wish.channels_last else _format(len(pairs), channels_first=True),
+            "data_format": None if spec.channels_last else _format(len(pairs), channels_first=True),
         }
 
 

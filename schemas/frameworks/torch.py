@@ -4,15 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
+from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.kernels.plan import MAX_PARAMETER, Norm, Reduction
-from poolserve.schemas.base import Framework, Rules, Wish
-from poolserve.schemas.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.torch_style import TorchStyle, divisor_not_zero, padding_within_half_kernel
-from poolserve.schemas.geometry import Adaptive, Geometry, Unpooling
-from poolserve.schemas.inputs import FLOATS, NUMBERS, Input
-from poolserve.schemas.parameters import Integers, Ints, Json, Number, like
-from poolserve.schemas.rules import Fault, Level, Rule, rule, show
+from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
+from poolserve.schemas.operator.declaration import Framework, Rules, WindowSpec
+from poolserve.schemas.operator.geometry import Adaptive, Unpooling, Windows
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.parameters import Integers, Ints, Json, Number, like
+from poolserve.schemas.operator.rules import Fault, Level, Rule, rule, show
 
 TORCH = Framework(
     "PyTorch", "torch", "https://docs.pytorch.org/docs/stable/generated/{name}.html", "RuntimeError", "RuntimeError"
@@ -138,12 +139,12 @@ class AdaptiveAvgPool1d(Torch):
 
     output_size: Annotated[int | tuple[int | None, ...], Integers(OUTPUT_SIZE, 0, lengths=style.one_each)]
 
-    def windows(self, x: Input) -> Sequence[Geometry]:
+    def windows(self, x: Input) -> Sequence[Windows]:
         return list(map(Adaptive, self.per_axis("output_size")))
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
-        return {"output_size": like(0, wish.output_shape[-cls.rank :]), "return_indices": wish.indexing is not None}
+    def spell(cls, spec: WindowSpec) -> Json:
+        return {"output_size": like(0, spec.output_shape[-cls.rank :]), "return_indices": spec.indexing is not None}
 
 
 class AdaptiveAvgPool(AdaptiveAvgPool1d):
@@ -164,7 +165,7 @@ class AdaptiveMaxPool(AdaptiveMaxPool1d):
 class MaxUnpool(Torch):
     summary = "Puts each value back at its index, counted flat within its plane, and zeros elsewhere."
     reductions = (Reduction.UNPOOL,)
-    takes_indices = True
+    operands = ("indices",)
     rules = (output_size_within_stride, output_not_empty)
 
     kernel_size: FullKernel
@@ -189,8 +190,8 @@ class MaxUnpool(Torch):
         return {"indexing": self.indexing}
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
-        return super().spell(wish) | {"output_size": list(wish.output_shape[-cls.rank :])}
+    def spell(cls, spec: WindowSpec) -> Json:
+        return super().spell(spec) | {"output_size": list(spec.output_shape[-cls.rank :])}
 
 
 def _family(name: str, one_axis: type[Torch], more_axes: type[Torch], *at_rank_3: Rule) -> list[type[Torch]]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Reduction
-from poolserve.schemas.base import Example, Operator, Roundings, Wish
-from poolserve.schemas.geometry import Geometry, Rounding, Sliding
-from poolserve.schemas.inputs import Input
-from poolserve.schemas.parameters import Flag, Integers, Ints, Json, json_number, like
-from poolserve.schemas.rules import Fault, rule, show
+from poolserve.schemas.operator.declaration import Example, Roundings, WindowSpec
+from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.parameters import Flag, Integers, Ints, Json, json_number, like
+from poolserve.schemas.operator.rules import Fault, rule, show
 
 KERNEL = "The window's size."
 STRIDE = "The step between windows."
@@ -47,8 +48,8 @@ class TorchStyle(Operator):
     @classmethod
     def at_rank(cls, name: str, rank: int, **settings: Any) -> type[Self]:
         example = Example(cls.example_params, (1, 1, *[4] * rank))
-        if cls.takes_indices:
-            example = Example(cls.example_params, (*[1] * (rank + 1), 2), indices=[1, 2])
+        if cls.operands:
+            example = Example(cls.example_params, (*[1] * (rank + 1), 2), operands={"indices": [1, 2]})
         return cls.named(name, **{"rank": rank, "ranks": (rank + 1, rank + 2), "example": example} | settings)
 
     def given(self, name: str, otherwise: Any = None) -> Any:
@@ -68,7 +69,7 @@ class TorchStyle(Operator):
     def divisor(self) -> Divisor | int:
         return self.given("divisor_override") or (Divisor.PADDED if self.given("count_include_pad") else Divisor.REAL)
 
-    def windows(self, x: Input) -> Sequence[Geometry]:
+    def windows(self, x: Input) -> Sequence[Windows]:
         pads, roundings = self.per_axis("padding", 0), (self.rounding(),) * self.rank
         kernels, strides, dilations = (
             self.per_axis("kernel_size"),
@@ -86,18 +87,18 @@ class TorchStyle(Operator):
         return "kernel_size", like(self.given("kernel_size"), kernels)
 
     @classmethod
-    def spell(cls, wish: Wish) -> Json:
+    def spell(cls, spec: WindowSpec) -> Json:
         """Every parameter of this style. Translation keeps those that the operator has."""
         return {
-            "norm_type": json_number(float(wish.power)),
-            "kernel_size": wish.packed("kernel"),
-            "stride": wish.packed("stride"),
-            "padding": wish.packed("before"),
-            "dilation": wish.packed("dilation"),
-            "ceil_mode": wish.rounding is Rounding.CEIL,
-            "count_include_pad": wish.divisor is not Divisor.REAL,
-            "divisor_override": None if isinstance(wish.divisor, Divisor) else wish.divisor,
-            "return_indices": wish.indexing is not None,
+            "norm_type": json_number(float(spec.power)),
+            "kernel_size": spec.packed("kernel"),
+            "stride": spec.packed("stride"),
+            "padding": spec.packed("before"),
+            "dilation": spec.packed("dilation"),
+            "ceil_mode": spec.rounding is Rounding.CEIL,
+            "count_include_pad": spec.divisor is not Divisor.REAL,
+            "divisor_override": None if isinstance(spec.divisor, Divisor) else spec.divisor,
+            "return_indices": spec.indexing is not None,
         }
 
 

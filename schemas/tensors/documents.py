@@ -3,7 +3,7 @@
 import json
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +24,7 @@ from poolserve.schemas.tensors.elements import (
 )
 
 Form = Literal["b64", "npy", "data"]
+FindTensors = Callable[[dict[str, Any]], Iterable[Any]]
 FORMS: tuple[Form, ...] = ("b64", "npy", "data")
 MEDIA_TYPE = "application/json"
 MAX_PARSED_BYTES = 1 << 16  # parsed text can take forty times its size, so only tensors' data may be longer
@@ -33,7 +34,7 @@ _BULK_START = re.compile(rb'"(?:(?:b64|npy)"\s*:\s*"|data"\s*:\s*\[)')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _STEPS_IN_AND_OUT = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
-_TENSOR_FIELDS = ("input", "indices", "output")
+_MOST_TENSORS = 3
 
 
 class TextTooLong(TensorError):
@@ -67,7 +68,8 @@ class Document:
         self.parsed_bytes = 5 * size + 64 * self._text.count(b",") + 200 * self._openings
         self.parsed_bytes *= not self._is_too_long
 
-    def parse(self, max_depth: int = 64) -> dict[str, Any]:
+    def parse(self, find_tensors: FindTensors, max_depth: int = 64) -> dict[str, Any]:
+        """`find_tensors` says where in the object its caller expects tensors."""
         if self._openings > max_depth and (depth := _depth(self._text)) > max_depth:
             raise LimitError("the depth of the JSON text", "max_json_depth", max_depth, depth)
         if self._is_too_long:
@@ -81,9 +83,8 @@ class Document:
             raise TensorError(f"the body is not valid JSON: {error}") from None
         if not isinstance(fields, dict):
             raise TensorError("the JSON body must be an object")
-        listed = fields["inputs"] if isinstance(fields.get("inputs"), list) else []  # the Open Inference Protocol's
-        for tensor in (each for each in (*map(fields.get, _TENSOR_FIELDS), *listed) if isinstance(each, dict)):
-            for form in FORMS:
+        for tensor in find_tensors(fields) if self._kept else ():
+            for form in FORMS if isinstance(tensor, dict) else ():
                 if isinstance(tensor.get(form), str):
                     tensor[form] = self._kept.pop((form == "data", tensor[form]), tensor[form])
         return fields
@@ -91,7 +92,7 @@ class Document:
 
 def _bulk_values(body: memoryview, long_lists: bool) -> Iterator[tuple[int, int]]:
     at = 0
-    for _ in _TENSOR_FIELDS:
+    for _ in range(_MOST_TENSORS):
         if not (opening := _BULK_START.search(body, at, at + MAX_PARSED_BYTES)):
             return
         start, at = opening.end() - 1, opening.end()

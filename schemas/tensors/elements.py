@@ -2,29 +2,21 @@
 
 import math
 import reprlib
-from typing import Any
 
 import numpy as np
 
+from poolserve.kernels.dtypes import DTYPES, NUMBERS, DType, is_integer
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas.inputs import NUMBERS
 from poolserve.schemas.tensors import reorder
 
-DType = np.dtype[Any]
 Piece = bytes | memoryview
 
 ALIGNMENT = 64
 MAX_RANK = 32
-# No operator takes the last three. They are read so that the operator can refuse them and say what it takes.
-DTYPES = {name: np.dtype(name) for name in (*NUMBERS, "bool", "complex64", "complex128")}
 
 
 class TensorError(ValueError):
     """The bytes or the JSON do not describe a tensor."""
-
-
-class IndicesError(ValueError):
-    """Unpooling's second tensor is missing, unwanted, or does not match the input."""
 
 
 class CastError(ValueError):
@@ -69,14 +61,6 @@ def check_length(shape: Shape, dtype: DType, length: int) -> None:
         raise TensorError(f"the data is {fault}: {dtype.name} {list(shape)} needs {needed} bytes, but {length} came")
 
 
-def check_indices(operator: str, wanted: bool, shape: Shape, indices: Array | None) -> None:
-    if wanted != (indices is not None):
-        raise IndicesError(f"{operator} {'needs the tensor indices beside input' if wanted else 'takes no indices'}")
-    if indices is not None and (indices.dtype.kind not in "iu" or indices.shape != shape):
-        given = f"{indices.dtype.name} {list(indices.shape)}"
-        raise IndicesError(f"indices is {given}, but must be integers in the input's shape {list(shape)}")
-
-
 def view(data: Piece, shape: Shape, dtype: DType, fortran_order: bool = False) -> Array:
     check_length(shape, dtype, len(data))
     return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
@@ -91,7 +75,7 @@ def cast(x: Array, dtype: DType, out: Array | None = None) -> Array:
     """Convert as NumPy does, rounding floats and dropping fractions, but refuse what would wrap or overflow."""
     if x.dtype.kind == "c" != dtype.kind:
         raise CastError(f"{x.dtype.name} cannot become {dtype.name} without losing its imaginary part")
-    if dtype.kind in "iu" and x.size and not np.can_cast(x.dtype, dtype):
+    if is_integer(dtype) and x.size and not np.can_cast(x.dtype, dtype):
         bounds = np.iinfo(dtype)
         for value in (x.min().item(), x.max().item()):
             if not math.isfinite(value) or not bounds.min <= int(value) <= bounds.max:

@@ -10,8 +10,9 @@ import numpy as np
 import orjson
 import pydantic_core
 
+from poolserve.kernels.dtypes import DType, is_float, is_integer
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas.tensors.elements import CastError, DType, TensorError, cast, check_rank, check_shape, find
+from poolserve.schemas.tensors.elements import CastError, TensorError, cast, check_rank, check_shape, find
 
 STEP = 1 << 16
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[,]"))
@@ -90,11 +91,11 @@ def _shape_of(punctuation: bytes) -> Shape:
 
 def _from_lists(data: object, dtype: DType) -> Array:
     shape, values, kinds = _flatten(data)
-    allowed = {"f": {int, float, str}, "c": {int, float}, "b": {int, bool}}.get(dtype.kind, {int, float})
+    allowed = {int, bool} if dtype.name == "bool" else {int, float, str} if is_float(dtype) else {int, float}
     if odd := kinds - allowed:
         raise TensorError(f"data holds {_JSON_NAMES[odd.pop()]} where {dtype.name} needs a number")
     try:
-        return (_integers if dtype.kind in "iu" else _floats)(values, kinds, dtype).reshape(shape)
+        return (_integers if is_integer(dtype) else _floats)(values, kinds, dtype).reshape(shape)
     except (OverflowError, CastError):
         raise TensorError(f"data holds a number outside the range of {dtype.name}") from None
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from numpy.lib import format as numpy_format
 
+from poolserve.kernels.dtypes import DTYPES, DType
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas.tensors.elements import DTYPES, DType, Piece, TensorError, check_shape, raw_bytes, view
+from poolserve.schemas.tensors.elements import Piece, TensorError, check_shape, raw_bytes, view
 
 MAGIC = b"\x93NUMPY"
 MEDIA_TYPE = "application/x-npy"

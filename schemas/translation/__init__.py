@@ -12,10 +12,10 @@ from typing import Literal
 from pydantic import Field
 
 from poolserve.kernels.plan import Plan, Reduction
-from poolserve.schemas.base import Operator
-from poolserve.schemas.common_rules import nearest_dtype
-from poolserve.schemas.review import Review
-from poolserve.schemas.rules import Level, Record, listed
+from poolserve.schemas.operator.common_rules import nearest_dtype
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.operator.rules import Level, Record, listed
 from poolserve.schemas.translation import reasons, routes, unpooling
 from poolserve.schemas.translation.layouts import Dims
 from poolserve.schemas.translation.lines import Line, lines_of, term_of
@@ -64,7 +64,7 @@ def translate(request: TranslateRequest) -> Translation:
         reason = f"The source computes {reasons.NOUNS[plan.reduction]}, but {target.name} computes {theirs}."
         return Translation(verdict="impossible", steps=[], reason=reason)
     dims: Dims = (*x.shape[: x.dims.start], *lines, *x.shape[x.dims.stop :])
-    matches = unpooling.route(goal, plan, x) if source.takes_indices else routes.route(goal, plan, dims)
+    matches = unpooling.route(goal, plan, x) if plan.reduction is Reduction.UNPOOL else routes.route(goal, plan, dims)
     if not matches:
         return Translation(verdict="impossible", steps=[], reason=reasons.obstacle(goal, dims))
     differences = list(reasons.differences(goal, plan, matches))

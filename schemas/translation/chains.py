@@ -9,7 +9,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from poolserve.kernels.plan import Axis, Divisor
-from poolserve.schemas.geometry import Rounding, Sliding, cells, empty_window
+from poolserve.schemas.operator.geometry import Rounding, Sliding, cells, empty_window
 from poolserve.schemas.translation.lines import Line
 
 MOST_STEPS = 32

@@ -7,7 +7,7 @@ from itertools import groupby, product
 from typing import NamedTuple
 
 from poolserve.kernels.plan import Axis, Shape
-from poolserve.schemas.base import Operator
+from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.translation.lines import Line, unit
 from poolserve.schemas.translation.steps import ReshapeStep, Step, TransposeStep
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from poolserve.kernels.plan import Axis, Divisor, Plan, Reduction
-from poolserve.schemas.geometry import cells, counted
-from poolserve.schemas.inputs import Input
+from poolserve.schemas.operator.geometry import cells, counted
+from poolserve.schemas.operator.inputs import Input
 
 FEW = 32  # windows at each end that are compared one by one where no shortcut is safe
 

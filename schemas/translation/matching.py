@@ -10,10 +10,11 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from poolserve.kernels.plan import Divisor, Indexing, Plan, Reduction, Shape
-from poolserve.schemas.base import Operator, Wish
-from poolserve.schemas.geometry import Rounding, Sliding
-from poolserve.schemas.parameters import Json
-from poolserve.schemas.review import Review
+from poolserve.schemas.operator.declaration import WindowSpec
+from poolserve.schemas.operator.geometry import Rounding, Sliding
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.parameters import Json
+from poolserve.schemas.operator.review import Review
 from poolserve.schemas.translation.layouts import Layout, shape_after, shape_before
 from poolserve.schemas.translation.lines import (
     Line,
@@ -42,9 +43,9 @@ class Goal:
     exact: bool = True
     thorough: bool = True  # try other kernels, strides and pads that give the same windows
 
-    def spell(self, wish: Wish) -> Json:
+    def spell(self, spec: WindowSpec) -> Json:
         known, defaults = self.target.parameters(), self.target.defaults()
-        spelled = self.target.spell(wish)
+        spelled = self.target.spell(spec)
         return {name: spelled[name] for name in known if name in spelled and spelled[name] != defaults.get(name, ...)}
 
     def lower(self, params: Json, shape: Shape) -> tuple[Plan, list[Line]] | None:
@@ -85,12 +86,12 @@ def match(goal: Goal, layout: Layout, indexing: Indexing | None = None) -> Match
 
 def _guesses(goal: Goal, layout: Layout, indexing: Indexing | None, reach: Reach) -> Iterator[Match]:
     shape, lines = shape_before(layout.dims), layout.lines
-    plain = Wish(goal.reduction, (), shape_after(layout.dims), layout.channels_last, power=goal.term.power or 1)
+    plain = WindowSpec(goal.reduction, (), shape_after(layout.dims), layout.channels_last, power=goal.term.power or 1)
     for rounding, divisor in product(goal.target.roundings, _divisors(goal, lines)):
         style = plain._replace(divisor=divisor)
-        for wish in _wishes(goal, style, lines, rounding, reach) if rounding else [style]:
-            params = goal.spell(wish._replace(indexing=indexing))
-            if (lowered := goal.lower(params, shape)) and lowered[0].output_shape == wish.output_shape:
+        for spec in _specs(goal, style, lines, rounding, reach) if rounding else [style]:
+            params = goal.spell(spec._replace(indexing=indexing))
+            if (lowered := goal.lower(params, shape)) and lowered[0].output_shape == spec.output_shape:
                 yield Match(layout, params, *lowered)
 
 
@@ -104,7 +105,9 @@ def _divisors(goal: Goal, lines: Sequence[Line]) -> list[Divisor | int]:
     return counted + [1] * ("divisor_override" in goal.target.parameters())
 
 
-def _wishes(goal: Goal, style: Wish, lines: Sequence[Line], rounding: Rounding, reach: Reach) -> Iterator[Wish]:
+def _specs(
+    goal: Goal, style: WindowSpec, lines: Sequence[Line], rounding: Rounding, reach: Reach
+) -> Iterator[WindowSpec]:
     """Combine each line's legal spellings. A divisor that is too large on one axis may be made up for on another."""
     if not all(spellings(line, rounding, reach) for line in lines):
         return
@@ -115,17 +118,17 @@ def _wishes(goal: Goal, style: Wish, lines: Sequence[Line], rounding: Rounding, 
         if not options[index]:
             return
     for combination in islice(product(*(options[index] for index in sorted(options))), MOST_COMBINATIONS):
-        wish = style._replace(windows=[window for window, _ in combination])
+        spec = style._replace(windows=[window for window, _ in combination])
         ratio = math.prod(ratio for _, ratio in combination)
         if style.divisor == 1 and ratio.denominator == 1:
-            yield wish._replace(divisor=ratio.numerator)
+            yield spec._replace(divisor=ratio.numerator)
         elif ratio == 1 or not goal.exact:
-            yield wish
+            yield spec
 
 
 @lru_cache(maxsize=1024)
 def _options(
-    goal: Goal, style: Wish, line: Line, index: int, rank: int, rounding: Rounding, reach: Reach
+    goal: Goal, style: WindowSpec, line: Line, index: int, rank: int, rounding: Rounding, reach: Reach
 ) -> list[tuple[Sliding, Fraction]]:
     """Spellings that the target takes on this axis, each with the ratio of the wanted weights to its own."""
     found = []
@@ -157,7 +160,7 @@ def _alike(
     return list(groups.values())
 
 
-def _probe(goal: Goal, style: Wish, size: int, window: Sliding, index: int, rank: int) -> Line | None:
+def _probe(goal: Goal, style: WindowSpec, size: int, window: Sliding, index: int, rank: int) -> Line | None:
     """The target's line for one spelling, with its other axes left at size 1, if it takes the spelling as it is."""
     windows = [window if other == index else Sliding(rounding=window.rounding) for other in range(rank)]
     sizes = [size if other == index else 1 for other in range(rank)]

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from poolserve.kernels.dtypes import holds_all, is_float, kind_of
 from poolserve.kernels.plan import Plan, Reduction
-from poolserve.schemas.base import Wish
-from poolserve.schemas.common_rules import holds_all
 from poolserve.schemas.explanation import index_convention
-from poolserve.schemas.geometry import Sliding, cells, empty_window
-from poolserve.schemas.review import Review
-from poolserve.schemas.rules import listed
+from poolserve.schemas.operator.declaration import WindowSpec
+from poolserve.schemas.operator.geometry import Sliding, cells, empty_window
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.operator.rules import listed
 from poolserve.schemas.translation.layouts import Dims, layouts, shape_after, shape_before
 from poolserve.schemas.translation.lines import FEW, Line, landmarks, same_windows, term_of, weight_ratio
 from poolserve.schemas.translation.matching import Goal, Match
@@ -37,12 +37,12 @@ def differences(goal: Goal, source: Plan, matches: Sequence[Match]) -> Iterator[
         if term_of(last.plan, last.lines).absolute != goal.term.absolute:
             which = "source" if goal.term.absolute else "target"
             yield f"Cells whose window holds a negative value differ: only the {which} takes absolute values."
-    same_lowest = source.dtype.kind == last.plan.dtype.kind and all(
+    same_lowest = kind_of(source.dtype) is kind_of(last.plan.dtype) and all(
         one.plan.empty_maximum == source.empty_maximum for one in matches
     )
     if goal.term.power is None and not same_lowest and any(empty_window(axis) is not None for axis in source.axes):
         yield "Cells whose window holds no input cell differ: each operator gives its own lowest value there."
-    if source.dtype.kind != "f" and not holds_all(source.dtype.name, goal.dtype):
+    if not is_float(source.dtype) and not holds_all(source.dtype.name, goal.dtype):
         limit = 2 ** (np.finfo(goal.dtype).nmant + 1)
         overflow = ", and overflows beyond 65504" * (goal.dtype == "float16")
         yield f"Cells beyond +-{limit} differ: the cast of {source.dtype} to {goal.dtype} rounds them{overflow}."
@@ -116,7 +116,7 @@ def remarks(goal: Goal, source: Plan, matches: Sequence[Match]) -> Iterator[str]
     if source.dtype.name != goal.dtype:
         if holds_all(source.dtype.name, goal.dtype):
             yield f"The target does not take {source.dtype}; the cast to {goal.dtype} loses nothing."
-        elif source.dtype.kind == "f":
+        elif is_float(source.dtype):
             ties = ", and cells that it makes equal can move an index" * bool(last.index_dtype)
             largest = float(np.finfo(goal.dtype).max)
             yield f"The cast to {goal.dtype} rounds each value{ties}; values beyond +-{largest:.5g} do not fit."
@@ -145,7 +145,7 @@ def obstacle(goal: Goal, dims: Dims) -> str:
         return f"{text} It takes no kernel or stride."
     rounding = next(filter(None, reversed(target.roundings[:2])))
     windows = [Sliding(a.kernel, a.stride, a.dilation, a.pad_before, a.pad_after, rounding) for a in axes]
-    params = goal.spell(Wish(goal.reduction, windows, wanted, layout.channels_last, power=goal.term.power or 1))
+    params = goal.spell(WindowSpec(goal.reduction, windows, wanted, layout.channels_last, power=goal.term.power or 1))
     review = Review(target, params, shape_before(layout.dims), goal.dtype, strict=goal.strict)
     if review.violations:
         return f"{text} Spelled directly, {'; '.join(violation.message for violation in review.violations)}."

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import product
 
 from poolserve.kernels.plan import MAX_PARAMETER, Axis
-from poolserve.schemas.geometry import SAME, Rounding, Sliding, ceil_div, cells
+from poolserve.schemas.operator.geometry import SAME, Rounding, Sliding, ceil_div, cells
 from poolserve.schemas.translation.lines import Line, canonical, distance, same_windows
 
 SLACK = 5  # values tried past the least, where one is free

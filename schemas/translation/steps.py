@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from poolserve.kernels.plan import Shape
-from poolserve.schemas.rules import Record
+from poolserve.schemas.operator.rules import Record
 
 
 class OperatorStep(Record):

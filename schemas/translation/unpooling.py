@@ -3,9 +3,9 @@
 import math
 
 from poolserve.kernels.plan import Axis, Plan
-from poolserve.schemas.base import Wish
-from poolserve.schemas.geometry import Sliding, ceil_div
-from poolserve.schemas.inputs import Input
+from poolserve.schemas.operator.declaration import WindowSpec
+from poolserve.schemas.operator.geometry import Sliding, ceil_div
+from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.translation.layouts import Dims, Layout, shape_after, shape_before
 from poolserve.schemas.translation.lines import Line, unit
 from poolserve.schemas.translation.matching import Goal, Match
@@ -40,7 +40,7 @@ def _match(goal: Goal, layout: Layout) -> Match | None:
     pads = [max(ceil_div(axis.size - axis.out, 2), 0) for axis in axes]
     any_size = [Sliding(a.out - a.size + 1 + 2 * pad, 1, 1, pad, pad) for a, pad in zip(axes, pads, strict=True)]
     for windows in (own, any_size):
-        sized = goal.spell(Wish(goal.reduction, windows, shape))
+        sized = goal.spell(WindowSpec(goal.reduction, windows, shape))
         for params in ({name: value for name, value in sized.items() if not name.startswith("output_")}, sized):
             if (lowered := goal.lower(params, shape_before(layout.dims))) and lowered[0].output_shape == shape:
                 return Match(layout, params, lowered[0], layout.lines)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.service import running
+from benchmarks.server import running
 
 
 @pytest.fixture(scope="session")

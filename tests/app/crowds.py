@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from tests.app.wire import HALVE, LONG_JOB, head, read_reply, request, tensor
+from benchmarks.messages import HALVE, head, post, tensor, to_npy
+from benchmarks.server import running
+from tests.app.wire import LONG_JOB, read_reply, request
 from tests.schemas.tensors.test_files import claiming
-from tests.service import running, to_npy
 
 MIB = 1 << 20
 SIZING_MIB = 768 + 96  # as operations.md gives it for the defaults, without connections and translations
@@ -39,10 +40,6 @@ class Outcome(NamedTuple):
     slowest: float
     slowest_health: float
     peak: int
-
-
-def post(target, body, **headers):
-    return head(target, content_length=len(body), **headers) + body
 
 
 def zipped(target, body):

@@ -10,17 +10,19 @@ import time
 import numpy as np
 import psutil
 
+from benchmarks.messages import HALVE, POOL, post, tensor, to_npy
+from benchmarks.server import running
 from poolserve.schemas.tensors import documents
 from tests.app import crowds
-from tests.app.wire import HALVE, POOL, halved, head, read_reply, request, tensor
-from tests.service import running, to_npy
+from tests.app.wire import halved, read_reply, request
 
 MB = 10**6
 # A server that keeps every request's record, to show that the soak notices.
 LEAKY = """
-from poolserve.app import call, server, settings
-kept, begin = [], call.Call.begin
-call.Call.begin = lambda self, name: (kept.append(self), begin(self, name))
+from poolserve.app import server, settings
+from poolserve.app.http.exchange import Exchange
+kept, begin = [], Exchange.begin
+Exchange.begin = lambda self, name: (kept.append(self), begin(self, name))
 server.serve(settings.Settings())
 """
 
@@ -53,10 +55,6 @@ def overload(server, clients, shape, seconds):
     return sum((result.result() for result in results), collections.Counter()), peak, slowest
 
 
-def _post(target, body, **headers):
-    return head(target, content_length=len(body), **headers) + body
-
-
 def _mixed_request(rng):
     """Bytes to send, and the statuses that may come back; none if the client hangs up instead."""
     x = np.ones((1, rng.choice([1, 1, 1, 3, 40]), rng.randint(8, 64), rng.randint(8, 64)), rng.choice(["f2", "f4"]))
@@ -67,13 +65,13 @@ def _mixed_request(rng):
         [
             lambda: (request(x, target), {200}),
             lambda: (request(np.asfortranarray(x), target), {200}),
-            lambda: (_post(target, b"".join(documents.write({"input": x[:, :2]}, form)[1])), {200}),
-            lambda: (_post(target, gzip.compress(to_npy(x), 1), content_encoding="gzip"), {200}),
-            lambda: (_post("/v1/validate/ascend.Pooling", check), {200}),
+            lambda: (post(target, b"".join(documents.write({"input": x[:, :2]}, form)[1])), {200}),
+            lambda: (post(target, gzip.compress(to_npy(x), 1), content_encoding="gzip"), {200}),
+            lambda: (post("/v1/validate/ascend.Pooling", check), {200}),
             lambda: (request(x, f"{HALVE}&padding={rng.randint(2, 10**9)}"), {422}),
             lambda: (request(x, f"/v1/pool/{rng.random()}"), {404}),
-            lambda: (_post(target, to_npy(x)[: rng.randrange(x.nbytes)]), {400}),
-            lambda: (_post(target, b"{" + rng.randbytes(50)), {400}),
+            lambda: (post(target, to_npy(x)[: rng.randrange(x.nbytes)]), {400}),
+            lambda: (post(target, b"{" + rng.randbytes(50)), {400}),
             lambda: (request(x, target)[: rng.choice([rng.randrange(x.nbytes), None])], None),
         ]
     )()

@@ -5,10 +5,14 @@ import time
 import numpy as np
 import pytest
 
+from benchmarks.messages import HALVE, tensor
+from benchmarks.server import running
 from tests.app import crowds
 from tests.app.load import LEAKY, MB, overload, resident, soak
-from tests.app.wire import HALVE, problem, tensor
-from tests.service import running, to_npy
+from tests.app.wire import problem
+
+pytestmark = pytest.mark.slow
+from benchmarks.messages import to_npy
 
 
 def test_overload_gives_right_answers_or_503_within_the_budget():

@@ -5,16 +5,10 @@ import http.client
 import httpx
 import numpy as np
 
-from tests.service import to_npy
+from benchmarks.messages import HALVE, post, to_npy
 
-POOL = "/v1/pool/torch.nn.MaxPool2d"
-HALVE = f"{POOL}?kernel_size=2"
 # On 1000 float16 cells, this takes seconds on any number of threads that a test machine has, and gives 500 MB.
 LONG_JOB = "/v1/pool/onnx.LpPool?p=5&kernel_shape=250000000&pads=249999999,249999999"
-
-
-def tensor(*shape, dtype="float32", seed=0):
-    return (np.random.default_rng(seed).standard_normal(shape or (1, 2, 6, 8), np.float32) * 20).astype(dtype)
 
 
 def halved(x):
@@ -27,15 +21,8 @@ def in_chunks(data, size=50_000):
     return (data[at : at + size] for at in range(0, len(data), size))
 
 
-def head(target=HALVE, method="POST", **headers):
-    headers = {"host": "test", "authorization": "Bearer sesame"} | headers
-    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
-    return f"{method} {target} HTTP/1.1\r\n{lines}\r\n".encode()
-
-
 def request(x, target=HALVE, **headers):
-    body = to_npy(x)
-    return head(target, content_length=len(body), **headers) + body
+    return post(target, to_npy(x), **headers)
 
 
 def read_reply(connection):

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from benchmarks.messages import tensor
 from poolserve.client import Client, RuleError, ServiceError, UnknownOperator
-from poolserve.client.wire import Reply, Request
+from poolserve.client.wire import IncomingReply, Request
 from poolserve.kernels import cpu
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.tensors import npz
 from poolserve.schemas.validation import plan_for
-from tests.app.wire import halved, tensor
-from tests.schemas.test_cases import FILES, decode
+from tests.app.wire import halved
+from tests.schemas.frameworks.test_cases import FILES, decode
 
 MAX = "torch.nn.MaxPool2d"
 
@@ -123,7 +124,10 @@ def test_api_key(connect, small):
 @pytest.mark.parametrize("size", [1, 7, 64, 129, 10_000])
 def test_a_reply_may_arrive_in_any_chunks(size):
     arrays = {"output": np.frombuffer(b"\x93NUMPY\x01\x00" * 40, np.uint8), "indices": np.arange(320)}
-    body, reply = b"".join(npz.write(arrays)), Reply(Request("/", media_type=npz.MEDIA_TYPE), httpx.Response(200))
+    body, reply = (
+        b"".join(npz.write(arrays)),
+        IncomingReply(Request("/", media_type=npz.MEDIA_TYPE), httpx.Response(200)),
+    )
     for start in range(0, len(body), size):
         reply.feed(body[start : start + size])
     np.testing.assert_equal(reply.arrays, list(arrays.values()))

@@ -7,10 +7,11 @@ import httpx
 import numpy as np
 import pytest
 
+from benchmarks.messages import tensor, to_npy
+from benchmarks.server import free_port
 from poolserve.client import ServiceError, Unavailable, steps
 from poolserve.client.wire import Reply, Request
-from tests.app.wire import halved, tensor
-from tests.service import free_port, to_npy
+from tests.app.wire import halved
 
 MAX = "torch.nn.MaxPool2d"
 X = tensor()

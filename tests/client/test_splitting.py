@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from benchmarks.messages import tensor
+from benchmarks.server import running
 from poolserve.client import Client, TooLarge
-from poolserve.client.job import Job
+from poolserve.client.pieces import Job
 from poolserve.kernels import cpu
 from poolserve.schemas.validation import plan_for
-from tests.app.wire import halved, tensor
-from tests.service import running
+from tests.app.wire import halved
 
 MAX = "torch.nn.MaxPool2d"
 ONNX = {"kernel_shape": (2, 2), "strides": (2, 2)}

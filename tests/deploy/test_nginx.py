@@ -15,11 +15,15 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.app.wire import HALVE, POOL, halved, head, problem, read_reply, tensor
-from tests.service import ROOT, Server, free_port, running, to_npy, wait_until
+from benchmarks.messages import HALVE, POOL, head, tensor, to_npy
+from benchmarks.server import ROOT, Server, free_port, running, wait_until
+from tests.app.wire import halved, problem, read_reply
 
 NGINX = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
-pytestmark = pytest.mark.skipif(not NGINX and "CI" not in os.environ, reason="nginx is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not NGINX and "CI" not in os.environ, reason="nginx is not installed"),
+]
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.parameters import Choice, Flag, Number, Switch
+from poolserve.schemas.operator.parameters import Choice, Flag, Number, Switch
 from poolserve.schemas.translation import CastStep, OperatorStep, TranslateRequest, TransposeStep, translate
 from poolserve.schemas.validation import ValidateRequest, plan_for, validate
 from tests import oracle

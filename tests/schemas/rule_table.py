@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.common_rules import known_parameters, required_parameters
-from poolserve.schemas.inputs import FLOATS, NUMBERS
-from poolserve.schemas.parameters import span
-from poolserve.schemas.rules import Level
+from poolserve.schemas.operator.common_rules import known_parameters, required_parameters
+from poolserve.schemas.operator.parameters import span
+from poolserve.schemas.operator.review import joint_rules
+from poolserve.schemas.operator.rules import Level
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 MARK = "<!-- Generated from here on: python -m tests.schemas.rule_table -->\n"
@@ -44,11 +45,11 @@ def operators():
         yield f"[{model.name}]({model.source})", code([", ".join(params)]) if params else "", span(model.ranks), dtypes
 
 
-def joint_rules():
+def rules_between():
     groups = defaultdict(list)
     for model in OPERATORS.values():
         for rule in model.all_rules():
-            if rule in (known_parameters, required_parameters, *model.joint_rules(advice=True)):
+            if rule in (known_parameters, required_parameters, *joint_rules(model, advice=True)):
                 groups[rule].append(model)
     for rule, models in groups.items():
         errors = " or ".join(dict.fromkeys(model.error_of(rule) for model in models))
@@ -70,7 +71,7 @@ def parameter_rules():
 def page():
     sections = {
         "All operators": table(["Operator and source", "Parameters", "Input ranks", "Dtypes"], operators()),
-        "Rules on the input and between parameters": table(["Id", "Rule", "If broken", "Operators"], joint_rules()),
+        "Rules on the input and between parameters": table(["Id", "Rule", "If broken", "Operators"], rules_between()),
         "Rules on one parameter": table(["Parameter", "Must", "Operators"], parameter_rules()),
     }
     written = PAGE.read_text().partition(MARK)[0]

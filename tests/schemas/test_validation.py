@@ -7,7 +7,7 @@ import pytest
 
 from poolserve.kernels import cpu
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.rules import RuleError
+from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.validation import UnknownOperator, find_operator, plan_for
 from tests.schemas.calls import any_call, verdict
 

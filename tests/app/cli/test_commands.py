@@ -3,11 +3,11 @@ import subprocess
 
 import pytest
 
-from poolserve.app.cli import serving
+from benchmarks.server import running
+from poolserve.app.cli import settings as serving
 from poolserve.app.settings import Settings
 from poolserve.schemas import OPERATORS
 from tests.app.cli.process import MAIN, command
-from tests.service import running
 
 MAX = "torch.nn.MaxPool2d"
 

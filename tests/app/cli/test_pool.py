@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from benchmarks.messages import from_npy, tensor, to_npy
 from tests.app.cli.process import command, on_terminal
-from tests.app.wire import halved, tensor
-from tests.service import from_npy, to_npy
+from tests.app.wire import halved
 
 POOL = "pool torch.nn.MaxPool2d"
 HALVE = f"{POOL} x.npy -o y.npy kernel_size=2"

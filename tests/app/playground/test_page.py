@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.messages import tensor, to_npy
 from poolserve.schemas import OPERATORS
-from tests.app.wire import halved, tensor
-from tests.service import to_npy
+from tests.app.wire import halved
+
+pytestmark = pytest.mark.slow
 
 HALVING = {"operator": "torch.nn.MaxPool2d", "shape": "1,2,6,8", "kernel_size": "2"}
 MARKUP = "<img/src=x>"

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.messages import from_npy, tensor, to_npy
 from poolserve.schemas import OPERATORS
-from tests.app.wire import halved, problem, tensor
-from tests.service import from_npy, to_npy
+from tests.app.wire import halved, problem
 
 AWKWARD_NAME = """it's "$HOME", `a`; \\é.npy"""
 

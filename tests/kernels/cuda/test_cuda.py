@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-from tests.service import ROOT
+from benchmarks.server import ROOT
+
+pytestmark = pytest.mark.slow
 
 needs_numba_cuda = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="numba-cuda is not installed")
 

@@ -10,10 +10,10 @@ from hypothesis.extra import numpy as arrays
 from numpy.lib import format as numpy_format
 from numpy.testing import assert_array_equal
 
-from poolserve.schemas.inputs import NUMBERS
+from benchmarks.messages import from_npy, to_npy
+from poolserve.kernels.dtypes import NUMBERS
 from poolserve.schemas.tensors import npy, npz
 from poolserve.schemas.tensors.elements import TensorError
-from tests.service import from_npy, to_npy
 
 X = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4)
 ARRAYS = arrays.arrays(st.sampled_from(NUMBERS), arrays.array_shapes(min_dims=0, min_side=0, max_dims=5))

@@ -36,7 +36,7 @@ def text_of(x, form):
 
 
 def read(text):
-    return documents.read_tensor(documents.Document(text, long_lists=True).parse().get("input"))
+    return documents.read_tensor(documents.Document(text, long_lists=True).parse(dict.values).get("input"))
 
 
 @pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
@@ -148,7 +148,7 @@ def test_long_lists_bypass_the_parser(keys):
     x = np.arange(2**64 - 6000, 2**64, dtype=np.uint64).reshape(3, 1, 20, 100)
     fields = {"dtype": "uint64", "shape": x.shape, "data": x.tolist()}
     text = json.dumps({name: {key: fields[key] for key in keys} for name in ("input", "indices")}).encode()
-    for tensor in documents.Document(text, long_lists=True).parse().values():
+    for tensor in documents.Document(text, long_lists=True).parse(dict.values).values():
         assert isinstance(tensor["data"], memoryview)
         assert_array_equal(documents.read_tensor(tensor), x, strict=True)
     for old, new, cause in [
@@ -162,16 +162,16 @@ def test_long_lists_bypass_the_parser(keys):
 
 def test_the_size_limit_leaves_base64_out():
     x = np.zeros(1000, np.uint8)
-    assert documents.Document(text_of(x, "b64"), 200).parse()["input"]["shape"] == [1000]
+    assert documents.Document(text_of(x, "b64"), 200).parse(dict.values)["input"]["shape"] == [1000]
     with pytest.raises(LimitError, match="max_json_bytes"):
         documents.Document(text_of(x, "data"), 200)
 
 
 def test_the_depth_limit_leaves_strings_out():
     document = documents.Document(rb'{"a": [[1], [2]], "b": "\"[[[["}')
-    assert document.parse(max_depth=3)["b"] == '"[[[['
+    assert document.parse(dict.values, max_depth=3)["b"] == '"[[[['
     with pytest.raises(LimitError, match="max_json_depth"):
-        document.parse(max_depth=2)
+        document.parse(dict.values, max_depth=2)
 
 
 @given(st.one_of(damaged(text_of(X, form)) for form in documents.FORMS))

@@ -1,0 +1,1 @@
+"""The routes: poolserve's own API, the Open Inference Protocol, and their description."""

@@ -1,0 +1,135 @@
+"""An inference request, turned into the service's shared call and back."""
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from poolserve.app.api import pooling
+from poolserve.app.api.oip.messages import DATATYPES, NUMPY_DTYPES, VERSION, InferRequest, Tensor
+from poolserve.app.api.requests import TENSORS, PoolRequest, merge, read_fields, read_query
+from poolserve.app.http.exchange import Exchange, offload_if_large
+from poolserve.app.http.problems import Problem
+from poolserve.app.http.reply import Reply
+from poolserve.kernels.dtypes import NUMBERS, DType
+from poolserve.kernels.plan import Array, Shape
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.tensors import documents, elements, nested
+from poolserve.schemas.tensors.elements import Piece, TensorError
+
+JSON_LENGTH = "Inference-Header-Content-Length"
+BINARY = "application/octet-stream"
+_TENSORS = frozenset(TENSORS)
+_ALL_BINARY = "binary_data_output"
+# Triton's clients send these for its scheduler, and MLServer's for its codecs. They are not the operator's.
+_RESERVED = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "headers", "content_type"}
+
+
+async def infer(exchange: Exchange, query: bytes) -> Reply:
+    request = await _read_request(exchange)
+    wanted, inputs = _parameters(exchange.operator, request, query), _inputs_by_name(request)
+    pooling.admit(exchange, wanted, *_layout(inputs["input"]))
+    arrays = {name: await _read_tensor(exchange, tensor) for name, tensor in inputs.items()}
+    if await exchange.body.peek(1):
+        raise TensorError("the body goes on after the bytes that the inputs' binary_data_size account for")
+    return await _reply(exchange, request, await pooling.compute(exchange, replace(wanted, tensors=arrays)))
+
+
+async def _read_request(exchange: Exchange) -> InferRequest:
+    given, length = exchange.headers.get(JSON_LENGTH.lower().encode()), None
+    if given is not None:
+        if not given.isdigit() or len(given) > 20 or not (length := int(given)):
+            raise Problem(400, f"{JSON_LENGTH} must be the length of the JSON object, which every request starts with")
+        exchange.body.check_size(length)
+    text = await exchange.body.read(length)
+    if length and len(text) < length:
+        raise TensorError(f"{JSON_LENGTH} is {length}, but the whole body has {len(text)} bytes")
+    return await offload_if_large(
+        len(text), InferRequest.model_validate, await exchange.parse_json(text, _find_tensors)
+    )
+
+
+def _find_tensors(fields: dict[str, Any]) -> list[Any]:
+    return inputs if isinstance(inputs := fields.get("inputs"), list) else []
+
+
+def _parameters(operator: str, request: InferRequest, query: bytes) -> PoolRequest:
+    """Text is read as in a form, since the protocol has no lists. Other values keep their JSON types."""
+    given = {
+        name: value
+        for name, value in (request.parameters or {}).items()
+        if name not in _RESERVED and name != _ALL_BINARY and not name.startswith("triton_")
+    }
+    typed = {name: value for name, value in given.items() if not isinstance(value, str) and name != "strict"}
+    text = read_fields(operator, [(name, str(value)) for name, value in given.items() if name not in typed])
+    url = read_query(operator, query)
+    params = merge(url.params.items(), text.params.items(), typed.items())
+    if any(output.name == "indices" for output in request.outputs or ()):
+        if "return_indices" not in OPERATORS[operator].parameters():
+            raise Problem(422, f"{operator} has no output named indices")
+        if params.setdefault("return_indices", True) is False:
+            raise Problem(422, "the output indices is asked for, but return_indices is false")
+    return PoolRequest(params, merge(url.options.items(), text.options.items()))
+
+
+def _inputs_by_name(request: InferRequest) -> dict[str, Tensor]:
+    names = [tensor.name for tensor in request.inputs]
+    if "input" not in names or len(_TENSORS.intersection(names)) < len(names):
+        raise Problem(400, f"the inputs are named {reprlib.repr(names)}, but must be input and, to unpool, indices")
+    return dict(zip(names, request.inputs, strict=True))
+
+
+def _layout(tensor: Tensor) -> tuple[Shape, DType]:
+    if tensor.datatype not in NUMPY_DTYPES:
+        known = ", ".join(DATATYPES[name] for name in NUMBERS)
+        raise TensorError(f"{tensor.name} has the datatype {reprlib.repr(tensor.datatype)}, not one of {known}")
+    return elements.check_shape(tensor.shape), NUMPY_DTYPES[tensor.datatype]
+
+
+async def _read_tensor(exchange: Exchange, tensor: Tensor) -> Array:
+    """Binary tensors follow the JSON in the order in which it lists them."""
+    shape, dtype = _layout(tensor)
+    size = tensor.parameters.binary_data_size if tensor.parameters else None
+    if (size is None) == (tensor.data is None):
+        raise TensorError(f"{tensor.name} must have exactly one of data and the parameter binary_data_size")
+    if size is None:
+        return await offload_if_large(
+            exchange.body.length or exchange.settings.max_json_bytes, nested.read, tensor.data, dtype, shape
+        )
+    elements.check_length(shape, dtype, size)
+    exchange.body.check_size(size)
+    return elements.view(await exchange.body.read(size), shape, dtype)
+
+
+def _wanted_as_binary(request: InferRequest, results: Mapping[str, Array]) -> dict[str, bool]:
+    """The outputs to send, in order, and for each whether it goes as bytes."""
+    default = (request.parameters or {}).get(_ALL_BINARY, False)
+    if not isinstance(default, bool):
+        raise Problem(422, f"{_ALL_BINARY} must be true or false")
+    wanted: dict[str, bool] = {}
+    for output in request.outputs or ():
+        own = output.parameters.binary_data if output.parameters else None
+        wanted[output.name] = default if own is None else own
+    return wanted or dict.fromkeys(results, default)
+
+
+async def _reply(exchange: Exchange, request: InferRequest, results: Mapping[str, Array]) -> Reply:
+    outputs: list[dict[str, Any]] = []
+    data: list[Piece] = []
+    wanted = _wanted_as_binary(request, results)
+    cost = await exchange.reserve_text(sum(results[name].size for name, binary in wanted.items() if not binary))
+    for name, binary in wanted.items():
+        array = results[name]
+        outputs.append({"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape})
+        if binary:
+            outputs[-1]["parameters"] = {"binary_data_size": array.nbytes}
+            data.append(elements.raw_bytes(array))
+        else:
+            outputs[-1]["data"] = orjson.Fragment(await offload_if_large(cost, nested.write, array.reshape(-1)))
+    response = {"model_name": exchange.operator, "model_version": VERSION, "id": request.id or "", "outputs": outputs}
+    text = orjson.dumps(response)
+    if not data:
+        return Reply([text], documents.MEDIA_TYPE)
+    return Reply([text, *data], BINARY, headers={JSON_LENGTH: str(len(text))})

@@ -1,0 +1,115 @@
+"""The /v2 paths."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Request, Response
+
+from poolserve.app.api.oip import inference, messages
+from poolserve.app.api.oip.messages import DATATYPES, VERSION, TensorMetadata
+from poolserve.app.api.routing import OperatorRoute
+from poolserve.app.http.exchange import Exchange
+from poolserve.app.http.problems import Problem
+from poolserve.kernels.plan import Indexing
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.validation import find_operator, plan_for
+
+ModelName = Annotated[str, Path(json_schema_extra={"enum": list(OPERATORS)})]
+
+router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+
+
+async def _check_version(version: Annotated[str, Path(json_schema_extra={"enum": [VERSION]})]) -> None:
+    if version != VERSION:
+        raise Problem(404, f"each model has only the version {VERSION}")
+
+
+def _of_model(route: Callable[..., Callable[[Any], Any]], suffix: str, **options: Any) -> Callable[[Any], Any]:
+    """Declare a route at a model's path, both without and with a version."""
+    plain = route(f"/models/{{operator}}{suffix}", **options)
+    versioned = route(
+        f"/models/{{operator}}/versions/{{version}}{suffix}", dependencies=[Depends(_check_version)], **options
+    )
+    return lambda endpoint: versioned(plain(endpoint))
+
+
+@router.get("")
+@router.get("/", include_in_schema=False)  # the protocol's text has the one path, and its OpenAPI file the other
+async def server_metadata(request: Request) -> messages.ServerMetadata:
+    extensions = ["binary_tensor_data", "model_configuration", "parameters"]
+    return messages.ServerMetadata(name=request.app.title, version=request.app.version, extensions=extensions)
+
+
+@router.get("/health/live")
+async def server_live() -> messages.Live:
+    return messages.Live()
+
+
+@router.get("/health/ready")
+async def server_ready(request: Request) -> messages.Ready:
+    Exchange.of(request).service.check_ready()
+    return messages.Ready()
+
+
+@_of_model(router.get, "")
+async def model_metadata(operator: ModelName) -> messages.ModelMetadata:
+    """The protocol allows one datatype and rank for a tensor: these are the usual ones, and `properties` has all."""
+    model = find_operator(operator)
+
+    def tensor(name: str, dtype: str = model.example.dtype) -> TensorMetadata:
+        return TensorMetadata(name=name, datatype=DATATYPES[dtype], shape=[-1] * len(model.example.shape))
+
+    slots = plan_for(operator, model.example.params, model.example.shape, model.example.dtype).inputs
+    indices = [tensor("indices", getattr(model, "indexing", Indexing()).dtype.name)]
+    return messages.ModelMetadata(
+        name=operator,
+        versions=[VERSION],
+        platform="poolserve_plan",
+        inputs=[tensor("input"), *(tensor(name, slots[name].dtype.name) for name in model.operands)],
+        outputs=[tensor("output"), *indices * ("return_indices" in model.parameters())],
+        properties={
+            "datatypes": ",".join(DATATYPES[name] for name in model.dtypes),
+            "ranks": ",".join(map(str, model.ranks)),
+        },
+    )
+
+
+@_of_model(router.get, "/config")
+async def model_config(operator: ModelName) -> messages.ModelConfig:
+    metadata = await model_metadata(operator)
+    inputs, outputs = (
+        [messages.TensorConfig(name=each.name, data_type=f"TYPE_{each.datatype}", dims=each.shape) for each in tensors]
+        for tensors in (metadata.inputs, metadata.outputs)
+    )
+    return messages.ModelConfig(name=operator, platform=metadata.platform, input=inputs, output=outputs)
+
+
+@_of_model(router.get, "/ready")
+async def model_ready(operator: ModelName, request: Request) -> messages.ModelReady:
+    find_operator(operator)
+    Exchange.of(request).service.check_ready()
+    return messages.ModelReady(name=operator)
+
+
+_BODIES = {
+    "application/json": {"schema": {"$ref": "#/components/schemas/InferRequest"}},
+    inference.BINARY: {"schema": {"type": "string", "format": "binary"}},
+}
+
+
+@_of_model(
+    router.post,
+    "/infer",
+    response_model=messages.InferResponse,
+    responses={200: {"content": {inference.BINARY: {}}}},
+    openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
+)
+async def infer(operator: ModelName, request: Request) -> Response:
+    """Pool a tensor. A body with binary tensors gives the length of its JSON in `Inference-Header-Content-Length`."""
+    exchange = Exchange.of(request)
+    exchange.begin(operator)
+    return await inference.infer(exchange, request.scope["query_string"])
+
+
+# The same again without FastAPI's wrapping, which doubles the time of a small request. It is tried first.
+fast_route = OperatorRoute("/v2/models/{operator}/infer", inference.infer)

@@ -1,0 +1,151 @@
+"""The OpenAPI document. Each operator's typed paths come from the registry, the first time that it is asked for."""
+
+import inspect
+import math
+from typing import Any, Literal
+
+import numpy as np
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from poolserve.app.api.oip.messages import InferRequest
+from poolserve.app.http import problems
+from poolserve.app.http.middleware import OPEN_PATHS
+from poolserve.kernels.dtypes import NUMBERS
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.tensors import documents, npy, npz
+from poolserve.schemas.translation import TranslateRequest
+from poolserve.schemas.validation import STRICT, ValidateRequest, Verdict, plan_for
+
+Json = dict[str, Any]
+
+_FILE = {"type": "string", "format": "binary"}
+_TRANSLATION_EXAMPLE = {
+    "source": "torch.nn.MaxPool2d",
+    "target": "onnx.MaxPool",
+    "params": {"kernel_size": 3, "stride": 2, "ceil_mode": True},
+    "input": {"shape": [1, 64, 112, 112], "dtype": "float32"},
+}
+
+
+class _TypedTensor(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    dtype: str = Field(json_schema_extra={"enum": list(NUMBERS)})
+
+
+class Base64Tensor(_TypedTensor):
+    shape: list[NonNegativeInt]
+    b64: str = Field(description="Little-endian values in C order, as base64.")
+
+
+class NpyTensor(BaseModel):
+    npy: str = Field(description="A whole .npy file, as base64.")
+
+
+class DataTensor(_TypedTensor):
+    shape: list[NonNegativeInt] | None = Field(None, description="Needed only if `data` is one flat list.")
+    data: "list[float | Literal['NaN', 'Infinity', '-Infinity'] | list[Any]]" = Field(description="Nested lists.")
+
+
+class PoolReply(BaseModel):
+    output: Base64Tensor | NpyTensor | DataTensor
+    indices: Base64Tensor | NpyTensor | DataTensor | None
+
+
+def describe(app: FastAPI) -> Json:
+    document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
+    document["servers"] = [{"url": "."}]  # wherever the document was found, which may be behind a path prefix
+    requests: list[type[BaseModel]] = [*OPERATORS.values(), ValidateRequest, TranslateRequest, InferRequest]
+    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
+    models += [(model, "serialization") for model in (Verdict, PoolReply, problems.ProblemDocument)]
+    found, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")
+    links = {model: link for (model, _), link in found.items()}
+    schemas = document["components"]["schemas"] = definitions["$defs"] | document["components"]["schemas"]
+
+    def inline(model: type[BaseModel]) -> Json:
+        schema: Json = schemas[links[model]["$ref"].rpartition("/")[2]]
+        return schema
+
+    paths, tensor = document["paths"], inline(PoolReply)["properties"]["output"]
+    paths["/v1/translate"]["post"]["requestBody"] = _json_body(links[TranslateRequest], _TRANSLATION_EXAMPLE)
+    for name, model in OPERATORS.items():
+        about = {"summary": name, "description": inspect.cleandoc(model.__doc__ or "")}
+        pool = _pool(name, links[model], inline(model), tensor, links[PoolReply])
+        validate = _validate(name, links[model], inline(ValidateRequest), links[Verdict])
+        for verb, operation in {"pool": pool, "validate": validate}.items():
+            paths[f"/v1/{verb}/{name}"] = {
+                "post": {"tags": [verb], "operationId": f"{verb}.{name}"} | about | operation
+            }
+    _add_errors_and_key(document, links[problems.ProblemDocument])
+    return document
+
+
+def _json_body(schema: Json, example: Json) -> Json:
+    return {"required": True, "content": {documents.MEDIA_TYPE: {"schema": schema, "example": example}}}
+
+
+def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Json) -> Json:
+    tensors = _example_tensors(name)
+    properties = dict.fromkeys(tensors, tensor) | {"params": params}
+    schema = {"type": "object", "required": list(tensors), "properties": properties, "additionalProperties": False}
+    body = _json_body(schema, tensors | {"params": dict(OPERATORS[name].example.params)})
+    form = {"type": "object", "required": list(tensors), "properties": dict.fromkeys(tensors, _FILE)}
+    body["content"][npz.MEDIA_TYPE if len(tensors) > 1 else npy.MEDIA_TYPE] = {"schema": _FILE}
+    body["content"]["multipart/form-data"] = {"schema": form}
+    query = [
+        *(
+            _query(key, f"{field.get('description', '')} For a file; JSON has it in `params`.".strip())
+            for key, field in params_schema.get("properties", {}).items()
+        ),
+        _query("device", "`auto`, `cpu` or another name from /v1/devices."),
+        _query("cast", "Convert the input to this dtype first.", enum=list(NUMBERS)),
+        _query("strict", STRICT, enum=["true", "false"]),
+    ]
+    content = {documents.MEDIA_TYPE: {"schema": reply}, npy.MEDIA_TYPE: {}, npz.MEDIA_TYPE: {}}
+    result = {"description": "The output, in the form that came unless `Accept` asks for another.", "content": content}
+    return {"parameters": query, "requestBody": body, "responses": {"200": result}}
+
+
+def _query(name: str, description: str, **constraints: Any) -> Json:
+    return {"name": name, "in": "query", "description": description, "schema": {"type": "string", **constraints}}
+
+
+def _example_tensors(name: str) -> Json:
+    example = OPERATORS[name].example
+    counting = np.arange(math.prod(example.shape)).reshape(example.shape)
+    tensors = {"input": {"dtype": np.dtype(example.dtype).name, "data": counting.tolist()}}
+    for operand, (shape, dtype) in list(plan_for(name, example.params, example.shape, example.dtype).inputs.items())[
+        1:
+    ]:
+        tensors[operand] = {"dtype": dtype.name, "data": np.reshape(example.operands[operand], shape).tolist()}
+    return tensors
+
+
+def _validate(name: str, params: Json, request: Json, verdict: Json) -> Json:
+    example = OPERATORS[name].example
+    schema = request | {"properties": request["properties"] | {"params": params}}
+    tensor = {"shape": list(example.shape), "dtype": np.dtype(example.dtype).name}
+    result = {"description": "The verdict, valid or not.", "content": {documents.MEDIA_TYPE: {"schema": verdict}}}
+    body = _json_body(schema, {"params": dict(example.params), "input": tensor})
+    return {"requestBody": body, "responses": {"200": result}}
+
+
+def _add_errors_and_key(document: Json, problem: Json) -> None:
+    components = document["components"]
+    key = {"type": "http", "scheme": "bearer", "description": "Needed if the service runs with POOLSERVE_API_KEY."}
+    components["securitySchemes"] = {"key": key}
+    components["responses"] = {
+        name: {"description": "An RFC 9457 problem document.", "content": {media_type: {"schema": problem}}}
+        for name, media_type in {"Problem": problems.MEDIA_TYPE, "InferenceProblem": documents.MEDIA_TYPE}.items()
+    }
+    for unused in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(unused, None)
+    for path, operations in document["paths"].items():
+        link = {"$ref": f"#/components/responses/{'Inference' * path.startswith('/v2')}Problem"}
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"] |= dict.fromkeys(("4XX", "503"), link)
+            operation["security"] = [] if OPEN_PATHS.fullmatch(path) else [{"key": []}, {}]

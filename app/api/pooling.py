@@ -1,0 +1,59 @@
+"""Computes a request's pooling call, whichever API it came through."""
+
+import numpy as np
+
+from poolserve.app.api.requests import PoolRequest
+from poolserve.app.core.devices.base import Device
+from poolserve.app.core.devices.discovery import pick_device
+from poolserve.app.core.job import Job, slots_needed
+from poolserve.app.http.exchange import Exchange, offload_if_large
+from poolserve.app.http.memory.buffers import resident_size
+from poolserve.kernels.dtypes import DType, name_of
+from poolserve.kernels.plan import Array, Plan, Shape
+from poolserve.schemas.call import Call, Signature, Tensors
+
+_BRIEF_SECONDS = 1  # such a job is finished even for a client that has closed its sending side
+_UNCOUNTED_SCRATCH = 1 << 20  # for each kernel thread
+
+
+def admit(exchange: Exchange, request: PoolRequest, shape: Shape, dtype: DType) -> tuple[Signature, Device]:
+    """Refuses what breaks a rule or passes a limit. It needs no data, so call it before reading that."""
+    service = exchange.service
+    signature = service.admit(exchange.operator, request.params, shape, request.cast or name_of(dtype), request.strict)
+    return signature, pick_device(service.devices, request.device, signature.plan)
+
+
+async def compute(exchange: Exchange, request: PoolRequest) -> Tensors:
+    """The named outputs. The request's own tensors may be overwritten."""
+    x = request.tensors["input"]
+    signature, device = admit(exchange, request, x.shape, x.dtype)
+    call = Call(signature, {name: await _in_native_order(array) for name, array in request.tensors.items()})
+    plan, buffers = call.plan, exchange.lease.buffers
+    await exchange.lease.reserve(sum(resident_size(slot.nbytes) for slot in slots_needed(call)))
+    job = Job(call, buffers.take_array)
+    if job.conversions:
+        await offload_if_large(job.converted_bytes, job.convert)
+    exchange.device = device.name
+    if plan.output_size and device.is_instant(plan):
+        exchange.timings = device.run_now(job)
+    elif plan.output_size:
+        threads = await _reserve_scratch(exchange, device, plan)
+        exchange.timings = await exchange.unless_gone(device.run(job, threads), device.is_brief(plan, _BRIEF_SECONDS))
+    return job.outputs
+
+
+async def _in_native_order(array: Array) -> Array:
+    """Swaps the bytes where they lie, which spares a copy."""
+    if array.dtype.isnative or not (array.flags.c_contiguous and array.flags.writeable):
+        return array
+    swapped: Array = await offload_if_large(array.nbytes, np.ndarray.byteswap, array, True)
+    return swapped.view(array.dtype.newbyteorder())
+
+
+async def _reserve_scratch(exchange: Exchange, device: Device, plan: Plan) -> int:
+    """Returns how many threads may work on the job at once."""
+    each, threads = device.scratch_bytes(plan), device.workers.count
+    if each > _UNCOUNTED_SCRATCH:
+        threads = min(threads, device.parts(plan), max(exchange.service.budget.limit // 3 // each, 1))
+        await exchange.lease.reserve(threads * each)
+    return threads

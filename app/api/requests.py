@@ -1,0 +1,85 @@
+"""What the APIs share in reading a request: parameters and options from text, and JSON without tensors."""
+
+import functools
+import reprlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from pydantic import BaseModel
+
+from poolserve.app.http.exchange import Exchange
+from poolserve.app.http.problems import Problem
+from poolserve.app.http.service import MAX_PARAMS_BYTES
+from poolserve.kernels.dtypes import NUMBERS
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.call import Tensors
+from poolserve.schemas.operator.parameters import TRUTH
+from poolserve.schemas.tensors import documents
+from poolserve.schemas.text import parse_params
+
+Model = TypeVar("Model", bound=BaseModel)
+
+TENSORS = ("input", *sorted({name for model in OPERATORS.values() for name in model.operands}))
+_OPTIONS = ("device", "cast", "strict")
+_TRUTH = TRUTH | {"1": True, "0": False}
+
+
+@dataclass(frozen=True)
+class PoolRequest:
+    """What a request asks for. `form` says how a JSON request wrote its input, as the reply will be written alike."""
+
+    params: Mapping[str, Any]
+    options: Mapping[str, str]
+    tensors: Tensors = field(default_factory=dict)
+    form: documents.Form | None = None
+
+    @property
+    def device(self) -> str:
+        return self.options.get("device", "auto")
+
+    @property
+    def strict(self) -> bool:
+        word = self.options.get("strict", "true")
+        if word not in _TRUTH:
+            raise Problem(422, f"strict is {reprlib.repr(word)}, but must be true or false")
+        return _TRUTH[word]
+
+    @property
+    def cast(self) -> str | None:
+        name = self.options.get("cast")
+        if name is not None and name not in NUMBERS:
+            raise Problem(422, f"cast is {reprlib.repr(name)}, but must be one of {', '.join(NUMBERS)}")
+        return name
+
+
+@functools.lru_cache(256)
+def read_query(operator: str, query: bytes) -> PoolRequest:
+    if len(query) > MAX_PARAMS_BYTES:
+        raise Problem(414, f"the query string is longer than {MAX_PARAMS_BYTES} bytes")
+    text = query.decode(errors="replace")
+    if bare := [pair for pair in text.split("&") if pair and "=" not in pair]:  # a bare flag would silently be false
+        raise Problem(422, f"{reprlib.repr(bare[0])} in the query is not NAME=VALUE, such as ceil_mode=true")
+    return read_fields(operator, parse_qsl(text, keep_blank_values=True))
+
+
+def read_fields(operator: str, fields: list[tuple[str, str]]) -> PoolRequest:
+    options = merge((name, value.strip().lower()) for name, value in fields if name in _OPTIONS and value)
+    return PoolRequest(parse_params(operator, [pair for pair in fields if pair[0] not in _OPTIONS]), options)
+
+
+def merge(*groups: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for name, value in (pair for group in groups for pair in group):
+        if name in merged and merged[name] != value:
+            raise Problem(422, f"{reprlib.repr(name)} is given twice, with different values")
+        merged[name] = value
+    return merged
+
+
+async def read_model(exchange: Exchange, model: type[Model]) -> Model:
+    """A request without tensors, read like any other JSON: whatever its Content-Type, and within the limits."""
+    if len(await exchange.body.peek(MAX_PARAMS_BYTES + 1)) > MAX_PARAMS_BYTES:
+        raise Problem(413, f"the body is longer than {MAX_PARAMS_BYTES} bytes; send the input's shape, not its data")
+    return model.model_validate(await exchange.parse_json(await exchange.body.read()))

@@ -1,0 +1,1 @@
+"""poolserve's own API."""

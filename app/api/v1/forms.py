@@ -1,0 +1,145 @@
+"""Reads a pooling request from any of its forms: npy, npz, multipart or JSON."""
+
+import math
+import reprlib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from poolserve.app.api import pooling
+from poolserve.app.api.requests import TENSORS, PoolRequest, merge, read_fields, read_query
+from poolserve.app.api.v1 import multipart
+from poolserve.app.http.exchange import SCAN_SPEEDUP, Exchange, offload_if_large
+from poolserve.app.http.memory.buffers import HUGE_PAGE, resident_size
+from poolserve.app.http.problems import Problem
+from poolserve.app.http.service import MAX_PARAMS_BYTES
+from poolserve.kernels.plan import Array
+from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
+from poolserve.schemas.tensors.elements import TensorError
+
+_SLABS = 16
+_JSON_LEAD = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space, and what a byte-order mark or UTF-16 puts first
+
+
+async def read_request(exchange: Exchange, query: bytes) -> PoolRequest:
+    wanted, content_type = read_query(exchange.operator, query), exchange.headers.get(b"content-type", b"")
+    start = await exchange.body.peek(npy.MAX_HEADER)
+    if content_type.lower().startswith(b"multipart/"):
+        wanted = await _read_form(exchange, wanted, await _read_aligned(exchange, start), content_type)
+    elif start.startswith(npy.MAGIC):
+        return PoolRequest(
+            wanted.params, wanted.options, {"input": await _read_npy(exchange, wanted, npy.read_header(start))}
+        )
+    elif npz.is_npz(start):
+        wanted = replace(wanted, tensors=await _read_npz(exchange, await _read_aligned(exchange, start)))
+    elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
+        fields = await exchange.parse_json(await exchange.body.read(), lambda fields: map(fields.get, TENSORS))
+        wanted = await _read_json(exchange, wanted, fields)
+    else:
+        raise Problem(400, _name_unreadable(start))
+    if "input" not in order.tensors:
+        raise Problem(400, "the request holds no tensor named input")
+    return wanted
+
+
+def _name_unreadable(start: bytes) -> str:
+    if start.startswith(b"\x1f\x8b"):
+        return "the body is compressed with gzip, but the header Content-Encoding: gzip is missing"
+    if npy.MAGIC.startswith(start):
+        return "the npy file is cut short within its header" if start else "the body is empty"
+    return "the body is not an npy or npz file or a multipart form, and does not start with the { of a JSON object"
+
+
+def _check_names(names: Iterable[str], known: tuple[str, ...], place: str) -> None:
+    if unknown := set(names) - set(known):
+        raise Problem(400, f"{place} holds {reprlib.repr(min(unknown))}, but may hold only {', '.join(known)}")
+
+
+async def _read_aligned(exchange: Exchange, start: bytes) -> memoryview:
+    """The whole body, placed so that the first npy file within it needs no copy to be aligned."""
+    return await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))
+
+
+async def _read_npy(exchange: Exchange, wanted: PoolRequest, header: npy.Header) -> Array:
+    """Whatever the header alone shows to be wrong is refused before the data is read."""
+    body, shape, dtype = exchange.body, header.shape, header.dtype
+    if body.length is not None:
+        elements.check_length(shape, dtype, body.length - header.length)
+    body.check_size(header.length + header.data_length)
+    pooling.admit(exchange, wanted, shape, dtype)
+    if header.fortran_order and header.data_length > HUGE_PAGE:
+        x = await _read_fortran(exchange, header)
+    else:
+        x = npy.read(await body.read(header.length + header.data_length, align_at=header.length))
+    if await body.peek(1):
+        raise TensorError(f"the data is too long: {dtype.name} {list(shape)} needs only {header.data_length} bytes")
+    return x
+
+
+async def _read_fortran(exchange: Exchange, header: npy.Header) -> Array:
+    """Reorder the data a slab at a time as it arrives, so that it is never held twice."""
+    *others, last = header.shape
+    await exchange.body.read(header.length)
+    x, width = None, -(-last // _SLABS)
+    for start in range(0, last, width):
+        shape, held = (*others, min(width, last - start)), exchange.lease.held
+        size = math.prod(shape) * header.dtype.itemsize
+        if len(slab := await exchange.body.read(size)) < size:
+            raise TensorError(f"the data is cut short: the npy header promises {header.data_length} bytes")
+        if x is None:
+            await exchange.lease.reserve(resident_size(header.data_length))
+            x = exchange.lease.buffers.take_array(header.shape, header.dtype.newbyteorder("="))
+            held += resident_size(x.nbytes)
+        await offload_if_large(
+            size, reorder.copy, x[..., start : start + width], elements.view(slab, shape, header.dtype, True)
+        )
+        del slab
+        exchange.lease.keep(held)
+    assert x is not None
+    return x
+
+
+async def _read_npz(exchange: Exchange, file: memoryview, role: str = "input") -> dict[str, Array]:
+    archive = npz.Archive(file)
+    names = archive.roles(role)
+    exchange.body.check_size(archive.inflated_bytes)
+    await exchange.lease.reserve(archive.inflated_bytes)
+    size = len(file) + archive.inflated_bytes
+    return {role: await offload_if_large(size, archive.read, name) for role, name in names.items()}
+
+
+async def _read_form(exchange: Exchange, query: PoolRequest, body: memoryview, content_type: bytes) -> PoolRequest:
+    tensors: dict[str, Array] = {}
+    named: dict[str, Array] = {}  # these win over indices that come along in the input's npz file
+    fields: list[tuple[str, str]] = []
+    for name, content in await offload_if_large(len(body) // SCAN_SPEEDUP, multipart.split, body, content_type):
+        if name in TENSORS:
+            found = await _read_npz(exchange, content, name) if npz.is_npz(content) else {name: npy.read(content)}
+            if name in named:
+                raise Problem(400, f"the form holds {name} twice")
+            named[name], tensors = found[name], tensors | found
+        elif content[:6] == npy.MAGIC or len(content) > MAX_PARAMS_BYTES:
+            _check_names([name], TENSORS, "as a file, the form")
+        elif content:  # a browser also sends the fields that were left empty
+            fields.append((name, str(content, "utf-8", "replace")))
+    form = read_fields(exchange.operator, fields)
+    params, options = (
+        merge(query.params.items(), form.params.items()),
+        merge(query.options.items(), form.options.items()),
+    )
+    return PoolRequest(params, options, tensors | named)
+
+
+async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, Any]) -> PoolRequest:
+    _check_names(fields, (*TENSORS, "params", "strict"), "the JSON body")
+    params = {} if fields.get("params") is None else fields["params"]
+    if not isinstance(params, dict):
+        raise Problem(400, "params must be an object")
+    given = {name: fields[name] for name in TENSORS if fields.get(name) is not None}
+    forms = {name: documents.form_of(tensor) for name, tensor in given.items()}
+    size = (exchange.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
+    tensors = {name: await offload_if_large(size, documents.read_tensor, tensor) for name, tensor in given.items()}
+    strict = [] if fields.get("strict") is None else [("strict", str(fields["strict"]).lower())]
+    return PoolRequest(
+        merge(query.params.items(), params.items()), merge(query.options.items(), strict), tensors, forms.get("input")
+    )

@@ -1,0 +1,107 @@
+"""The /v1 API, health and metrics."""
+
+import functools
+from typing import Literal, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel
+
+from poolserve.app.api import pooling
+from poolserve.app.api.requests import merge, read_model, read_query
+from poolserve.app.api.routing import OperatorRoute
+from poolserve.app.api.v1 import forms, replies
+from poolserve.app.core.devices.base import DeviceInfo
+from poolserve.app.http.exchange import Exchange
+from poolserve.app.http.problems import Problem
+from poolserve.app.http.reply import as_json
+from poolserve.app.settings import Limits
+from poolserve.schemas import catalog, translation, validation
+
+Asked = TypeVar("Asked", validation.ValidateRequest, translation.TranslateRequest)
+
+router = APIRouter()
+
+
+class Health(BaseModel):
+    status: Literal["live", "ready"]
+
+
+class DeviceList(BaseModel):
+    devices: list[DeviceInfo]
+
+
+async def _pool(exchange: Exchange, query: bytes) -> Response:
+    kinds = replies.acceptable(exchange.headers.get(b"accept", b""))
+    wanted = await forms.read_request(exchange, query)
+    return await replies.encode(exchange, await pooling.compute(exchange, wanted), wanted.form, kinds)
+
+
+async def _validate(exchange: Exchange, query: bytes) -> Response:
+    if any(pair and not pair.startswith((b"device=", b"strict=")) for pair in query.split(b"&")):
+        raise Problem(400, "validation reads its parameters from params in the JSON body, not from the query")
+    wanted = _with_strict(await read_model(exchange, validation.ValidateRequest), exchange.operator, query)
+    return as_json(validation.validate(exchange.operator, wanted))
+
+
+def _with_strict(wanted: Asked, operator: str, query: bytes) -> Asked:
+    """`strict` may also be in the query, as it is for pooling."""
+    if query and "strict" in (url := read_query(operator, query)).options:
+        in_body = [("strict", wanted.strict)] * ("strict" in wanted.model_fields_set)
+        wanted.strict = merge(in_body, [("strict", url.strict)])["strict"]
+    return wanted
+
+
+# openapi.py describes these once for each operator.
+operator_routes = [OperatorRoute("/v1/pool/{operator}", _pool), OperatorRoute("/v1/validate/{operator}", _validate)]
+
+
+@router.post("/v1/translate", response_model=translation.Translation, tags=["translate"])
+async def translate(request: Request) -> Response:
+    """Give the steps that compute one operator's result with another, and say how exactly they do."""
+    exchange = Exchange.of(request)
+    exchange.service.check_accepting()
+    wanted = await read_model(exchange, translation.TranslateRequest)
+    wanted = _with_strict(wanted, wanted.source, request.scope["query_string"])
+    return as_json(await exchange.search(functools.partial(translation.translate, wanted)))
+
+
+@router.get("/v1/operators", tags=["service"])
+async def list_operators() -> catalog.OperatorList:
+    return catalog.list_operators()
+
+
+@router.get("/v1/operators/{operator}", tags=["service"])
+async def describe_operator(operator: str) -> catalog.OperatorInfo:
+    """An operator's parameters and rules."""
+    return catalog.describe(operator)
+
+
+@router.get("/v1/devices", tags=["service"])
+async def list_devices(request: Request) -> DeviceList:
+    """The devices, with the figures of the worker process that answers."""
+    return DeviceList(devices=[device.info() for device in Exchange.of(request).service.devices.values()])
+
+
+@router.get("/v1/limits", tags=["service"])
+async def limits(request: Request) -> Limits:
+    """The limits in force, for clients that split large tensors."""
+    return Limits.model_validate(Exchange.of(request).settings.model_dump(include=set(Limits.model_fields)))
+
+
+@router.get("/health/live", tags=["service"])
+async def live() -> Health:
+    return Health(status="live")
+
+
+@router.get("/health/ready", tags=["service"])
+async def ready(request: Request) -> Health:
+    """200 from when the float16 and float32 kernels are compiled until shutdown begins, else 503."""
+    Exchange.of(request).service.check_ready()
+    return Health(status="ready")
+
+
+@router.get("/metrics", tags=["service"], response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics."""
+    return Response(Exchange.of(request).service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

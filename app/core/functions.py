@@ -1,0 +1,94 @@
+"""`poolserve.pool` and its kin, which compute in this process. The clients have the same calls."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from poolserve.app.core.job import Job, is_ready
+from poolserve.schemas import catalog, questions, validation
+from poolserve.schemas.call import Call, as_result
+
+if TYPE_CHECKING:
+    from poolserve.app.core.devices.base import Device
+    from poolserve.schemas.translation import Translation
+
+
+def pool(
+    operator: str,
+    x: Any,
+    indices: Any = None,
+    *,
+    device: str = "auto",
+    cast: Any = None,
+    strict: bool = True,
+    out: Any = None,
+    progress: Callable[[float], object] | None = None,
+    threads: int | None = None,
+    **params: Any,
+) -> Any:
+    """The pooled tensor or, with `return_indices=True`, that and its indices. `indices` is for unpooling.
+
+    A NumPy array gives NumPy arrays, and a torch tensor gives torch tensors. `out` receives the result, `progress` is
+    told the fraction done, and `threads` bounds the cores that a large job uses.
+    """
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads is {threads}, but must be at least 1")
+    call = Call.from_python(operator, params, x, cast, strict, indices=indices)
+    if out is None:
+        _device(device).run_blocking(job := Job(call), threads, progress)
+        return as_result(job.outputs, x)
+    given = call.outputs_in(out)
+    job = Job(call, outputs=given if _can_write_directly(call, given) else None)
+    _device(device).run_blocking(job, threads, progress)
+    if job.outputs is not given:
+        for name, array in given.items():
+            array[...] = job.outputs[name]
+    return out
+
+
+def _can_write_directly(call: Call, outputs: dict[str, Any]) -> bool:
+    return all(
+        is_ready(array, call.plan.outputs[name])
+        and array.flags.writeable
+        and not any(np.may_share_memory(array, each) for each in call.inputs.values())
+        for name, array in outputs.items()
+    )
+
+
+@functools.cache
+def _device(name: str) -> "Device":
+    from poolserve.app.core.devices.discovery import start_one  # this loads Numba
+
+    return start_one(name)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_device.cache_clear)  # a child has none of its parent's threads
+
+
+def validate(
+    operator: str, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
+) -> validation.Verdict:
+    """Every rule that the call breaks, or what it gives. A tensor can stand for the shape and the dtype."""
+    return validation.validate(operator, questions.validate_request(operator, shape, dtype, strict, params))
+
+
+def translate(
+    source: str, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
+) -> "Translation":
+    """The steps that give the result of `source`, with these parameters, by means of `target`."""
+    from poolserve.schemas import translation  # slow to import
+
+    return translation.translate(questions.translate_request(source, target, shape, dtype, strict, params))
+
+
+def operators() -> list[catalog.OperatorSummary]:
+    return catalog.list_operators().operators
+
+
+def describe(operator: str) -> catalog.OperatorInfo:
+    """An operator's parameters and rules."""
+    return catalog.describe(operator)

@@ -1,0 +1,1 @@
+"""Whole models: finding their pooling layers and judging each."""

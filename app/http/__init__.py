@@ -1,0 +1,1 @@
+"""What every request goes through, whichever API it calls: the socket, limits, memory and errors."""

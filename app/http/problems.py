@@ -1,0 +1,83 @@
+"""Errors as RFC 9457 problem documents."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+from starlette.exceptions import HTTPException
+
+from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
+from poolserve.kernels.plan import PositionError
+from poolserve.schemas.call import OperandError
+from poolserve.schemas.operator.rules import RuleError, Violation
+from poolserve.schemas.tensors.documents import TextTooLong
+from poolserve.schemas.tensors.elements import CastError, LimitError, TensorError
+from poolserve.schemas.validation import UnknownOperator
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = {
+    TextTooLong: 413,
+    TensorError: 400,
+    UnknownOperator: 404,
+    **dict.fromkeys([CastError, OperandError, PositionError, UnknownDevice], 422),
+    DeviceUnavailable: 503,
+}
+
+
+class ProblemDocument(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = Field(description="The cause.")
+    violations: list[Violation] | None = Field(None, description="With 422: every broken rule.")
+    limit: str | None = Field(None, description="With 413: the setting that was passed.")
+    allowed: float | None = Field(None, description="With 413: that setting's value.")
+    needed: float | None = Field(None, description="With 413: what the request needs, if that is known.")
+    error: str | None = Field(None, description="Under /v2: `detail` again, where that protocol's clients look.")
+
+
+class Problem(Exception):
+    """Raise it anywhere within a request to answer with a problem document."""
+
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None, **members: Any) -> None:
+        super().__init__(detail)
+        self.status, self.detail, self.members = status, detail, members
+        self.headers = {**({"retry-after": "1"} if status == 503 else {}), **(headers or {})}
+
+    def render(self, path: str) -> tuple[str, bytes]:
+        """The media type and the text. KServe's client reads an error only if it is called plain JSON."""
+        title, error = HTTPStatus(self.status).phrase, self.detail if path.startswith("/v2") else None
+        document = ProblemDocument(title=title, status=self.status, detail=self.detail, error=error, **self.members)
+        absent = {name for name, value in document if value is None}
+        return MEDIA_TYPE if error is None else "application/json", document.model_dump_json(exclude=absent).encode()
+
+
+class ClientGone(Problem):
+    """Nobody is left to answer. 499 is what logs and metrics call this, after nginx."""
+
+    def __init__(self) -> None:
+        super().__init__(499, "the client has gone")
+
+
+def as_problem(error: Exception) -> Problem:
+    match error:
+        case Problem():
+            return error
+        case RuleError():
+            return Problem(422, "; ".join([str(error), *getattr(error, "__notes__", ())]), violations=error.violations)
+        case LimitError():
+            return Problem(413, str(error), None, **error.figures)
+        case HTTPException():
+            return Problem(error.status_code, error.detail, error.headers)
+        case ValidationError():
+            faults = (f"{'.'.join(map(str, each['loc']))[:80]}: {each['msg']}" for each in error.errors()[:10])
+            return Problem(422, "; ".join(faults))
+        case MemoryError():
+            return Problem(503, "the server is out of memory")
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return Problem(status, str(error))
+    logging.getLogger("poolserve").error("a request failed", exc_info=error)
+    return Problem(500, "the request failed inside the server; its log has the cause")

@@ -1,0 +1,103 @@
+"""What all requests of one process share: devices, memory, limits and readiness."""
+
+import asyncio
+import contextlib
+import dataclasses
+import gc
+import os
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+
+from poolserve.app.core.devices.base import DeviceOptions
+from poolserve.app.core.devices.discovery import find_devices
+from poolserve.app.http.memory.budget import Budget
+from poolserve.app.http.problems import Problem
+from poolserve.app.http.searches import Searches
+from poolserve.app.http.turns import Turns
+from poolserve.app.settings import Settings
+from poolserve.app.telemetry.logs import log
+from poolserve.app.telemetry.metrics import SHARED_FOLDER, Metrics
+from poolserve.kernels import cpu
+from poolserve.kernels.plan import Shape
+from poolserve.schemas.call import Signature, signature_of
+from poolserve.schemas.operator.common_rules import advised_cast
+from poolserve.schemas.operator.rules import RuleError
+from poolserve.schemas.tensors.elements import LimitError, TensorError, check_shape
+
+MAX_PARAMS_BYTES = 1 << 14
+_LONG_AXIS = 2048
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(DeviceOptions)}
+        self.devices = {device.name: device for device in find_devices(DeviceOptions(**options))}
+        largest_request = settings.max_body_bytes + settings.max_output_bytes
+        self.budget = Budget(
+            settings.max_inflight_bytes // settings.workers, largest_request, settings.room_wait_seconds
+        )
+        self.metrics, self.turns = Metrics(), Turns()
+        self.searches = Searches(settings.max_queued_jobs, settings.room_wait_seconds)
+        self.draining = self._warm = False
+        self._folder = Path(os.environ[SHARED_FOLDER]) if settings.workers > 1 and SHARED_FOLDER in os.environ else None
+
+    @contextlib.asynccontextmanager
+    async def running(self, _: object = None) -> AsyncIterator[dict[str, Any]]:
+        """Gives the state that uvicorn hands to each connection."""
+        chores = [asyncio.create_task(chore) for chore in (self._warm_up(), self.budget.buffers.release_idle())]
+        try:
+            yield {"turns": self.turns}
+        finally:
+            for chore in chores:
+                chore.cancel()
+            for device in self.devices.values():
+                device.close()
+
+    async def _warm_up(self) -> None:
+        for device in self.devices.values():
+            await device.start()
+        gc.freeze()  # or each full collection would stall requests while it walks the compiler's objects
+        self._warm = True
+        if self._folder:
+            (self._folder / f"ready-{os.getpid()}").touch()
+        log("info", "ready", pid=os.getpid(), devices=list(self.devices))
+
+    def check_ready(self) -> None:
+        """Raises 503 unless every worker has warmed up, as the next request may reach any of them."""
+        self.check_accepting()
+        if not self._warm or (self._folder and len(list(self._folder.glob("ready-*"))) < self.settings.workers):
+            raise Problem(503, "the kernels are still being compiled")
+        if not self.devices["cpu"].healthy:
+            raise Problem(503, "the CPU kernels could not be loaded; the server's log has the cause")
+
+    def check_accepting(self) -> None:
+        if self.draining:
+            raise Problem(503, "the server is shutting down")
+
+    def admit(self, operator: str, params: Mapping[str, Any], shape: Shape, dtype: str, strict: bool) -> Signature:
+        """The signature of a call that breaks no rule and passes no limit."""
+        if len(pydantic_core.to_json(params)) > MAX_PARAMS_BYTES:
+            raise Problem(413, f"the parameters are longer than {MAX_PARAMS_BYTES} bytes")
+        try:
+            signature = signature_of(operator, params, shape, dtype, strict)
+        except RuleError as error:
+            if cast := advised_cast(error):
+                error.add_note(f"add ?cast={cast} to the URL")
+            raise
+        plan, settings = signature.plan, self.settings
+        if plan.output_bytes > (allowed := settings.max_output_bytes):
+            raise LimitError("the output's size in bytes", "max_output_bytes", allowed, plan.output_bytes)
+        if not plan.output_size:
+            try:
+                check_shape(plan.output_shape)
+            except TensorError as error:
+                raise Problem(413, f"the output's {error}") from None
+        if (seconds := cpu.estimate_seconds(plan)) > settings.max_work_seconds:
+            raise LimitError("the estimated work in seconds", "max_work_seconds", settings.max_work_seconds, seconds)
+        # Back ends keep tables on a plan. Those of a long axis are large, and must not stay with the cached signature.
+        is_long = any(axis.size + axis.out > _LONG_AXIS for axis in plan.axes)
+        return signature._replace(plan=dataclasses.replace(plan)) if is_long else signature

@@ -1,0 +1,1 @@
+"""The algorithms. Each walks over windows in its own way, and leaves the arithmetic on cells to its lanes."""

@@ -1,0 +1,140 @@
+"""Sizes the narrow kernel's blocks, and estimates its cost."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from poolserve.kernels.cpu.geometry import Geometry, Workload, counted, factor, may_be_empty
+from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.loops.kernel import Setup
+from poolserve.kernels.cpu.loops.narrow import strips
+from poolserve.kernels.cpu.loops.narrow.inner import Size
+from poolserve.kernels.cpu.loops.narrow.strips import Cut
+from poolserve.kernels.cpu.loops.narrow.unrolled import UNROLLED
+from poolserve.kernels.plan import Array, Axis
+
+MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
+MANY_EDGES, MOST_ROOM = 0.04, 2  # a share of the rows, and the blocks that a slice may fill, for going in fours
+LEAST_READ = 0.3  # of the rows; if windows skip more, prefetching them all costs more than it saves
+GROUP_CYCLES = 90  # to start a loop over strips
+BLOCK_BYTES = 28672  # of input and output; every strip of a block is done before the next block
+CACHE_BYTES = 20 << 20  # of input; more comes from main memory, and is prefetched twice
+
+
+class Block(NamedTuple):
+    """Its size in outputs."""
+
+    planes: int
+    slices: int
+    rows: int
+    walks_edges: bool  # whether the loop that carries rows can take in those at the top and bottom
+
+
+class Blocks(NamedTuple):
+    each: Block
+    size: Size  # of a whole window
+    runs: Array  # one `strips.Run` in each row
+    strip_rows: int
+    lead: int  # how many output cells prefetching is ahead
+    pace: float  # input cells per output cell
+    early: int
+
+
+def _size(shape: Geometry, lanes: Lanes, cut: Cut) -> Size:
+    depth, height, _ = shape.axes
+    carries = lanes.is_common and height.dilation == 1 and not height.adaptive and cut.rows == 1
+    carried = max(height.kernel - height.stride, 0) * carries
+    size = Size(depth.most_taps, height.most_taps, carried, cut.taps, cut.vectors, cut.folds)
+    return size if size in UNROLLED else size._replace(carried=0)
+
+
+def _is_cached(shape: Geometry, lanes: Lanes) -> bool:
+    return shape.input_cells * lanes.dtype.itemsize < CACHE_BYTES
+
+
+def _shrinking(shape: Geometry, lanes: Lanes) -> float:
+    """Small blocks read main memory more evenly, but would part slices that are to be read again."""
+    return 1 if _is_cached(shape, lanes) or shape.depth.kernel > shape.depth.stride else 1.6
+
+
+def _room(shape: Geometry, lanes: Lanes) -> int:
+    """The input cells of a block."""
+    outputs_per_cell = math.prod(axis.out / axis.size for axis in shape.axes)
+    return max(int(BLOCK_BYTES / _shrinking(shape, lanes) / lanes.dtype.itemsize / (1 + outputs_per_cell)), 1)
+
+
+def _in_fours(count: float) -> int:
+    return 4 * max(round(count / 4), 1) if count >= 2 else 1
+
+
+def _edges(axis: Axis) -> int:
+    return axis.out - len(axis.interior)
+
+
+def _block(shape: Geometry, lanes: Lanes, cut: Cut, may_walk: bool = True) -> Block:
+    (depth, height, width), room, size = shape.axes, _room(shape, lanes), _size(shape, lanes, cut)
+    area = height.size * width.size * shape.inner
+    bands = max(round(size.slices * area / room), 1)
+    rows = 4 * cut.rows * -(-height.out // (4 * cut.rows * bands))
+    down_is_best = rows >= max(run.strips for run in cut.runs) and (height.stride == 1 or height.out > 8)
+    carries = size.carried >= max(height.pad_before, 1) and bool(height.interior)
+    walks_edges = may_walk and carries and down_is_best
+
+    planes, slices = _in_fours(room / (depth.size * area)), _in_fours(room / (depth.stride * area))
+    # A row at an edge is like none of its neighbours, so only more planes or slices can fill its four strips.
+    if not walks_edges and _edges(height) > MANY_EDGES * height.out and area < MOST_ROOM * room:
+        planes, slices = (planes, max(slices, 4)) if len(depth.interior) >= 8 else (max(planes, 4), slices)
+    return Block(planes, 1 if planes > 1 else slices, rows, walks_edges)
+
+
+def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
+    size, height = _size(shape, lanes, cut), shape.height
+    vectors = cut.vectors if cut.rows > 1 else sum(run.strips * run.vectors for run in cut.runs) / cut.strips
+    window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
+    row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
+    if lanes.is_common and size in UNROLLED:
+        return row * (size.rows - size.carried) + 0.75 * size.taps
+    apart = height.stride * cut.rows
+    slides = lanes.is_cheap and height.dilation == 1 and 3 * apart <= size.rows and len(height.interior) >= 4 * cut.rows
+    rows = size.rows - slides * len(height.interior) / height.out * (0.75 * (size.rows - apart) - 1.1)
+    return 1.6 + 1.2 * row * rows + (size.taps + size.folds) * (0.6 if lanes.is_cheap else 2)
+
+
+def _cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
+    (depth, height, _), block = shape.axes, _block(shape, lanes, cut)
+    down = _edges(height) + -(-len(height.interior) // cut.rows)
+    pooling = shape.planes * depth.out * down * cut.strips * (_strip_cycles(shape, lanes, cut) + 0.6 * lanes.is_sum)
+    stacks = shape.planes / block.planes * (_edges(depth) + len(depth.interior) / block.slices)
+    bands = -(-height.out // block.rows) + (len(height.interior) % cut.rows > 0)
+    edge = GROUP_CYCLES + (block.planes * block.slices == 1) * 2 * depth.most_taps * height.most_taps * cut.vectors
+    return pooling + len(cut.runs) * stacks * (GROUP_CYCLES * bands + edge * _edges(height) * (not block.walks_edges))
+
+
+def cycles(shape: Geometry, lanes: Lanes) -> float:
+    if any(map(may_be_empty, shape.axes)) or _edges(shape.width) > MOST_UNLIKE_COLUMNS:
+        return math.inf
+    return min((_cycles(shape, lanes, cut) for cut in strips.cuts(shape, lanes)), default=math.inf)
+
+
+def longest_chain(shape: Geometry, lanes: Lanes) -> int:
+    return shape.depth.most_taps * shape.height.most_taps
+
+
+def set_up(shape: Geometry, lanes: Lanes, job: Workload) -> Setup:
+    cut = min(strips.cuts(shape, lanes), key=lambda cut: _cycles(shape, lanes, cut))
+    size, depth, height = _size(shape, lanes, cut), job.depth, job.height
+    divisors = {factor(height, 0), factor(height, height.out - 1), counted(height, 0, height.kernel)}
+    planes, _, rows, _ = block = _block(shape, lanes, cut, may_walk=len(divisors) == 1 or not lanes.is_sum)
+
+    volume = depth.size * depth.step
+    in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
+    rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
+    lead = max(_room(shape, lanes), *in_use, rows_in_use) * _shrinking(shape, lanes) / 2
+    pace = shape.input_cells / shape.output_cells
+    share_read = math.prod(min(axis.most_taps * axis.out / axis.size, 1) for axis in (shape.depth, shape.height))
+    early = 0 if _is_cached(shape, lanes) else BLOCK_BYTES // 2 // lanes.dtype.itemsize
+    blocks = Blocks(
+        block, size, np.array(cut.runs), cut.rows, int(lead / pace), pace * (share_read > LEAST_READ), early
+    )
+    return Setup(blocks, shape.counts(cut.strips), constants=strips.patterns(shape, lanes, job, cut))

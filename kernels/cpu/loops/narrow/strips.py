@@ -1,0 +1,100 @@
+"""Cuts the outputs into strips whose windows fit in one or two vectors, and tabulates their permutes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from poolserve.kernels.cpu.geometry import Geometry, Workload
+from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.simd import permute, target
+from poolserve.kernels.plan import Array, Divisor
+
+FOLDING_COST = 1.5  # in permutes
+
+
+class Run(NamedTuple):
+    """Consecutive strips of a row that are alike. Positions are columns, each of `inner` cells."""
+
+    first_strip: int
+    strips: int
+    first_output: int
+    outputs: int  # in each strip
+    first_input: int
+    vectors: int
+
+
+class Cut(NamedTuple):
+    runs: list[Run]
+    rows: int  # of outputs in one strip, which is more than 1 only for short rows
+    vectors: int
+    taps: int  # permutes that line the columns up
+    folds: int  # permutes that then gather the taps which went to spare lanes
+
+    @property
+    def strips(self) -> int:
+        return sum(run.strips for run in self.runs)
+
+
+def _runs(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
+    """Strips as long as they can be; none if a single window does not fit."""
+    axis, interior, room = shape.width, shape.width.interior, vectors * lanes.count // shape.inner
+    runs: list[Run] = []
+    strip = output = 0
+    while output < axis.out:
+        if axis.adaptive:
+            start = output * axis.size // axis.out
+            end = (start + room) * axis.out // axis.size
+        else:
+            start = max(output * axis.stride - axis.pad_before, 0)
+            end = (start + room + axis.pad_before - axis.extent) // axis.stride + 1
+        end = axis.out if start + room >= axis.size else min(end, axis.out)
+        outputs = min(end - output, lanes.count // shape.inner)
+        if outputs < 1:
+            return []
+        strips = max((interior.stop - output) // outputs, 1) if output in interior else 1
+        is_short = (axis.size - start) * shape.inner <= lanes.count
+        runs.append(Run(strip, strips, output, outputs, start, 1 if is_short else vectors))
+        strip, output = strip + strips, output + strips * outputs
+    return runs
+
+
+def _permutes(taps: int, fit: int) -> tuple[int, int]:
+    """Where the outputs `fit` in a vector several times, one permute can fetch several taps."""
+    ways = [(-(-taps // at_once), at_once - 1) for at_once in range(1, min(fit, taps) + 1)]
+    return min(ways, key=lambda way: sum(way) + FOLDING_COST * (way[1] > 0))
+
+
+def cuts(shape: Geometry, lanes: Lanes) -> Iterator[Cut]:
+    height, width, row = shape.height, shape.width, shape.width.size * shape.inner
+    for vectors in 1, 2:
+        if runs := _runs(shape, lanes, vectors):
+            fit = lanes.count // (max(run.outputs for run in runs) * shape.inner)
+            yield Cut(runs, 1, runs[0].vectors, *_permutes(width.most_taps, fit))
+            rows = min((vectors * lanes.count - row) // (height.stride * row) + 1, fit, len(height.interior))
+            if rows > 1 and runs[0].outputs == width.out:
+                yield Cut(runs, rows, vectors, *_permutes(width.most_taps, fit // rows))
+
+
+def patterns(shape: Geometry, lanes: Lanes, job: Workload, cut: Cut) -> Array:
+    """The bytes of each run's vector of divisors, followed by the order of each permute."""
+    (runs, rows, _, taps, folds), axis, size = cut, shape.width, target.VECTOR_BYTES
+    _, _, first_output, outputs, first_input, _ = np.array(runs).T[..., None, None]
+    lane, part_lanes = np.arange(lanes.count), lanes.count // (folds + 1)
+    part, (pixel, channel) = lane // part_lanes, np.divmod(lane % part_lanes, shape.inner)
+    row, column = np.divmod(np.minimum(pixel, rows * outputs - 1), outputs)
+    windows, tap = first_output + column, np.arange(taps)[:, None] * (folds + 1) + part
+    first, count = axis.windows(windows)
+    # A window short of taps repeats its last one, which a maximum does not notice; a sum gets a 0 instead.
+    pixels = row * shape.height.stride * axis.size + first - first_input + np.minimum(tap, count - 1) * axis.dilation
+    cells = np.where((tap >= count) & lanes.is_sum, -1, pixels * shape.inner + channel)
+    buffer = np.zeros(size * (len(runs) * (taps + folds + 1) + 1), np.uint8)
+    skip = -buffer.ctypes.data % size
+    table = buffer[skip : skip - size].reshape(len(runs), -1, size)
+    table[:, 1 : taps + 1] = permute.order_table(cells, lanes.cell_bytes)
+    for fold in range(1, folds + 1):
+        table[:, taps + fold] = permute.order_table((lane + fold * part_lanes) % lanes.count, lanes.cell_bytes)
+    if lanes.is_sum:
+        counts = [1, count, axis.counted(Divisor.PADDED, windows)][job.width.counting]
+        table[:, :1].view(f"f{lanes.cell_bytes}")[:] = counts
+    return table.ravel()

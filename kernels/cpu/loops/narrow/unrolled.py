@@ -1,0 +1,130 @@
+"""The narrow kernel's inner loop for the commonest windows, which carries shared rows from one strip to the next."""
+
+import functools
+from typing import Any
+
+from poolserve.kernels.cpu.geometry import Workload
+from poolserve.kernels.cpu.jit.linking import inlined
+from poolserve.kernels.cpu.loops import vectors as v
+from poolserve.kernels.cpu.loops.narrow.inner import Group, Size, prefetch_input
+
+Pair = tuple[Any, Any]
+Carry = tuple[Pair, ...]  # item `i` is what has been seen of the window `i + 1` turns on
+
+# Slices, rows, carried rows and taps. The compiler unrolls a copy of the loop for each.
+_PLANES = [(1, 3, 2, 3), (1, 3, 1, 3), (1, 3, 0, 3), (1, 5, 4, 5), (1, 2, 0, 2)]
+_VOLUMES = [(2, 2, 0, 2), (3, 3, 1, 3)]
+_CHANNELS_LAST = [(2, 2, 0, 1), (3, 3, 1, 1), (3, 3, 2, 1)]
+_ROWS = [(1, 1, 0, 2), (1, 1, 0, 3)]
+UNROLLED = [
+    *(Size(*window, 1) for window in _PLANES + _VOLUMES + _CHANNELS_LAST),
+    *(Size(*window, 2) for window in _PLANES + _VOLUMES + _ROWS),
+]
+
+
+@inlined
+def _row(source: Any, job: Workload, size: Size, at: int) -> Pair:
+    """One row of the window, combined over its slices."""
+    low = high = v.identity()
+    for _ in range(size.slices):
+        low = v.combine(low, v.load(source, at))
+        if size.vectors == 2:
+            high = v.combine(high, v.load(source, at + v.width()))
+        at += job.depth.dilation * job.depth.step
+    return low, high
+
+
+@inlined
+def _both(a: Pair, b: Pair) -> Pair:
+    return v.combine(a[0], b[0]), v.combine(a[1], b[1])
+
+
+@inlined
+def _carry(carry: Carry, row: Pair, carried: int) -> Carry:
+    return (
+        _both(carry[1], row) if carried > 1 else row,
+        _both(carry[2], row) if carried > 2 else row,
+        _both(carry[3], row) if carried > 3 else row,
+        row,
+    )
+
+
+@inlined
+def _across(patterns: Any, group: Group, size: Size, columns: Pair) -> Any:
+    result = v.identity()
+    for tap in range(1, size.taps + 1):
+        order = v.constant(patterns, group.pattern + tap * v.width())
+        result = v.combine(result, v.pick(columns[0], columns[1], size.vectors, order))
+    return result
+
+
+@inlined
+def _down(source: Any, job: Workload, size: Size, at: int, carry: Carry, real: int) -> tuple[Pair, Carry]:
+    """One window's columns, from what is carried and its new rows, of which the first `real` are not padding."""
+    row = nothing = v.identity(), v.identity()
+    columns = carry[0] if size.carried else nothing
+    for y in range(size.rows - size.carried):
+        row = _row(source, job, size, at + y * job.height.dilation * job.height.step) if y < real else nothing
+        columns = _both(columns, row)
+    return columns, _carry(carry, row, size.carried)
+
+
+@inlined
+def _pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size, twice: bool) -> None:
+    nothing, inner, fresh = (v.identity(), v.identity()), group.inner, size.rows - size.carried
+    read_ahead, write_ahead, pace, early = group.prefetch
+    divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
+    below = job.height.size - group.top - size.carried  # rows that are left once the carry is primed
+    whole = max(min(inner.times, below // fresh), 0) if size.carried else inner.times
+    for outer in range(group.outer.times):
+        for middle in range(group.middle.times):
+            read = group.read + outer * group.outer.read + middle * group.middle.read
+            write = group.write + outer * group.outer.write + middle * group.middle.write
+            carry: Carry = nothing, nothing, nothing, nothing
+            for y in range(size.carried):
+                row = _row(source, job, size, read) if 0 <= group.top + y < job.height.size else nothing
+                carry, read = _carry(carry, row, size.carried), read + job.height.step
+            left = whole
+            while left:
+                left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
+                v.prefetch(output, write_ahead)
+                prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * size.vectors, early, twice)
+                columns, carry = _down(source, job, size, read, carry, fresh)
+                v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
+                read, write = read + inner.read, write + inner.write
+            for turn in range(whole, inner.times):
+                columns, carry = _down(source, job, size, read, carry, min(below - turn * fresh, fresh - 1))
+                v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
+                read, write = read + inner.read, write + inner.write
+
+
+@inlined
+def _code(size: Size) -> int:
+    """One number, so that finding a size's copy is a single switch."""
+    rows = (min(size.slices, 7) * 8 + min(size.rows, 7)) * 8 + size.carried
+    return (rows * 8 + (0 if size.folds else min(size.taps, 7))) * 4 + size.vectors
+
+
+@inlined
+def _none(source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size) -> bool:
+    return False
+
+
+def _unrolling(otherwise: Any, known: Size) -> Any:
+    outruns_memory = known.slices == 1 and known.rows - known.carried > 1 and known.vectors == 2
+
+    @inlined
+    def pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size) -> Any:
+        if _code(size) != _code(known):
+            return otherwise(source, output, patterns, job, group, size)
+        if outruns_memory and group.prefetch.early:
+            _pool(source, output, patterns, job, group, known, True)
+        else:
+            _pool(source, output, patterns, job, group, known, False)
+        return True
+
+    return pool
+
+
+# Pools a group and returns True, if it has a copy of the loop for that size.
+pool_unrolled = functools.reduce(_unrolling, UNROLLED, _none)

@@ -1,0 +1,91 @@
+"""Pools along a padded row in a few passes, each of which joins short windows into longer ones."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from poolserve.kernels.cpu.jit.linking import inlined
+from poolserve.kernels.cpu.loops import vectors as v
+from poolserve.kernels.plan import Array
+
+MOST_TERMS = 6
+PASS_CYCLES = 1.5  # per vector, besides one for each term
+
+# A pass joins windows of the last pass's length, and then single cells, that start at these taps.
+Pass = tuple[list[int], list[int]]
+
+
+def cycles(passes: list[Pass]) -> float:
+    return sum(PASS_CYCLES + len(windows) + len(cells) for windows, cells in passes)
+
+
+@functools.lru_cache(maxsize=4096)
+def passes_for(kernel: int, may_overlap: bool) -> list[Pass]:
+    """The cheapest way to a window of `kernel` taps. A sum must take each tap once; a maximum need not."""
+    if kernel <= MOST_TERMS:
+        return [([], list(range(kernel)))]
+    ways = []
+    for terms in range(2, MOST_TERMS + 1) if kernel < 1024 else (3, 4):
+        length = -(-kernel // terms) if may_overlap else kernel // terms
+        windows, cells = (
+            [min(term * length, kernel - length) for term in range(terms)],
+            [*range(terms * length, kernel)],
+        )
+        if len(windows) + len(cells) <= MOST_TERMS:
+            ways.append([*passes_for(length, may_overlap), (windows, cells)])
+    return min(ways, key=cycles)
+
+
+def table(passes: list[Pass], shift: int) -> Array:
+    """For each pass: its windows, its terms, how far later passes reach, and each term's offset in cells."""
+    rows, reach = [], 0
+    for windows, cells in reversed(passes):
+        offsets = [tap * shift for tap in windows + cells]
+        rows.append([len(windows), len(offsets), reach, *offsets, *[0] * (MOST_TERMS - len(offsets))])
+        reach += max(windows, default=0) * shift
+    return np.array(rows[::-1])
+
+
+@inlined
+def _join(scratch: Any, starts: tuple[int, ...], terms: int, result: int, cells: int, rows: int, pitch: int) -> None:
+    if cells + 2 * v.width() > pitch:  # the gaps between rows are not worth skipping
+        cells, rows = (rows - 1) * pitch + cells, 1
+    for row in range(rows):
+        cell, end = row * pitch, row * pitch + cells
+        while cell < end:
+            total = v.load(scratch, starts[0] + cell)
+            for term in range(1, MOST_TERMS):
+                if term < terms:
+                    total = v.combine(total, v.load(scratch, starts[term] + cell))
+            v.store(scratch, result + cell, total)
+            cell += v.width()
+
+
+@inlined
+def _start(passes: Array, number: int, term: int, row: int, result: int) -> int:
+    return (result if term < passes[number, 0] else row) + passes[number, 3 + term]
+
+
+@inlined
+def slide(scratch: Any, row: int, result: int, cells: int, rows: int, pitch: int, passes: Array) -> None:
+    """In each row, cell `i` of `result` becomes the window from cell `i` of `row`. Passes only read ahead."""
+    for number in range(len(passes)):
+        terms, length = passes[number, 1], cells + passes[number, 2]
+        starts = (
+            _start(passes, number, 0, row, result),
+            _start(passes, number, 1, row, result),
+            _start(passes, number, 2, row, result),
+            _start(passes, number, 3, row, result),
+            _start(passes, number, 4, row, result),
+            _start(passes, number, 5, row, result),
+        )
+        # The compiler unrolls a copy of the loop wherever it knows the number of terms.
+        if terms == 3:
+            _join(scratch, starts, 3, result, length, rows, pitch)
+        elif terms == 4:
+            _join(scratch, starts, 4, result, length, rows, pitch)
+        elif terms == 5:
+            _join(scratch, starts, 5, result, length, rows, pitch)
+        else:
+            _join(scratch, starts, terms, result, length, rows, pitch)

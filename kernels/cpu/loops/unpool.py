@@ -1,0 +1,37 @@
+"""Unpooling: zeros, with each input cell written where its index says."""
+
+import numpy as np
+
+from poolserve.kernels.cpu.jit.linking import inlined
+from poolserve.kernels.plan import Array, Plan
+
+ZEROED_AT_ONCE = 2048  # cells; zeroing just ahead of the scatter keeps both in the cache
+ALL_INSIDE = -1
+
+
+@inlined
+def _zero(out: Array, start: int, end: int) -> None:
+    for cell in range(np.uintp(start), np.uintp(end)):
+        out[cell] = 0
+
+
+def loop(x: Array, out: Array, positions: Array, groups: int, start: int, end: int) -> int:
+    """Indices count within a group. Returns the offset of the first that is out of range, if there is one."""
+    cells, limit = x.size // groups, out.size // groups
+    for group in range(start, end):
+        base, zeroed = group * limit, 0
+        for cell in range(group * cells, (group + 1) * cells):
+            position = positions[np.uintp(cell)]
+            if np.uintp(position) >= np.uintp(zeroed):
+                if not 0 <= position < limit:
+                    return cell
+                ahead = min(position + ZEROED_AT_ONCE, limit)
+                _zero(out, base + zeroed, base + ahead)
+                zeroed = ahead
+            out[np.uintp(base + position)] = x[np.uintp(cell)]
+        _zero(out, base + zeroed, base + limit)
+    return ALL_INSIDE
+
+
+def seconds(plan: Plan) -> float:
+    return 3e-6 + plan.input_size * 1e-9 + plan.output_bytes / 2e10

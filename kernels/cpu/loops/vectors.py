@@ -1,0 +1,236 @@
+"""The vector operations that kernels are written in. Kernels call them without the first parameter."""
+
+from llvmlite import ir
+from numba import types
+
+from poolserve.kernels.cpu.jit.binding import CELLS, SCRATCH, SOURCE, VECTOR, Memory, Variant, operation
+from poolserve.kernels.cpu.simd import access, nan_flag, permute
+from poolserve.kernels.cpu.simd.value import I8, I32, I64, Value, bits_of
+
+# An offset in cells may be (base, delta). The base's address is then computed once, and shared among the accesses.
+Offset = Value | list[Value]
+
+
+@operation(types.intp)
+def width(variant: Variant) -> Value:
+    """The cells in a vector. Like the next three, it is a constant that the compiler folds."""
+    return variant.constant(I64, variant.lanes.count)
+
+
+@operation(types.boolean)
+def is_sum(variant: Variant) -> Value:
+    return variant.constant(ir.IntType(1), variant.lanes.is_sum)
+
+
+@operation(types.boolean)
+def is_cheap(variant: Variant) -> Value:
+    return variant.constant(ir.IntType(1), variant.lanes.is_cheap)
+
+
+@operation(types.boolean)
+def is_common(variant: Variant) -> Value:
+    return variant.constant(ir.IntType(1), variant.lanes.is_common)
+
+
+@operation(VECTOR)
+def identity(variant: Variant) -> Value:
+    return variant.constant(variant.lanes.vector, variant.lanes.identity)
+
+
+@operation(VECTOR)
+def combine(variant: Variant, a: Value, b: Value) -> Value:
+    return variant.lanes.combine(a, b)
+
+
+@operation()
+def watch_for_nan(variant: Variant) -> None:
+    if variant.lanes.may_drop_nan:
+        nan_flag.take(variant.builder)
+
+
+@operation(types.boolean)
+def may_have_dropped_nan(variant: Variant) -> Value:
+    """Since `watch_for_nan`."""
+    if variant.lanes.may_drop_nan:
+        return nan_flag.may_have_met_nan(variant.builder)
+    return variant.constant(ir.IntType(1), False)
+
+
+@operation(VECTOR)
+def keep_first(variant: Variant, vector: Value, count: Value) -> Value:
+    """The first `count` cells, then the identity."""
+    mask = access.first_lanes(count, variant.lanes.count, vector.count // variant.lanes.count)
+    return identity(variant).where(mask, vector)
+
+
+def _locate(data: Value, offset: Offset, cell_bytes: int, kind: ir.Type) -> tuple[Value, Value]:
+    """An offset as one number, and its address."""
+    if isinstance(offset, Value):
+        return offset, access.pointer(data, offset * cell_bytes, kind)
+    shared, own = offset
+    start = access.opaque(access.pointer(data, shared * cell_bytes, I8))
+    return shared + own, access.pointer(start, own * cell_bytes, kind)
+
+
+def _scratch_pointer(variant: Variant, scratch: Memory, offset: Offset) -> Value:
+    at, address = _locate(scratch.data, offset, variant.lanes.cell_bytes, variant.lanes.vector)
+    scratch.check(at * variant.lanes.cell_bytes, (at + variant.lanes.count) * variant.lanes.cell_bytes)
+    return address
+
+
+@operation(types.intp)
+def cells_from(variant: Variant, memory: Memory, at: Value) -> Value:
+    """How many may be read from here on. Scratch space has margins, so there it is always enough."""
+    return memory.size - at if memory.kind is SOURCE else at.like(variant.lanes.count)
+
+
+@operation(VECTOR)
+def load(variant: Variant, memory: Memory, offset: Offset) -> Value:
+    """A vector that lies wholly within the scratch space or the input."""
+    lanes = variant.lanes
+    if memory.kind is not SOURCE:
+        return access.read(_scratch_pointer(variant, memory, offset), lanes.vector)
+    at, address = _locate(memory.data, offset, lanes.dtype.itemsize, lanes.raw_vector)
+    memory.check(at, at + lanes.count)
+    return lanes.encode(access.read_input(address, lanes.raw_vector, memory.size), at, memory.options)
+
+
+@operation(VECTOR)
+def load_part(variant: Variant, memory: Memory, offset: Offset, wanted: Value | None = None) -> Value:
+    """A vector within which the input may end. Lanes past that end, or past `wanted`, hold anything."""
+    lanes = variant.lanes
+    if memory.kind is not SOURCE:
+        return load(variant, memory, offset)
+    at, address = _locate(memory.data, offset, lanes.dtype.itemsize, lanes.raw_vector)
+    memory.check(at, wanted.apply("smin", lanes.count) + at if wanted else at.apply("smin", memory.size))
+    return lanes.encode(access.read_part(address, lanes.raw_vector, memory.size - at, wanted), at, memory.options)
+
+
+@operation(VECTOR)
+def constant(variant: Variant, table: Memory, at: Value) -> Value:
+    """A vector that nothing writes to, and that may therefore stay in a register."""
+    vector: Value = load(variant, table, at)
+    vector.llvm.set_metadata("invariant.load", variant.builder.module.add_metadata([]))
+    return vector
+
+
+@operation()
+def prefetch(variant: Variant, memory: Memory, offset: Offset) -> None:
+    """Ask for the cache line of an input or output cell, which need not exist."""
+    if memory.kind in (SCRATCH, CELLS):
+        return
+    at, address = _locate(memory.data, offset, variant.lanes.dtype.itemsize, I8)
+    flags = 0, 3, 1  # to be read, into every cache level, as data
+    at.call("llvm.prefetch.p0", address, *(variant.constant(I32, flag) for flag in flags), returns=ir.VoidType())
+
+
+@operation()
+def store(variant: Variant, scratch: Memory, offset: Offset, vector: Value) -> None:
+    address = _scratch_pointer(variant, scratch, offset)
+    if scratch.kind is CELLS:
+        vector = vector.shuffle(range(vector.count // variant.lanes.count))
+        address = access.pointer(address, variant.constant(I64, 0), vector.llvm.type)
+    access.write(address, vector)
+
+
+def _write_results(output: Memory, offset: Offset, bits: Value, indices: Value | None, count: Value | None) -> None:
+    def write(data: Value, values: Value) -> None:
+        at, address = _locate(data, offset, bits_of(values.element) // 8, values.llvm.type)
+        output.check(at, at + (bits.count if count is None else count.apply("smin", bits.count)))
+        access.write(address, values) if count is None else access.write_part(address, values, count)
+
+    write(output.data, bits)
+    if indices:
+        narrow = output.options.narrow_indices
+        narrow.branch(lambda: write(output.indices, indices.to(I32)), lambda: write(output.indices, indices))
+
+
+@operation()
+def emit(
+    variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value, count: Value | None = None
+) -> None:
+    """Finish and write up to `count` cells, and their indices. LLVM can overrun on a `count` that is a constant."""
+    _write_results(output, offset, *variant.lanes.decode(vector, divisors, output.options), count)
+
+
+@operation()
+def emit_first(variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value) -> None:
+    bits, indices = variant.lanes.decode(vector, divisors, output.options)
+    _write_results(output, offset, bits.shuffle([0]), indices.shuffle([0]) if indices else None, None)
+
+
+@operation(VECTOR)
+def divisors_of(variant: Variant, number: Value) -> Value:
+    """A number in every lane. Only sums have divisors: elsewhere this and `scaled` cost nothing."""
+    return number.to(variant.lanes.element).splat(variant.lanes.count) if variant.lanes.is_sum else identity(variant)
+
+
+@operation(VECTOR)
+def scaled(variant: Variant, divisors: Value, factors: Value) -> Value:
+    return divisors * factors if variant.lanes.is_sum else divisors
+
+
+@operation(VECTOR)
+def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
+    """Cells from `low`, or from both if `vectors` is 2. In a sum, a negative `order` picks 0."""
+
+    def among(*sources: Value) -> Value:
+        return permute.permute(list(sources), order, variant.lanes.cell_bytes)
+
+    picked: Value = vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
+    if variant.lanes.is_sum:
+        return picked.like(0.0).where(access.pinned(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) >= 0), picked)
+    return picked
+
+
+@operation(VECTOR)
+def evens(variant: Variant, low: Value, high: Value) -> Value:
+    """Every other cell of two vectors."""
+    cell = low.count // variant.lanes.count
+    return low.shuffle((element + element // cell * cell for element in range(low.count)), high)
+
+
+def _stored(variant: Variant, scratch: Memory, at: Value, count: int) -> list[Value]:
+    return [load(variant, scratch, at + number * variant.lanes.count) for number in range(count)]
+
+
+@operation(VECTOR)
+def pair(variant: Variant, a: Value, b: Value) -> Value:
+    """Halve two vectors into one, as `totals` expects."""
+    return permute.transposed([a, b], variant.lanes.count, variant.lanes.combine)[0]
+
+
+@operation(VECTOR)
+def totals(variant: Variant, scratch: Memory, at: Value) -> Value:
+    """From `width / 2` stored pairs, one lane for each vector that went into them."""
+    width = variant.lanes.count
+    return permute.transposed(_stored(variant, scratch, at, width // 2), width, variant.lanes.combine, skipped=1)[0]
+
+
+@operation()
+def load_planes(
+    variant: Variant, source: Memory, at: Value, apart: Value, planes: Value, wanted: Value, scratch: Memory, to: Value
+) -> None:
+    """Store `width` vectors whose lanes are the same cell of `planes` planes. Spare lanes repeat the last plane."""
+    width = variant.lanes.count
+    rows = [load_part(variant, source, at + (planes - 1).apply("smin", lane) * apart, wanted) for lane in range(width)]
+    for cell, vector in enumerate(permute.transposed(rows, width)):
+        store(variant, scratch, to + cell * width, vector)
+
+
+@operation()
+def emit_planes(
+    variant: Variant,
+    output: Memory,
+    at: Value,
+    apart: Value,
+    planes: Value,
+    count: Value,
+    scratch: Memory,
+    read: Value,
+    divisors: Value,
+) -> None:
+    """The way back from `load_planes`."""
+    width = variant.lanes.count
+    for lane, vector in enumerate(permute.transposed(_stored(variant, scratch, read, width), width)):
+        emit(variant, output, at + (planes - 1).apply("smin", lane) * apart, vector, divisors, count)

@@ -1,0 +1,1 @@
+"""Vector instructions as LLVM IR, and what each CPU offers."""

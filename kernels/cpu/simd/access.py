@@ -1,0 +1,88 @@
+"""Reading and writing vectors, whole or in part."""
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from poolserve.kernels.cpu.simd import target
+from poolserve.kernels.cpu.simd.value import I8, I32, Value, bits_of, suffix
+
+
+def opaque(value: Value, register: str = "r") -> Value:
+    """The same value in a register, with LLVM blind to how it was made."""
+    kind = ir.FunctionType(value.llvm.type, [value.llvm.type])
+    call = value.builder.call(ir.InlineAsm(kind, "", f"={register},0"), [value.llvm])
+    set.update(call.attributes, ["readnone", "nounwind", "willreturn"])
+    return value.wrap(call)
+
+
+def pinned(mask: Value) -> Value:
+    """Keep a mask in its register: LLVM would otherwise repeat the comparison inside each loop that uses it."""
+    return opaque(mask, "^Yk") if target.AVX512 and mask.count >= 8 else mask
+
+
+def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
+    """A mask of the first `count` of `lanes` lanes, each `repeat` elements wide."""
+    count, elements = count.apply("smax", 0).apply("smin", lanes), lanes * repeat
+    if target.AVX512:
+        bits = ((count.like(1) << count * repeat) - 1).where(count.equals(64), -1)
+        mask = ir.VectorType(ir.IntType(1), elements)
+        return count.wrap(count.builder.bitcast(bits.to(ir.IntType(elements)).llvm, mask))
+    element = I32 if lanes <= 16 else I8
+    numbers = count.wrap(ir.VectorType(element, lanes * repeat)([lane // repeat for lane in range(lanes * repeat)]))
+    return numbers < count.to(element)
+
+
+def pointer(data: Value, offset_bytes: Value, kind: ir.Type) -> Value:
+    start = data.builder.bitcast(data.llvm, I8.as_pointer())
+    return data.wrap(data.builder.bitcast(data.builder.gep(start, [offset_bytes.llvm]), kind.as_pointer()))
+
+
+def read(address: Value, kind: ir.VectorType) -> Value:
+    return address.wrap(address.builder.load(address.llvm, align=1, typ=kind))
+
+
+def write(address: Value, vector: Value) -> None:
+    address.builder.store(vector.llvm, address.llvm, align=1)
+
+
+def read_part(address: Value, kind: ir.VectorType, readable: Value, wanted: Value | None) -> Value:
+    """The first `wanted` lanes, or all, touching no more than `readable` of them. The rest hold anything."""
+
+    def masked(count: Value) -> Value:
+        mask, zeros = first_lanes(count, kind.count), address.wrap(kind(None))
+        return zeros.call(f"llvm.masked.load.{suffix(kind)}.p0", address, address.wrap(I32(1)), mask, zeros)
+
+    if target.AVX512 and wanted:
+        return masked(wanted)
+    return (readable >= kind.count).branch(lambda: read(address, kind), lambda: masked(readable), likely=True)
+
+
+def read_input(address: Value, kind: ir.VectorType, size: Value) -> Value:
+    """A whole vector, through a mask that LLVM cannot tell is full: Zen 5 then draws a fifth more from main memory."""
+    return read_part(address, kind, size, size + kind.count) if target.AVX512 else read(address, kind)
+
+
+def write_part(address: Value, vector: Value, count: Value) -> None:
+    """The first `count` lanes, or all if there are no more."""
+    if target.AVX512 or (target.AVX2 and bits_of(vector.element) >= 32):
+        arguments = vector, address, address.wrap(I32(1)), first_lanes(count, vector.count)
+        vector.call(f"llvm.masked.store.{suffix(vector.llvm.type)}.p0", *arguments, returns=ir.VoidType())
+    else:
+        spilled = address.wrap(cgutils.alloca_once(address.builder, vector.llvm.type))
+        write(spilled, vector)
+        _write_ends(address, spilled, vector, count, vector.count)
+
+
+def _write_ends(address: Value, spilled: Value, vector: Value, count: Value, piece: int) -> None:
+    """Without masked stores: two pieces of the largest size that fits, one from each end."""
+    kind = ir.VectorType(vector.element, piece)
+
+    def both_ends() -> None:
+        write(pointer(address, count.like(0), kind), vector.shuffle(range(piece)))
+        if 1 < piece < vector.count:
+            offset = (count - piece) * (bits_of(vector.element) // 8)
+            to, source = (pointer(at, offset, kind) for at in (address, spilled))
+            write(to, read(source, kind))
+
+    if piece:
+        (count >= piece).branch(both_ends, lambda: _write_ends(address, spilled, vector, count, piece // 2))

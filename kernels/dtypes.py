@@ -1,0 +1,51 @@
+"""The one table of dtypes. Code asks it what a dtype is, and never guesses from a width."""
+
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+DType = np.dtype[Any]
+
+
+class DTypeKind(Enum):
+    FLOAT = auto()
+    SIGNED = auto()
+    UNSIGNED = auto()
+    UNSUPPORTED = auto()  # it can be read, so that an operator can refuse it and say what it takes
+
+
+_KINDS = {
+    **dict.fromkeys(["float16", "float32", "float64"], DTypeKind.FLOAT),
+    **dict.fromkeys(["int8", "int16", "int32", "int64"], DTypeKind.SIGNED),
+    **dict.fromkeys(["uint8", "uint16", "uint32", "uint64"], DTypeKind.UNSIGNED),
+    **dict.fromkeys(["bool", "complex64", "complex128"], DTypeKind.UNSUPPORTED),
+}
+
+DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _KINDS}
+NUMBERS = tuple(name for name, kind in _KINDS.items() if kind is not DTypeKind.UNSUPPORTED)
+FLOATS = tuple(name for name, kind in _KINDS.items() if kind is DTypeKind.FLOAT)
+_NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}  # NumPy's `dtype.name` takes microseconds
+
+
+def name_of(dtype: DTypeLike) -> str:
+    """Text is returned as it is, so that a rule can refuse a name which NumPy does not know."""
+    return dtype if isinstance(dtype, str) else _NAMES.get(dtype) or np.dtype(dtype).name
+
+
+def kind_of(dtype: DTypeLike) -> DTypeKind:
+    return _KINDS.get(name_of(dtype), DTypeKind.UNSUPPORTED)
+
+
+def is_float(dtype: DTypeLike) -> bool:
+    return kind_of(dtype) is DTypeKind.FLOAT
+
+
+def is_integer(dtype: DTypeLike) -> bool:
+    return kind_of(dtype) in (DTypeKind.SIGNED, DTypeKind.UNSIGNED)
+
+
+def holds_all(source: str, target: str) -> bool:
+    """Whether every value of one dtype is exactly a value of another. NumPy wrongly says so of int64 and float64."""
+    return np.can_cast(source, target) and not (source.endswith("int64") and target == "float64")

@@ -1,0 +1,27 @@
+"""Max and average pooling, exactly as PyTorch, MindSpore, Ascend, ONNX and TensorFlow define it.
+
+y = poolserve.pool("torch.nn.MaxPool2d", x, kernel_size=3, stride=2)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from poolserve.app.core.functions import describe, operators, pool, translate, validate
+    from poolserve.schemas.operator.rules import RuleError
+    from poolserve.schemas.validation import UnknownOperator
+
+__all__ = ["RuleError", "UnknownOperator", "describe", "operators", "pool", "translate", "validate"]
+_ERRORS = {"RuleError": "schemas.operator.rules", "UnknownOperator": "schemas.validation"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Names are imported at their first use, so that the command line and the client load only what they need."""
+        if name not in __all__:
+            raise AttributeError(f"module 'poolserve' has no attribute {name!r}")
+        module = importlib.import_module(f"poolserve.{_ERRORS.get(name, 'app.core.functions')}")
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return __all__

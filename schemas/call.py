@@ -1,0 +1,115 @@
+"""A pooling call: named input tensors, a plan, and named outputs.
+
+The service, the client and the in-process functions all build their calls here, so they accept and refuse the same.
+Which tensors a call has is the plan's business alone (`Plan.inputs` and `Plan.outputs`).
+"""
+
+import functools
+import json
+import pickle
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolserve.kernels import dtypes
+from poolserve.kernels.plan import Array, Plan, Shape
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.tensors import arrays, elements
+from poolserve.schemas.validation import find_operator
+
+Tensors = dict[str, Array]
+
+
+class OperandError(ValueError):
+    """A tensor beside the input is missing, unwanted, or does not match."""
+
+
+class Signature(NamedTuple):
+    """All of a call that does not depend on its data."""
+
+    operator: str
+    params: dict[str, Any]
+    strict: bool
+    plan: Plan
+    pooled_axes: range
+
+
+def signature_of(operator: str, params: Mapping[str, Any], shape: Shape, dtype: str, strict: bool) -> Signature:
+    """Raises `RuleError`. Recent answers are kept, under a key that tells 1 from 1.0 and True, as the rules do."""
+    return _signature(operator, pickle.dumps(params), shape, dtype, strict)
+
+
+@functools.lru_cache(512)
+def _signature(operator: str, pickled: bytes, shape: Shape, dtype: str, strict: bool) -> Signature:
+    params = plain(pickle.loads(pickled))
+    review = Review(find_operator(operator), params, shape, dtype, strict=strict)
+    return Signature(operator, params, strict, review.plan(), review.x.dims)
+
+
+def plain(value: Any) -> Any:
+    """As it would arrive in JSON: tuples become lists, and NumPy's and torch's values become Python's."""
+    return json.loads(json.dumps(value, default=_as_builtin))
+
+
+def _as_builtin(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a parameter cannot be a {type(value).__name__}")
+
+
+class Call:
+    """A signature with tensors that fit it. They may still have any strides, byte order and castable dtype."""
+
+    def __init__(self, signature: Signature, inputs: Tensors) -> None:
+        self.signature, self.plan, self.inputs = signature, signature.plan, inputs
+        if len(inputs) > 1 or len(self.plan.inputs) > 1:
+            self._check_operands()
+
+    @classmethod
+    def from_python(
+        cls, operator: str, params: Mapping[str, Any], x: Any, cast: Any, strict: bool, **operands: Any
+    ) -> "Call":
+        """From arrays or torch tensors. An operand that is None was not given."""
+        inputs = {"input": arrays.as_array(x)}
+        dtype = arrays.dtype_name(x.dtype) if arrays.is_torch(x) else dtypes.name_of(inputs["input"].dtype)
+        if cast is not None:
+            elements.find_dtype(inputs["input"].dtype.name, "the input's dtype")
+            dtype = arrays.dtype_name(cast)
+        for name, operand in operands.items():
+            if operand is not None:
+                inputs[name] = arrays.as_array(operand)
+        return cls(signature_of(operator, params, inputs["input"].shape, dtype, strict), inputs)
+
+    def _check_operands(self) -> None:
+        operator, wanted = self.signature.operator, self.plan.inputs
+        for name in self.inputs.keys() - wanted.keys():
+            raise OperandError(f"{operator} takes no {name}")
+        for name in wanted.keys() - {"input"}:
+            if name not in self.inputs:
+                raise OperandError(f"{operator} needs the tensor {name} beside input")
+            given, (shape, dtype) = self.inputs[name], wanted[name]
+            takes_integers = dtypes.is_integer(dtype)
+            if given.shape != shape or dtypes.is_integer(given.dtype) != takes_integers:
+                kind = "integers" if takes_integers else "floats"
+                found = f"{given.dtype.name} {list(given.shape)}"
+                raise OperandError(f"{name} is {found}, but must be {kind} in the shape {list(shape)}")
+
+    def new_outputs(self) -> Tensors:
+        return {name: np.empty(*slot) for name, slot in self.plan.outputs.items()}
+
+    def outputs_in(self, out: Any) -> Tensors:
+        """Views of a caller's own array, or tuple of them, that is to receive the result."""
+        given, slots = out if isinstance(out, tuple) else (out,), self.plan.outputs
+        views = [each.detach().numpy() if arrays.is_torch(each) else each for each in given]
+        if [(view.shape, view.dtype) for view in views] != list(slots.values()):
+            wanted = (f"{dtype} {list(shape)}" for shape, dtype in slots.values())
+            raise ValueError(f"out must be {' and '.join(wanted)}")
+        return dict(zip(slots, views, strict=True))
+
+
+def as_result(outputs: Tensors, x: object) -> Any:
+    """What a Python caller gets: one tensor of the input's kind, or a tuple of them."""
+    if len(outputs) == 1:
+        return arrays.like(x, outputs["output"])
+    return tuple(arrays.like(x, array) for array in outputs.values())

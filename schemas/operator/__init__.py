@@ -1,0 +1,1 @@
+"""What every operator is made of: parameters, rules, window geometry and the base model."""

@@ -1,0 +1,119 @@
+"""Rules that several frameworks share."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from poolserve.kernels.dtypes import FLOATS, NUMBERS, holds_all
+from poolserve.kernels.plan import Reduction, Shape
+from poolserve.schemas.operator.declaration import Declaration
+from poolserve.schemas.operator.geometry import Sliding, empty_window
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.parameters import span
+from poolserve.schemas.operator.rules import Cause, Fault, Level, RuleError, closest, listed, rule, show
+
+MAX_CELLS = 2**59  # so that a size in bytes fits in int64
+_CAST_ADVICE = "it can be cast to"
+
+
+@rule("Every parameter is one that the operator has.", cause=Cause.TYPE)
+def known_parameters(op: Declaration, x: Input, name: Any) -> Fault:
+    shown = show(name).strip("'\"")
+    hint = f"the closest is {closest(shown, op.parameters())}" if op.parameters() else "it takes none"
+    return Fault(shown, f"{op.name} has no parameter {show(name)}; {hint}")
+
+
+@rule("A parameter without a default is given.", cause=Cause.TYPE)
+def required_parameters(op: Declaration, x: Input, name: str) -> Fault:
+    return Fault(name, f"{name} is missing, and has no default: give {listed(op.parameters()[name].kind.nouns())}")
+
+
+def nearest_dtype(dtype: str, taken: tuple[str, ...]) -> str:
+    """The smallest that loses nothing, else the widest float."""
+    lossless = [name for name in taken if dtype in NUMBERS and holds_all(dtype, name)]
+    if lossless:
+        return min(lossless, key=lambda name: np.dtype(name).itemsize)
+    floats = [name for name in taken if name in FLOATS]
+    return "float32" if dtype not in NUMBERS and "float32" in floats else max(floats)
+
+
+@rule("The input is {dtypes}.", cause=Cause.DTYPE)
+def input_dtype(op: Declaration, x: Input) -> Fault | None:
+    if x.dtype in op.dtypes:
+        return None
+    cast = nearest_dtype(x.dtype, op.dtypes)
+    hint = f"; {_CAST_ADVICE} {cast}" * (x.dtype in (*NUMBERS, "bool"))
+    return Fault("input", f"the input is {show(x.dtype)}, but {op.name} takes {listed(op.dtypes)}{hint}", cast)
+
+
+def advised_cast(error: RuleError) -> str | None:
+    """The dtype that would mend the input, for an interface to name its own option."""
+    advice = (each for each in error.violations if each.message.endswith(f"; {_CAST_ADVICE} {each.suggestion}"))
+    return next((each.suggestion for each in advice), None)
+
+
+@rule("The input's rank is {ranks}.")
+def input_rank(op: Declaration, x: Input) -> Fault | None:
+    if len(x.shape) in op.ranks:
+        return None
+    message = f"the input {show(x.shape)} has rank {len(x.shape)}, but {op.name} takes rank {span(op.ranks)}"
+    return Fault("input", message, spoils=True)
+
+
+@rule("Each axis of the input has at least one cell; only a batch may be 0.")
+def input_not_empty(op: Declaration, x: Input) -> Fault | None:
+    batched = not op.rank or len(x.shape) == op.rank + 2
+    if x.shape[0] >= (not batched) and min(x.shape[1:]) > 0:
+        return None
+    message = f"the input's shape is {show(x.shape)}, but each axis must be at least 1; only a batch may be 0"
+    return Fault("input", message, spoils=min(x.shape) < 0 or 0 in x.shape[-op.rank or 2 :])
+
+
+def _oversized(what: str, shape: Shape) -> Fault | None:
+    if max(shape) <= MAX_CELLS and math.prod(filter(None, shape)) <= MAX_CELLS:
+        return None
+    return Fault("input", f"the {what}'s shape is {show(shape)}, but at most 2**59 cells can be addressed", spoils=True)
+
+
+@rule("The input has at most 2**59 cells.")
+def input_fits_memory(op: Declaration, x: Input) -> Fault | None:
+    return _oversized("input", x.shape)
+
+
+@rule("The output has at most 2**59 cells.")
+def output_fits_memory(op: Declaration, x: Input) -> Fault | None:
+    return _oversized("output", x.output_shape) if min(x.output_shape) >= 0 else None
+
+
+INPUT_RULES = (input_dtype, input_rank, input_not_empty, input_fits_memory)
+
+
+@rule("Each pooled axis has at least one output cell.")
+def output_not_empty(op: Declaration, x: Input) -> Fault | None:
+    empty = [index for index, axis in enumerate(x.axes) if axis.out < 1]
+    if not empty:
+        return None
+    sums = ", ".join(f"{x.axis_name(i)} is {x.windows[i].formula(x.sizes[i])}" for i in empty)
+    message = f"the output's {sums}, but must be at least 1"
+    kernels = [
+        (window.room(axis.size) - 1) // window.dilation + 1 if axis.out < 1 else window.kernel
+        for window, axis in zip(x.windows, x.axes, strict=True)
+        if isinstance(window, Sliding)
+    ]
+    if not kernels:
+        return Fault(None, message)
+    name, value = op.smaller_kernel(kernels)
+    return Fault(name, f"{message}; {name} {value} would fit", value)
+
+
+@rule("Frameworks give different values for a window that holds no input cell.", level=Level.NOTE)
+def empty_window_value(op: Declaration, x: Input) -> Fault | None:
+    for index, axis in enumerate(x.axes):
+        if (window := empty_window(axis)) is not None:
+            options = op.options(x)
+            lowest = options.get("empty_maximum") or "-inf, or an integer type's minimum, with index -1"
+            value = lowest if options.get("reduction", op.reductions[0]) is Reduction.MAX else 0
+            where = f"window {window} along {x.axis_name(index)}"
+            return Fault(None, f"{where} holds no input cell and gives {value}; frameworks differ here")
+    return None

@@ -1,0 +1,80 @@
+"""Parameters and shapes as text: as people type them into a query, a form or a command line, and back."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+from poolserve.schemas.operator.rules import show
+from poolserve.schemas.validation import find_operator
+
+LONGEST = 2000  # far above any real value; longer text goes to the rules unread
+WORDS = {"true": True, "false": False, "none": None, "null": None}
+INTEGER = re.compile(r"[+-]?[0-9]+")
+FLOAT = re.compile(r"[+-]?(([0-9]+\.[0-9]*|\.?[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
+TOKEN = re.compile(r"[()\[\],]|[^()\[\],\s]+")
+TIMES = re.compile(r"(?<=[0-9]) ?[xX\N{MULTIPLICATION SIGN}] ?(?=[0-9])")
+CLOSERS = {"(": ")", "[": "]"}
+
+
+def parse_params(operator: str, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """Text as JSON-typed parameters. Empty text is left out, and odd text is kept for the rules to refuse."""
+    parameters = find_operator(operator).parameters()
+    grouped: dict[str, list[Any]] = {}
+    for name, text in pairs:
+        if text.strip() or name not in parameters:
+            grouped.setdefault(name.strip().removesuffix("[]"), []).append(_value(text))
+    params = {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
+    return {
+        name: parameters[name].kind.from_text(value) if name in parameters else value for name, value in params.items()
+    }
+
+
+def parse_shape(text: str) -> list[int]:
+    """Such as `1,3,224,224`, `1x3x224x224` or `torch.Size([1, 3, 224, 224])`."""
+    value = _value(re.sub(r"^\s*torch\.Size\((.*)\)\s*$", r"\1", text))
+    shape = value if isinstance(value, list) else [value]
+    if not shape or any(type(size) is not int for size in shape):
+        raise ValueError(f"{show(text)} is not a shape, such as 1,3,224,224")
+    return shape
+
+
+def value_text(value: Any, nested: bool = False) -> str:
+    """A parameter's value as `parse_params` reads it back."""
+    if isinstance(value, list | tuple):
+        items = ",".join(value_text(item, nested=True) for item in value)
+        return items if len(value) > 1 and not nested else f"[{items}]"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _value(text: str) -> Any:
+    if len(text) > LONGEST:
+        return text
+    if text.isascii() and text.isdigit():
+        return int(text)
+    # NFKC turns the full-width digits, commas and brackets of Chinese keyboards into ASCII.
+    clean = unicodedata.normalize("NFKC", text).strip().strip("'\"")
+    tokens = TOKEN.findall(TIMES.sub(",", clean))
+    try:
+        values = _sequence(tokens[::-1], None, depth=3)
+    except ValueError:
+        return text
+    return values[0] if len(values) == 1 and tokens[-1] != "," else values
+
+
+def _sequence(tokens: list[str], closer: str | None, depth: int) -> list[Any]:
+    """Pop the items of one list, which commas or spaces separate, up to its closing bracket."""
+    values: list[Any] = []
+    while (token := tokens.pop() if tokens else None) != closer:
+        if token in (None, ",", ")", "]") or (token in CLOSERS and not depth):
+            raise ValueError("unbalanced brackets or a missing item")
+        values.append(_sequence(tokens, CLOSERS[token], depth - 1) if token in CLOSERS else _word(str(token)))
+        if tokens and tokens[-1] == ",":
+            tokens.pop()
+    return values
+
+
+def _word(word: str) -> Any:
+    if INTEGER.fullmatch(word):
+        return int(word)
+    return float(word) if FLOAT.fullmatch(word) else WORDS.get(word.lower(), word)

@@ -1,0 +1,174 @@
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from numpy.testing import assert_array_equal
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.messages import HALVE, from_npy, tensor, to_npy
+from benchmarks.server import ROOT, running, wait_until
+from poolserve.app.core.devices.cpu import usable_cores
+from poolserve.app.settings import Settings
+from tests.app.wire import halved, problem, read_reply, request
+
+BODY = to_npy(tensor())
+JOB = {"operator": "torch.nn.MaxPool2d", "device": "cpu"}
+ROUTE = "/v1/pool/{operator}"
+
+
+def total(server, name, **labels):
+    families = text_string_to_metric_families(server.http.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples if sample.name == f"poolserve_{name}")
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def test_metrics_count_requests_bytes_and_times(server):
+    names = [
+        "requests_total",
+        "request_bytes_total",
+        "response_bytes_total",
+        "queue_seconds_count",
+        "compute_seconds_count",
+    ]
+    before = [total(server, name, **JOB) for name in names]
+    reply = server.http.post(f"{HALVE}&device=cpu", content=BODY)
+    growth = [total(server, name, **JOB) - old for name, old in zip(names, before, strict=True)]
+    assert growth == [1, len(BODY), len(reply.content), 1, 1]
+
+
+def test_a_clients_text_reaches_neither_metrics_nor_logs(tight):
+    for url in ("/v1/pool/secret", "/secret", f"{HALVE}&device=secret", f"{HALVE}&secret=1"):
+        tight.http.post(url, content=BODY)
+    tight.http.get("/v1/operators/secret")
+    tight.http.post(HALVE, json={"input": {"dtype": "float32", "data": ["secret"]}})
+    assert not re.search("secret|sesame", tight.http.get("/metrics").text + tight.log())
+    assert all(json.loads(line)["time"] for line in tight.log().splitlines())
+
+
+@pytest.mark.parametrize(("given", "kept"), [("order-7.a:1", True), ('a"b', False), ("<i>", False), ("x" * 200, False)])
+def test_a_request_id_is_reused_only_if_it_is_safe(server, given, kept):
+    reply = server.http.post(HALVE, content=BODY, headers={"x-request-id": given})
+    name = reply.headers["x-request-id"]
+    assert name == given if kept else re.fullmatch("[0-9a-f]{32}", name)
+    assert re.fullmatch(r"queue;dur=[\d.]+, compute;dur=[\d.]+, total;dur=[\d.]+", reply.headers["server-timing"])
+    [event] = wait_until(lambda: [event for event in server.events("request") if event["id"] == name])
+    assert (event["route"], event["status"], event["received"]) == (ROUTE, 200, len(BODY))
+
+
+@pytest.mark.parametrize(
+    "header", [b"", b"Bearer sesam", b"Bearer sesame2", b"Basic sesame", b"sesame", b"Bearer \xff"]
+)
+def test_the_key_guards_all_but_health_and_documentation(tight, header):
+    headers = {"authorization": header}
+    for path in (HALVE, "/v1/devices", "/metrics", "/health/live/x", "/unknown"):
+        reply = tight.http.post(path, content=BODY, headers=headers)
+        problem(reply, 401)
+        assert reply.headers["www-authenticate"] == "Bearer"
+    for path in ("/health/live", "/health/ready", "/docs", "/static/docs/swagger-ui.css"):
+        assert tight.http.get(path, headers=headers).status_code == 200
+    assert tight.http.post(HALVE, content=BODY, headers={"authorization": "bearer  sesame"}).status_code == 200
+
+
+def listening(server):
+    sockets = psutil.net_connections("tcp")
+    return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN and each.laddr.port == server.port}
+
+
+def test_it_listens_on_loopback_only(server):
+    assert listening(server) == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_turns_readiness_off_and_finishes_requests_in_flight(workers):
+    x = tensor(1, 8, 512, 512)
+    with running(drain_seconds=1, workers=workers) as server, server.connect() as connection:
+        connection.sendall(request(x)[:-100])
+        server.http.get("/health/ready")
+        server.process.terminate()
+        wait_until(lambda: server.http.get("/health/ready").status_code == 503)
+        assert "shutting down" in problem(server.http.post(HALVE, content=BODY), 503)
+        wait_until(lambda: not listening(server), seconds=10)
+        connection.sendall(request(x)[-100:])
+        assert_array_equal(from_npy(read_reply(connection).content), halved(x))
+        assert server.process.wait(30) == 0
+
+
+def test_sigterm_does_not_wait_for_the_compiler(tmp_path):
+    with running(until="live", env={"POOLSERVE_CACHE_DIR": str(tmp_path)}) as server:
+        assert "compiled" in problem(server.http.get("/health/ready"), 503)
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+        assert not server.events("ready")
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) < 5
+
+
+def test_workers_share_the_cores_and_their_metrics_add_up():
+    with running(workers=2) as server:
+        assert len(wait_until(lambda: server.events("ready")[1:])) == 1
+        assert server.http.get("/v1/devices").json()["devices"][0]["workers"] == max(usable_cores() // 2, 1)
+        # Stopping each worker in turn leaves the other to accept the connection.
+        for worker in (psutil.Process(event["pid"]) for event in server.events("ready")):
+            worker.suspend()
+            with server.connect() as connection:
+                connection.sendall(request(tensor(), f"{HALVE}&device=cpu"))
+                assert read_reply(connection).status_code == 200
+            worker.resume()
+        wait_until(lambda: total(server, "requests_total", **JOB) == 2)
+
+
+def test_every_setting_is_documented():
+    manual = (ROOT / "docs/operations.md").read_text()
+    assert [name for name in Settings.model_fields if f"| `{name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize("key", ["", " ", "\t\n", "a\nb"])
+def test_a_blank_key_stops_the_start(key):
+    command = [sys.executable, "-m", "poolserve.app.cli", "serve", "--port", "0"]
+    for flags, variables in ([], {"POOLSERVE_API_KEY": key}), (["--api-key", key], {}):
+        ended = subprocess.run(command + flags, env=os.environ | variables, capture_output=True, text=True, timeout=60)
+        assert (ended.returncode, "the key is blank" in ended.stderr) == (2, True)
+
+
+def test_other_empty_variables_mean_the_default(monkeypatch):
+    monkeypatch.delenv("POOLSERVE_API_KEY", raising=False)
+    monkeypatch.setenv("POOLSERVE_WORKERS", "")
+    assert (Settings().workers, Settings().api_key) == (1, None)
+
+
+def all_have_ended(processes):
+    def is_running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(is_running, processes))
+
+
+def test_nothing_outlives_a_supervisor_that_is_killed():
+    with running(workers=2) as server:
+        port = {
+            "source": "onnx.GlobalMaxPool",
+            "target": "onnx.MaxPool",
+            "input": {"shape": [1, 1, 4], "dtype": "float32"},
+        }
+        server.http.post("/v1/translate", json=port).raise_for_status()
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        assert len(family) >= 3
+        server.process.kill()
+        wait_until(lambda: all_have_ended(family))
+        with pytest.raises(ConnectionRefusedError):
+            server.connect()
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_the_compilers_helper_ends_with_the_server(tmp_path, how):
+    with running(until="live", env={"POOLSERVE_CACHE_DIR": str(tmp_path)}) as server:
+        helpers = wait_until(psutil.Process(server.process.pid).children)
+        server.process.send_signal(how)
+        wait_until(lambda: all_have_ended(helpers))
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) < 5
