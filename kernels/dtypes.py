@@ -29,7 +29,7 @@ FLOATS = tuple(name for name, kind in _KINDS.items() if kind is DTypeKind.FLOAT)
 _NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}  # NumPy's `dtype.name` takes microseconds
 
 
-def name_of(dtype: DTypeLike) -> str:
+def name_of(dtype: DTypeLike | None) -> str:
     """Text is returned as it is, so that a rule can refuse a name which NumPy does not know."""
     return dtype if isinstance(dtype, str) else _NAMES.get(dtype) or np.dtype(dtype).name
 

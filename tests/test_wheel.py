@@ -7,10 +7,10 @@ import zipfile
 import numpy as np
 import pytest
 
+from benchmarks.messages import from_npy, to_npy
 from benchmarks.server import ROOT, running
 
 pytestmark = pytest.mark.slow
-from benchmarks.messages import from_npy, to_npy
 
 
 def test_the_wheel_serves(tmp_path):

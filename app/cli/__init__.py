@@ -1,21 +1,15 @@
 """The command line."""
 
-import contextlib
 import gc
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
-from typer.core import TyperCommand
 
 from poolserve.app.cli.commands import check, operators, pool, serve, translate, validate
-from poolserve.app.cli.terminal import Status, Stop, say, say_json
+from poolserve.app.cli.terminal import Status, Stop, say
 
 app = typer.Typer(
     help="Pooling exactly as PyTorch, MindSpore, Ascend, ONNX and TensorFlow define it.",

@@ -38,7 +38,8 @@ class Job:
                 self.conversions.append((given, inputs[-1]))
         output, *more = self.outputs.values()
         # As the kernels' `fill` takes them: the input, the output, and the one other tensor or None.
-        self.arrays = (inputs[0], output, *inputs[1:], *more, None)[:3]
+        others = inputs[1:] + more
+        self.arrays = inputs[0], output, others[0] if others else None
 
     @property
     def converted_bytes(self) -> int:

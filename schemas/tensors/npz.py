@@ -26,7 +26,7 @@ def is_npz(start: Piece) -> bool:
     return start[:4] in (MAGIC, _EMPTY_MAGIC)
 
 
-class _File(io.RawIOBase):
+class _BufferFile(io.RawIOBase):
     """A file over a buffer, which BytesIO would copy."""
 
     is_opening = True
@@ -63,7 +63,7 @@ class Archive:
     def __init__(self, file: Piece) -> None:
         self._file = memoryview(file)
         with _reading():
-            self._zip = zipfile.ZipFile(opened := _File(self._file))
+            self._zip = zipfile.ZipFile(opened := _BufferFile(self._file))
         opened.is_opening = False
         self._members = {member.filename.removesuffix(".npy"): member for member in self._zip.infolist()}
         methods = {member.compress_type for member in self._members.values()}

@@ -5,14 +5,13 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks.messages import HALVE, tensor
+from benchmarks.messages import HALVE, tensor, to_npy
 from benchmarks.server import running
 from tests.app import crowds
 from tests.app.load import LEAKY, MB, overload, resident, soak
 from tests.app.wire import problem
 
 pytestmark = pytest.mark.slow
-from benchmarks.messages import to_npy
 
 
 def test_overload_gives_right_answers_or_503_within_the_budget():

@@ -88,7 +88,7 @@ def test_mistakes_are_named(connect, server):
         client.pool("torch.nn.MaxUnpool2d", x, kernel_size=2)
     with pytest.raises(ValueError, match="takes no indices"):
         client.pool(MAX, x, 2, kernel_size=2)
-    with pytest.raises(ValueError, match="must be integers in the input's shape"):
+    with pytest.raises(ValueError, match="must be integers in the shape"):
         client.pool("torch.nn.MaxUnpool2d", x, x, kernel_size=2)
     with pytest.raises(ValueError, match="dtype is 'object'"):
         client.pool(MAX, x.astype(object), kernel_size=2, cast="float32")

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.messages import tensor, to_npy
 from benchmarks.server import free_port
 from poolserve.client import ServiceError, Unavailable, steps
-from poolserve.client.wire import Reply, Request
+from poolserve.client.wire import IncomingReply, Request
 from tests.app.wire import halved
 
 MAX = "torch.nn.MaxPool2d"
@@ -24,7 +24,7 @@ def pauses(retries, status, **headers):
     call = steps.send(request, retries)
     try:
         while next(call) is request:
-            waited.append(call.send(Reply(request, httpx.Response(status, headers=headers))).seconds)
+            waited.append(call.send(IncomingReply(request, httpx.Response(status, headers=headers))).seconds)
     except ServiceError as error:
         return waited, error
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from benchmarks.messages import tensor
 from benchmarks.server import running
 from poolserve.client import Client, TooLarge
-from poolserve.client.pieces import Job
+from poolserve.client.pieces import Pieces
+from poolserve.schemas.call import Call
 from poolserve.kernels import cpu
 from poolserve.schemas.validation import plan_for
 from tests.app.wire import halved
@@ -120,7 +121,7 @@ def test_a_mapped_tensor_is_never_loaded_whole(connect, server, tmp_path, fortra
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 90), st.sampled_from("CF"))
 def test_boxes_cover_each_plane_once(batch, channels, most, order):
     x = np.zeros((batch, channels, 2, 2), order=order)
-    job = Job(MAX, {"kernel_size": 2}, x)
+    job = Pieces(Call.from_python(MAX, {"kernel_size": 2}, x, None, True), "auto")
     for box in job.boxes(most):
         assert 0 < job.planes_in(box) <= max(most, 1)
         x[box] += 1

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.text import parse_params
+from poolserve.schemas.text import parse_params, parse_shape, value_text
 from tests.schemas.calls import verdict
 
 MAXPOOL = "torch.nn.MaxPool2d"
@@ -57,3 +57,21 @@ def test_no_text_raises(data, operator):
 def test_an_unknown_word_for_a_switch_is_told_the_choices():
     (violation,) = verdict("ascend.Pooling", {"kernel_size": 2, "pool": "avg"}).violations
     assert violation.message == "pool is 'avg', but must be the integer 0 (MAX) or 1 (AVE)"
+
+
+@pytest.mark.parametrize(
+    "text", ["1,3,8", "(1, 3, 8)", "1x3x8", "1 3 8", "torch.Size([1, 3, 8])", "[1,3,8,]", "\uff11\uff0c3\xd78"]
+)
+def test_a_shape_as_people_type_it(text):
+    assert parse_shape(text) == [1, 3, 8]
+
+
+@pytest.mark.parametrize("text", ["", "()", "1,,3", "1.5,2", "N,3", "[[1,2]]"])
+def test_what_is_no_shape(text):
+    with pytest.raises(ValueError, match="is not a shape"):
+        parse_shape(text)
+
+
+@pytest.mark.parametrize("value", [3, 2.5, True, None, "SAME", [], [3], [3, None], [[0, 1], [2, 3]], [[1, 2]]])
+def test_a_value_is_read_back_as_it_was_written(value):
+    assert parse_params("tf.nn.max_pool", [("padding", value_text(value))]) == {"padding": value}

@@ -78,7 +78,7 @@ def test_the_suggestion_is_the_nearest_legal_value(operator, params, suggestion)
 def test_a_refused_dtype_names_those_taken_and_the_cast():
     (violation,) = verdict(ASCEND, {"kernel_size": 2}, [1, 1, 4, 4], "float32").violations
     assert violation.error_type == "TypeError"
-    assert "takes float16; ?cast=float16" in violation.message
+    assert "takes float16; it can be cast to float16" in violation.message
 
 
 def test_unknown_names_get_the_closest():

@@ -37,7 +37,7 @@ async def read_request(exchange: Exchange, query: bytes) -> PoolRequest:
         wanted = await _read_json(exchange, wanted, fields)
     else:
         raise Problem(400, _name_unreadable(start))
-    if "input" not in order.tensors:
+    if "input" not in wanted.tensors:
         raise Problem(400, "the request holds no tensor named input")
     return wanted
 

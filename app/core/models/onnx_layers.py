@@ -44,7 +44,7 @@ class PoolingNode(NamedTuple):
 
 
 class Model:
-    """Each of `shapes` is an input's name, which may be empty, and its shape. A dynamic batch is otherwise taken as 1."""
+    """`shapes` pairs an input's name, which may be empty, with its shape. A dynamic batch is otherwise 1."""
 
     def __init__(self, path: Path, shapes: list[tuple[str, list[int]]]) -> None:
         self._model = model = _load(path)

@@ -38,7 +38,7 @@ def _map(size: int, may_stay_short: bool) -> mmap.mmap:
 
 
 @dataclass(eq=False)
-class _Block:
+class _Mapping:
     pages: mmap.mmap
     user: Callable[[], Array | None] = lambda: None
     taken_at: float = 0
@@ -53,7 +53,7 @@ class Buffers:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._blocks: list[_Block] = []
+        self._blocks: list[_Mapping] = []
 
     def take(self, size: int, may_stay_short: bool = False) -> Array:
         """Uninitialised bytes. Unless they are few, they start on a page boundary."""
@@ -70,8 +70,8 @@ class Buffers:
     def take_array(self, shape: Shape, dtype: DType) -> Array:
         return np.ndarray(shape, dtype, self.take(math.prod(shape) * dtype.itemsize))
 
-    def _add(self, size: int, too_small: list[_Block], may_stay_short: bool) -> _Block:
-        block = _Block(_map(resident_size(size + -size % SMALL), may_stay_short))
+    def _add(self, size: int, too_small: list[_Mapping], may_stay_short: bool) -> _Mapping:
+        block = _Mapping(_map(resident_size(size + -size % SMALL), may_stay_short))
         if too_small:
             self._blocks.remove(too_small[-1])
         if sum(len(each.pages) for each in (*self._blocks, block)) <= self.limit:

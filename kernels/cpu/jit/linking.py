@@ -41,7 +41,7 @@ class _Library(codegen.JITCodeLibrary):
         module.data_layout = self.codegen._data_layout
 
 
-class _Part(_Library):
+class _PartLibrary(_Library):
     """Tidied IR, never machine code."""
 
     def _optimize_final_module(self) -> None:
@@ -51,7 +51,7 @@ class _Part(_Library):
         self._finalized = True
 
 
-class _Variant(_Library):
+class _VariantLibrary(_Library):
     def _optimize_final_module(self) -> None:
         # Each variant gives the shared parts another meaning, so none may be visible to the rest.
         for function in self._final_module.functions:
@@ -75,7 +75,7 @@ def _compile(function: Callable[..., Any], arguments: Types, kind: type[_Library
 
 def compile_variant(function: Callable[..., Any], arguments: Types) -> Any:
     """Machine code that Python can call, and that runs without the GIL."""
-    return _compile(function, arguments, _Variant, release_gil=True)
+    return _compile(function, arguments, _VariantLibrary, release_gil=True)
 
 
 def called_functions(context: Any, builder: ir.IRBuilder) -> set[str]:
@@ -102,7 +102,7 @@ def declare(function: Function, returns: Callable[[Types], types.Type], lower: C
 def _part(function: Function, inline: bool) -> Function:
     @functools.cache
     def compiled(arguments: Types) -> Any:
-        result = _compile(function, arguments, _Part, no_compile=True, no_cpython_wrapper=True, forceinline=inline)
+        result = _compile(function, arguments, _PartLibrary, no_compile=True, no_cpython_wrapper=True, forceinline=inline)
         if not inline:
             result.library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
         return result

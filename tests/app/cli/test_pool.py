@@ -78,7 +78,7 @@ def test_indices_go_to_an_npz_file_that_unpooling_reads(pool):
 @pytest.mark.parametrize(
     ("line", "status", "words"),
     [
-        ("pool ascend.Pooling x.npy -o y.npy kernel_size=2", 1, "--cast float16 converts it"),
+        ("pool ascend.Pooling x.npy -o y.npy kernel_size=2", 1, "try --cast float16"),
         ("pool ascend.Pooling x.npy -o y.npy kernel_size=2 --cast float16", 0, "float16 1x2x5x7"),
         (f"{HALVE} --cast uint8", 1, "does not fit uint8"),
         (f"{HALVE} --device cuda:9", 1, "no device 'cuda:9'"),
