@@ -19,6 +19,7 @@ lint: .venv/test .venv/lint
 	$(BIN)/mypy
 
 bench: .venv/bench
+	$(BIN)/python -m benchmarks.kernels --typical
 	$(BIN)/python -m benchmarks.kernels --chart docs/kernels.svg $(ARGS)
 
 $(BIN)/pip:

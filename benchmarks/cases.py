@@ -208,6 +208,29 @@ TABLE: dict[str, list[Case]] = {
 }
 CASES = [case for cases in TABLE.values() for case in cases]
 
+_NAMED = {case.name: case for case in CASES}
+# The README's headline figure is the geometric mean over these.
+TYPICAL = [
+    replace(STEM, shape=(8, 64, 112, 112)),
+    replace(STEM, name="resnet stem, batch 1", shape=(1, 64, 112, 112)),
+    *map(_NAMED.__getitem__, ["vgg", "inception max", "yolo sppf", "yolo spp", "max stride 3", "max 31"]),
+    INCEPTION,
+    _NAMED["densenet avg"],
+    Case("classifier head", "avg", (8, 2048, 7, 7), 7),
+    *map(_NAMED.__getitem__, ["avg 31", "segnet indices"]),
+    replace(STEM, name="stem indices", shape=(1, 64, 112, 112), indices=True),
+    *map(_NAMED.__getitem__, ["resnet stem float16", "inception avg float16", "c3d", "3-d resnet"]),
+    Case("3-d uint8", "max", (1, 16, 32, 96, 96), 3, 2, 1, "uint8"),
+]
+
+
+def resized(case: Case, rng: random.Random) -> Case:
+    """With every size but the batch moved by up to a quarter. A window over the whole plane stays one."""
+    batch, channels, *sizes = case.shape[0], *(round(size * rng.uniform(0.8, 1.25)) for size in case.shape[1:])
+    if case.kernel == case.shape[-1]:
+        return replace(case, shape=(batch, channels, *sizes[-1:] * case.rank), kernel=sizes[-1])
+    return replace(case, shape=(batch, channels, *sizes))
+
 
 def random_cases(seed: int, count: int) -> list[Case]:
     """Shapes and windows that nobody has tuned to, of about half a million cells."""

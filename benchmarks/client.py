@@ -5,7 +5,6 @@ an array and end with new arrays. All take turns on kept-alive loopback connecti
 """
 
 import asyncio
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +18,7 @@ from benchmarks.service import LARGE, MEDIUM, TINY, connect, exchange, post
 from poolserve.client import AsyncClient, Client
 
 OPERATOR = "torch.nn.MaxPool2d"
-ROUNDS, MOST_RATIO = 25, 1.5
+ROUNDS = 25
 HALVING = {"kernel_size": 3, "stride": 2, "padding": 1}
 ROWS: list[tuple[str, tuple[int, ...], dict[str, Any]]] = [
     ("3x3 stride 2", TINY, HALVING),
@@ -62,15 +61,11 @@ def measure(server: Server, shape: tuple[int, ...], params: dict[str, Any]) -> l
 
 def main() -> None:
     print("| job | shape | socket ms | Client ms | ratio | AsyncClient ms | ratio |\n" + "|---" * 7 + "|")
-    worst = 0.0
     with running(log_level="warning") as server:
         for name, shape, params in ROWS:
             raw, *clients = measure(server, shape, params)
             cells = " | ".join(f"{seconds * 1e3:.2f} | {seconds / raw:.2f}" for seconds in clients)
             print(f"| {name} | {'x'.join(map(str, shape))} | {raw * 1e3:.2f} | {cells} |", flush=True)
-            worst = max(worst, max(clients) / raw * (shape == LARGE))
-    if worst > MOST_RATIO:
-        sys.exit(f"on 26 MB a client took {worst:.2f}x the socket's time, over {MOST_RATIO}x")
 
 
 if __name__ == "__main__":

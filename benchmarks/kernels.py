@@ -1,17 +1,22 @@
-"""Time the CPU kernels beside torch, ONNX Runtime and OpenVINO, all on one thread, and draw the README's chart."""
+"""Time the CPU kernels beside torch, ONNX Runtime and OpenVINO, all on one thread, and draw the README's chart.
+
+The floor is the time to stream the input through the core and write the output.
+"""
 
 import argparse
 import contextlib
+import random
 import statistics
 import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numba
 import numpy as np
 
 from benchmarks import chart, growth
-from benchmarks.cases import TABLE, Case, random_cases
+from benchmarks.cases import TABLE, TYPICAL, Case, random_cases, resized
 from benchmarks.peers import PEERS, with_torch
 from benchmarks.timing import best_times
 from poolserve.kernels import cpu
@@ -24,6 +29,7 @@ CLOSE = 1.3  # a peer within this ratio is timed for longer, and so are we: nois
 class Row:
     case: Case
     ours: float
+    floor: float
     peer: str
     theirs: float
 
@@ -36,6 +42,19 @@ def _check(case: Case, result: Array, expected: Array) -> None:
     tolerance = 0 if case.reduction == "max" else 2e-3 if case.dtype == "float16" else 1e-5
     assert result.shape == expected.shape
     assert np.isclose(result, expected, tolerance, 0, equal_nan=True).all(), f"{case.name} is wrong"
+
+
+@numba.njit
+def _stream(source: Array, target: Array) -> None:
+    seen = np.uint64(0)
+    for at in range(source.size):
+        seen |= source[at]
+    target[:] = seen
+
+
+def _floor(x: Array, output_bytes: int) -> float:
+    source = x.reshape(-1).view(np.uint8)[: x.nbytes // 8 * 8].view(np.uint64)
+    return best_times({"floor": partial(_stream, source, np.empty(output_bytes // 8, np.uint64))})["floor"]
 
 
 def measure(case: Case) -> Row | None:
@@ -55,22 +74,32 @@ def measure(case: Case) -> Row | None:
     if len(close) > 1:
         times |= {name: min(seconds, times[name]) for name, seconds in best_times(close, 100).items()}
     ours = times.pop("ours")
-    return Row(case, ours, *min(times.items(), key=lambda entry: entry[1])) if times else None
+    return (
+        Row(case, ours, _floor(x, case.plan.output_bytes), *min(times.items(), key=lambda entry: entry[1]))
+        if times
+        else None
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the groups or cases whose name contains this")
-    parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
+    parser.add_argument("--typical", action="store_true", help="run the 19 typical calls in place of the wide table")
+    parser.add_argument("--seed", type=int, help="of the random shapes; it also resizes the typical calls")
     parser.add_argument("--random", type=int, default=40, help="how many random shapes")
     parser.add_argument("--chart", type=Path, help="write the chart to this SVG file")
     args = parser.parse_args()
+    groups, rng = TABLE | {"random shapes": random_cases(args.seed or 0, args.random)}, random.Random(args.seed)
+    if args.typical:
+        groups = {"typical calls": TYPICAL if args.seed is None else [resized(case, rng) for case in TYPICAL]}
     speedups: dict[str, list[float]] = {}
-    for group, cases in (TABLE | {"random shapes": random_cases(args.seed, args.random)}).items():
+    print(f"{'case':50}{'shape':24}{'fastest peer':>26}{'floor':>9}{'ours':>9}{'speed-up':>9}  (microseconds)")
+    for group, cases in groups.items():
         for case in (case for case in cases if args.only in group or args.only in case.name):
             print(f"{case.name:50}{case.shape!s:24}", end="")
             if row := measure(case):
-                print(f"{row.peer:>16}{row.theirs * 1e6:10.1f} us, ours{row.ours * 1e6:8.1f} us{row.speedup:7.1f}x")
+                times = "".join(f"{seconds * 1e6:9.1f}" for seconds in (row.theirs, row.floor, row.ours))
+                print(f"{row.peer:>17}{times}{row.speedup:8.1f}x")
                 speedups.setdefault(group, []).append(row.speedup)
             else:
                 print(f"{'no peer':>16}")
@@ -78,7 +107,7 @@ def main() -> int:
         print(
             f"{group:32}{len(ratios):3} cases, mean{statistics.geometric_mean(ratios):6.1f}x, worst{min(ratios):6.1f}x"
         )
-    if args.only in "growth":
+    if args.only in "growth" and not args.typical:
         growth.report()
     if args.chart:
         chart.draw(speedups, args.chart)

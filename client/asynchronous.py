@@ -10,7 +10,7 @@ import httpx
 from poolserve.client.base import BaseClient, PoolMethod
 from poolserve.client.session import Pair, Session
 from poolserve.client.steps import Pause, Step, Steps, T, Together, Work
-from poolserve.client.wire import IncomingReply, Request, read_in_large_chunks
+from poolserve.client.wire import IncomingReply, Request
 from poolserve.kernels.plan import Array
 
 P = ParamSpec("P")
@@ -75,7 +75,6 @@ class AsyncClient(BaseClient):
     async def _send(self, request: Request) -> IncomingReply:
         async with self._http.stream(**request.arguments(asynchronous=True)) as response:
             reply = IncomingReply(request, response)
-            read_in_large_chunks(response)
             async for chunk in response.aiter_bytes():
                 reply.feed(chunk)
         return reply

@@ -12,7 +12,7 @@ import httpx
 from poolserve.client.base import BaseClient, PoolMethod
 from poolserve.client.session import Pair, Session
 from poolserve.client.steps import Pause, Step, Steps, T, Together, Work
-from poolserve.client.wire import IncomingReply, Request, read_in_large_chunks
+from poolserve.client.wire import IncomingReply, Request
 from poolserve.kernels.plan import Array
 
 P = ParamSpec("P")
@@ -76,7 +76,6 @@ class Client(BaseClient):
     def _send(self, request: Request) -> IncomingReply:
         with self._http.stream(**request.arguments(asynchronous=False)) as response:
             reply = IncomingReply(request, response)
-            read_in_large_chunks(response)
             for chunk in response.iter_bytes():
                 reply.feed(chunk)
         return reply

@@ -90,9 +90,3 @@ class IncomingReply:
             self.arrays.append(np.empty(header.shape, header.dtype))
             self.text, self.unfilled = b"", elements.raw_bytes(self.arrays[-1])
             self.feed(file[header.length :])
-
-
-def read_in_large_chunks(response: httpx.Response) -> None:
-    """httpcore asks its stream for 64 KiB at a time, with no setting for that, and each read passes five layers."""
-    if stream := response.extensions.get("network_stream"):
-        stream.read = lambda _, timeout=None: type(stream).read(stream, _CHUNK, timeout)

@@ -46,5 +46,6 @@ def configuration(level: str) -> dict[str, Any]:
         "formatters": {"json": {"()": JsonFormatter}},
         "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
         "root": {"handlers": ["stderr"], "level": "ERROR" if level == "error" else "WARNING"},
-        "loggers": {"poolserve": {"level": level.upper()}},
+        # python-multipart's warnings quote what a client sent.
+        "loggers": {"poolserve": {"level": level.upper()}, "python_multipart": {"level": "CRITICAL"}},
     }

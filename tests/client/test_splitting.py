@@ -12,8 +12,8 @@ from benchmarks.messages import tensor
 from benchmarks.server import running
 from poolserve.client import Client, TooLarge
 from poolserve.client.pieces import Pieces
-from poolserve.schemas.call import Call
 from poolserve.kernels import cpu
+from poolserve.schemas.call import Call
 from poolserve.schemas.validation import plan_for
 from tests.app.wire import halved
 

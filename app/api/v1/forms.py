@@ -25,13 +25,14 @@ async def read_request(exchange: Exchange, query: bytes) -> PoolRequest:
     wanted, content_type = read_query(exchange.operator, query), exchange.headers.get(b"content-type", b"")
     start = await exchange.body.peek(npy.MAX_HEADER)
     if content_type.lower().startswith(b"multipart/"):
-        wanted = await _read_form(exchange, wanted, await _read_aligned(exchange, start), content_type)
+        wanted = await _read_form(exchange, wanted, await exchange.body.read(), content_type)
     elif start.startswith(npy.MAGIC):
         return PoolRequest(
             wanted.params, wanted.options, {"input": await _read_npy(exchange, wanted, npy.read_header(start))}
         )
     elif npz.is_npz(start):
-        wanted = replace(wanted, tensors=await _read_npz(exchange, await _read_aligned(exchange, start)))
+        file = await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))  # its first array then needs no copy
+        wanted = replace(wanted, tensors=await _read_npz(exchange, file))
     elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
         fields = await exchange.parse_json(await exchange.body.read(), lambda fields: map(fields.get, TENSORS))
         wanted = await _read_json(exchange, wanted, fields)
@@ -53,11 +54,6 @@ def _name_unreadable(start: bytes) -> str:
 def _check_names(names: Iterable[str], known: tuple[str, ...], place: str) -> None:
     if unknown := set(names) - set(known):
         raise Problem(400, f"{place} holds {reprlib.repr(min(unknown))}, but may hold only {', '.join(known)}")
-
-
-async def _read_aligned(exchange: Exchange, start: bytes) -> memoryview:
-    """The whole body, placed so that the first npy file within it needs no copy to be aligned."""
-    return await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))
 
 
 async def _read_npy(exchange: Exchange, wanted: PoolRequest, header: npy.Header) -> Array:

@@ -45,7 +45,9 @@ class _Mapping:
 
 
 class Buffers:
-    """Keeps up to `limit` bytes mapped, since faulting fresh pages in costs more than pooling them.
+    """Keeps up to `limit` bytes mapped for reuse. Other buffers are fresh pages, which cost nothing until written.
+
+    malloc would reuse without a bound: an upload that has sent a few bytes could then pin 32 MB of a finished request.
 
     A block is free when the array that was handed out has died. Every view keeps that array alive, also one
     held by a kernel thread or by the transport's write queue, so a block in use is never handed out again.

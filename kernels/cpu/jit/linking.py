@@ -102,7 +102,9 @@ def declare(function: Function, returns: Callable[[Types], types.Type], lower: C
 def _part(function: Function, inline: bool) -> Function:
     @functools.cache
     def compiled(arguments: Types) -> Any:
-        result = _compile(function, arguments, _PartLibrary, no_compile=True, no_cpython_wrapper=True, forceinline=inline)
+        result = _compile(
+            function, arguments, _PartLibrary, no_compile=True, no_cpython_wrapper=True, forceinline=inline
+        )
         if not inline:
             result.library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
         return result

@@ -1,4 +1,5 @@
 import concurrent.futures
+import contextlib
 import re
 import socket
 import sys
@@ -98,3 +99,13 @@ def test_peak_memory_is_input_plus_output(forgetful, form, input_factor):
     assert output_of(forgetful.http.post(HALVE, **FORMS[form](x))).all()
     peak = int(re.search(r"VmHWM:\s*(\d+)", (proc / "status").read_text())[1]) << 10
     assert x.nbytes < peak - before < x.nbytes * (input_factor + 1 / 4) + 12 * MIB
+
+
+def test_begun_uploads_do_not_pin_the_memory_of_finished_requests(server):
+    x, process = tensor(1, 24, 512, 512), psutil.Process(server.process.pid)
+    body, begun, before = to_npy(x), request(x)[:30_000], process.memory_info().rss
+    with contextlib.ExitStack() as stack:
+        for _ in range(30):
+            server.http.post(HALVE, content=body).raise_for_status()
+            stack.enter_context(server.connect()).sendall(begun)
+        assert process.memory_info().rss - before < 150 * MIB

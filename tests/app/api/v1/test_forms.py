@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import zlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from benchmarks.messages import HALVE, POOL, from_npy, tensor, to_npy
+from poolserve.app.api.v1 import multipart
 from poolserve.schemas.tensors import documents
 from tests.app.wire import halved, in_chunks, problem
 from tests.schemas.tensors.test_files import claiming, damaged, saved
@@ -198,3 +200,14 @@ def test_a_header_from_python_2_is_read_and_leaves_the_log_alone(server):
         assert_array_equal(output_of(reply), halved(X)) if "L" in shape else problem(reply, 400)
     assert {json.loads(line)["level"] for line in server.log().splitlines()} <= {"info", "warning"}
     assert "additional header parsing" not in server.log()
+
+
+@given(
+    st.lists(st.lists(st.sampled_from([b"\r\n", b"--", b"cu", b"x" * 31])).map(b"".join), max_size=5),
+    st.integers(1, 80),
+)
+def test_a_forms_parts_come_out_whole_wherever_its_steps_end(contents, step):
+    parts = {f"p{number}": content for number, content in enumerate(contents)} | {"last": b"1"}
+    body = memoryview(bytearray(b"a preamble\r\n" + as_multipart(**parts) + b"an epilogue"))
+    with mock.patch.object(multipart, "_STEP", step):
+        assert dict(multipart.split(body, MULTIPART["content-type"].encode())) == parts
