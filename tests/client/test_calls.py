@@ -16,7 +16,7 @@ from poolserve.schemas import OPERATORS
 from poolserve.schemas.tensors import npz
 from poolserve.schemas.validation import plan_for
 from tests.app.wire import halved
-from tests.schemas.frameworks.test_cases import FILES, decode
+from tests.cases.record import FILES, decode
 
 MAX = "torch.nn.MaxPool2d"
 

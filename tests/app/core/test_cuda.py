@@ -13,9 +13,9 @@ from benchmarks.messages import HALVE, POOL, from_npy, tensor, to_npy
 from benchmarks.server import running, wait_until
 from poolserve.app.core.devices import discovery
 from tests.app.wire import halved, problem
+from tests.cases.record import FILES, decode
 from tests.kernels.cuda.test_cuda import needs_numba_cuda
 from tests.oracle import TOLERANCE
-from tests.schemas.frameworks.test_cases import FILES, decode
 
 pytestmark = [pytest.mark.slow, needs_numba_cuda]
 SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1"}

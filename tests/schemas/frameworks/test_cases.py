@@ -1,8 +1,6 @@
 """Results and refusals stored from the real frameworks."""
 
-import base64
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,15 +9,8 @@ from poolserve.kernels import cpu
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.validation import ValidateRequest, plan_for, validate
+from tests.cases.record import FILES, decode
 from tests.oracle import TOLERANCE
-
-FILES = sorted((Path(__file__).parents[2] / "cases").rglob("*.jsonl"))
-
-
-def decode(tensor):
-    if "b64" in tensor:
-        return np.frombuffer(base64.b64decode(tensor["b64"]), tensor["dtype"]).reshape(tensor["shape"])
-    return np.full(tensor["shape"], tensor.get("fill", 0), tensor["dtype"])
 
 
 def check(case):
