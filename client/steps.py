@@ -1,4 +1,4 @@
-"""Calls without I/O. Each is a generator that yields what it needs done, and a client does it in its own way.
+"""Lets the blocking and the async client share their logic. A call is a generator that yields these steps to either.
 
 Request    send it; the generator gets the IncomingReply, or httpx's error is thrown into it
 Pause      wait

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from benchmarks.server import ROOT, running
@@ -31,11 +32,12 @@ def server():
 )
 def test_examples_run(server, tmp_path, page, language):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((1, 3, 32, 32), np.float32))
+    (tmp_path / "resnet50.onnx").symlink_to(Path(onnx.__path__[0], "backend/test/data/light/light_resnet50.onnx"))
     code = blocks(page, language).replace("localhost:8000", f"127.0.0.1:{server.port}")
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     result = subprocess.run([*RUNNERS[language], code], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    for promised in re.findall(r"^# (\{.*)", code, re.MULTILINE):
+    for promised in re.findall(r"^# (?!\.\.\.)(.*)", code, re.MULTILINE):  # a comment on its own line shows output
         assert promised in result.stdout
 
 

@@ -1,4 +1,4 @@
-"""`poolserve.pool` and its kin, which compute in this process. The clients have the same calls."""
+"""`poolserve.pool` and the other calls that compute in this process. The clients have the same calls."""
 
 import functools
 import os

@@ -95,7 +95,7 @@ class _Answer:
         return [*headers, (b"x-device", exchange.device.encode())] if exchange.device else headers
 
     async def refuse(self, problem: Problem) -> None:
-        """The whole reply goes out at once, but it ends only after what the client is still sending."""
+        """Send the error at once. Then read the rest of the body, as closing now would destroy the reply."""
         if self._status or isinstance(problem, ClientGone):
             self._status = problem.status
             self._hang_up()

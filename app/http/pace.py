@@ -16,7 +16,7 @@ _PATIENCE_WHEN_FULL = 2  # seconds
 
 
 class Pace:
-    """Time spent waiting for the client is a debt that each byte pays off, so that dripping counts as stalling."""
+    """Adds up the time spent waiting for the client, less a little for each byte. So dripping counts as stalling."""
 
     def __init__(self, stall_seconds: float, turns: Turns) -> None:
         self._stall_seconds, self._turns, self._is_abandoned = stall_seconds, turns, False

@@ -80,7 +80,7 @@ class Sweep(NamedTuple):
     outputs: int
     walks: tuple[Walk, ...]
     shares: Divider  # the threads that share a window along its width, each with an output of its own
-    in_order: bool  # a share is a run of taps; otherwise they are dealt like cards, which coalesces
+    in_order: bool  # each share is a run of taps; otherwise shares take taps in turn, so that reads coalesce
     channels: Divider
     channel_step: int
     plane_size: int
@@ -99,7 +99,7 @@ def locate(walk: Walk, window: int, counts_padding: bool) -> tuple[int, int, flo
 
 @register_jitable
 def share_of(taps: int, share: int, sweep: Sweep) -> tuple[int, int]:
-    """The taps before a share's first, and its own."""
+    """How many taps come before this share's first, and how many it has."""
     each, left_over = divide(taps, sweep.shares)
     return share * each + min(share, left_over) if sweep.in_order else share, each + (share < left_over)
 

@@ -93,7 +93,7 @@ class _Brief(reprlib.Repr):
         return str(x) if x.bit_length() < 128 else "a number too long to show"
 
 
-show = _Brief().repr  # users' values, short and with lone surrogates escaped
+show = _Brief().repr  # a user's value for a message: shortened, and with lone surrogates escaped
 
 
 def listed(items: Iterable[object], last: str = "or") -> str:

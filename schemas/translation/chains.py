@@ -18,7 +18,7 @@ THOROUGH_TRIES = 3  # each can take a hundred times as long as a plain one
 
 
 def split(line: Line, largest: Sliding, averaging: bool, fits: Callable[[Line, bool], bool]) -> list[Line] | None:
-    """Lines that each fit and together are this one, found depth first within a bounded number of tries."""
+    """Legal steps that together pool this axis. The search is depth first, and gives up after MOST_TRIES."""
     tries = 0
 
     def search(wanted: Line, steps: int) -> list[Line] | None:

@@ -51,7 +51,7 @@ class Layout(NamedTuple):
 
 
 def layouts(dims: Dims, target: type[Operator]) -> list[Layout]:
-    """The most natural first."""
+    """Every arrangement that the target can pool, starting with those that need the fewest changes."""
     bare = tuple(dim.axis.size if isinstance(dim, Line) and dim.is_identity else dim for dim in dims)
     sides = [False, True][: 1 + target.has_channels_last]
     straight = tuple(range(len(dims)))
@@ -85,7 +85,7 @@ def _as_is(dims: Dims, target: type[Operator], channels_last: bool) -> Iterator[
 
 
 def _reshaped(dims: Dims, target: type[Operator], channels_last: bool) -> Iterator[Dims]:
-    """As a batch, channels and the operator's number of pooled axes, filled up with axes of 1 on either side."""
+    """Reshapes to a batch, channels and as many pooled axes as the target has. Missing axes get size 1."""
     start = next((index for index, dim in enumerate(dims) if isinstance(dim, Line)), len(dims))
     outer = shape_before(dims[:start])
     for rest in dict.fromkeys([_merged(dims[start:], wholes=False), _merged(dims[start:], wholes=True)]):

@@ -28,7 +28,7 @@ class Line:
 
     @cached_property
     def landmarks(self) -> list[int]:
-        """The first and last windows and those around each edge. Without dilation, all is linear between them."""
+        """The windows worth comparing: the first, the last, and those at each edge. Between them nothing changes."""
         axis = self.axis
         ends = FEW if axis.adaptive or axis.dilation > 1 else 2
         if axis.out <= 2 * ends + 4:
@@ -67,7 +67,7 @@ def unit(size: int) -> Line:
 
 
 def canonical(axis: Axis) -> Axis:
-    """Adaptive windows as fixed ones, in each case where those exist, and no dilation where it does nothing."""
+    """One form for equal axes: adaptive windows become fixed ones if they can, and idle dilation is dropped."""
     if not axis.adaptive or axis.out == 0:
         return replace(axis, dilation=1) if axis.kernel == 1 and axis.dilation > 1 else axis
     size, out = axis.size, axis.out

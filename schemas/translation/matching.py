@@ -1,4 +1,4 @@
-"""Find one call of the target that pools a layout's lines. The target spells each guess, and its plan is the judge."""
+"""Find one call of the target that pools a layout's lines. Each guess is lowered to a plan, which is compared."""
 
 import math
 from collections import defaultdict
@@ -96,7 +96,7 @@ def _guesses(goal: Goal, layout: Layout, indexing: Indexing | None, reach: Reach
 
 
 def _divisors(goal: Goal, lines: Sequence[Line]) -> list[Divisor | int]:
-    """1 stands for any fixed divisor."""
+    """The divisors worth trying. 1 stands for any fixed divisor, whose value is worked out later."""
     if goal.reduction is not Reduction.AVG:
         return [Divisor.PADDED]
     padded = any(line.axis.pad_before or line.axis.pad_after for line in lines)
@@ -146,7 +146,7 @@ def _options(
 def _alike(
     line: Line, rounding: Rounding, reach: Reach, reduction: Reduction, divisor: Divisor | int
 ) -> list[list[Sliding]]:
-    """Spellings in groups of which any legal one will do. Other axes can feel only their weights, and having a pad."""
+    """Group the spellings that are interchangeable: with equal weights, and all with a pad or all without."""
     if reach is Reach.NEAR:
         return [spellings(line, rounding, reach)]
     groups = defaultdict(list)

@@ -132,7 +132,7 @@ def remarks(goal: Goal, source: Plan, matches: Sequence[Match]) -> Iterator[str]
 
 
 def obstacle(goal: Goal, dims: Dims) -> str:
-    """What goes wrong with the most natural attempt."""
+    """Why there is no translation: what goes wrong if the source's own kernel, stride and pad are used."""
     target, wanted = goal.target, shape_after(dims)
     further = "a chain" if target.largest_window else "axis by axis"
     text = f"No parameters of {target.name}, in one step or {further}, were found that give these windows"

@@ -24,7 +24,7 @@ def numbering(plan: Plan) -> tuple[int, list[int]] | None:
 
 
 def route(goal: Goal, source: Plan, dims: Dims) -> list[Match] | None:
-    """Exact before approximate, and within the target's strict limits even where the goal may pass them."""
+    """Try exact calls within the strict limits, then exact ones that the goal allows, then approximate ones."""
     for attempt in dict.fromkeys([replace(goal, strict=True), goal, replace(goal, exact=False)]):
         if one := _single(attempt, source, dims):
             return [one]

@@ -13,7 +13,7 @@ from poolserve.schemas.translation.routes import numbering
 
 
 def route(goal: Goal, source: Plan, x: Input) -> list[Match] | None:
-    """In the source's own terms if its indices then mean the same, else with the whole tensor as one plane."""
+    """Keep the source's shape if the target counts indices alike. Otherwise, treat the tensor as one plane."""
     outer, lines = x.shape[: x.dims.start], [Line("", axis) for axis in x.axes]
     dims: Dims = (*outer, *lines)
     rank = goal.target.rank or len(lines)

@@ -21,7 +21,6 @@ from poolserve.schemas.tensors.elements import Piece, TensorError
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY = "application/octet-stream"
-_TENSORS = frozenset(TENSORS)
 _ALL_BINARY = "binary_data_output"
 # Triton's clients send these for its scheduler, and MLServer's for its codecs. They are not the operator's.
 _RESERVED = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "headers", "content_type"}
@@ -76,7 +75,7 @@ def _parameters(operator: str, request: InferRequest, query: bytes) -> PoolReque
 
 def _inputs_by_name(request: InferRequest) -> dict[str, Tensor]:
     names = [tensor.name for tensor in request.inputs]
-    if "input" not in names or len(_TENSORS.intersection(names)) < len(names):
+    if "input" not in names or len({*names} & {*TENSORS}) < len(names):
         raise Problem(400, f"the inputs are named {reprlib.repr(names)}, but must be input and, to unpool, indices")
     return dict(zip(names, request.inputs, strict=True))
 

@@ -12,7 +12,10 @@ from poolserve.kernels.dtypes import DTypeKind
 
 @dataclass(frozen=True)
 class IndexedMaximum(Lanes):
-    """A sortable value above a tie-breaker made from the cell's offset, so that the maximum carries its index."""
+    """One integer whose high half sorts as the value does, and whose low half is made from the cell's offset.
+
+    So the plain maximum of such integers also breaks ties, and holds the winner's index.
+    """
 
     half_bytes: int
 
@@ -39,7 +42,7 @@ class IndexedMaximum(Lanes):
             size, negative = raw & ~self._sign, raw < 0
             is_nan = size > self._infinity
             value = size.where(negative, 0 - size).where(is_nan, ~self._sign)
-            # The last NaN wins. Zeros must tie, so their sign rides in the lowest bit.
+            # The last NaN wins. Zeros must tie, so their sign is kept in the lowest bit.
             tie = tie.where(is_nan, offsets) | negative.to(self._half, signed=False)
         else:
             value = raw ^ self._sign if self.kind is DTypeKind.UNSIGNED else raw

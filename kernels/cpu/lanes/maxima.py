@@ -34,7 +34,10 @@ class Maximum(Lanes):
         return self._reorder(cells.to(self.raw)), None
 
     def _reorder(self, bits: Value) -> Value:
-        """Its own inverse. Negative floats are mirrored so that -inf is lowest; negative NaNs wrap to positive ones."""
+        """Between a float's bits and an integer that sorts alike, in either direction.
+
+        Negative floats are mirrored so that -inf is lowest, and negative NaNs wrap round to lie on top.
+        """
         return bits.where(bits < 0, self._infinity - bits) if self.kind is DTypeKind.FLOAT else bits
 
 

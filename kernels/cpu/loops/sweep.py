@@ -35,6 +35,8 @@ class Rows(NamedTuple):
 
 
 class Task(NamedTuple):
+    """What stays the same throughout one sweep."""
+
     steps: Any
     read: Rows
     dilation: int
@@ -46,7 +48,7 @@ class Listed(NamedTuple):
     """The steps that have not been played yet."""
 
     fields: int
-    room: int  # for more rows, times the dilation
+    room: int  # how many more rows fit in the list, times the dilation
     end: int  # of the rows that they read
     resumes: bool
 
@@ -76,7 +78,7 @@ def miss_cycles(axis: Axis, pitch_bytes: int) -> float:
 
 @inlined
 def _after(place: Place, cells: int, copies: Loop) -> Place:
-    """The next vector or, at the end, the same again."""
+    """The next vector to work on. After the last one, that one is repeated."""
     if place.left > v.width():
         return Place(place.read + v.width(), place.write + v.width(), place.left - v.width(), place.copy)
     copy = place.copy + 1
@@ -87,7 +89,7 @@ def _after(place: Place, cells: int, copies: Loop) -> Place:
 def _play_four(
     source: Any, scratch: Any, task: Task, listed: Listed, reads: Quad, writes: Quad, ahead: int, careful: bool
 ) -> None:
-    """Totals that a list leaves unfinished wait for the next at the start of the scratch space."""
+    """Run the listed steps on four vectors. Unfinished totals are kept at the start of the scratch space."""
     steps, apart, step = task.steps, task.dilation * task.read.pitch, 0
     totals = quads.load(scratch, 0, writes, False) if listed.resumes else quads.identity()
     while step != listed.fields:

@@ -230,7 +230,7 @@ def emit_planes(
     read: Value,
     divisors: Value,
 ) -> None:
-    """The way back from `load_planes`."""
+    """Transpose what `load_planes` stored back into planes, and write them out."""
     width = variant.lanes.count
     for lane, vector in enumerate(permute.transposed(_stored(variant, scratch, read, width), width)):
         emit(variant, output, at + (planes - 1).apply("smin", lane) * apart, vector, divisors, count)

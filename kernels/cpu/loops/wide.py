@@ -51,7 +51,7 @@ def _load(source: Any, at: int) -> Any:
 
 @inlined
 def _combine_span(source: Any, at: int, whole: int, rest: int) -> Any:
-    """`whole` vectors and then `rest` cells."""
+    """Combine `whole` vectors and then `rest` cells into one vector."""
     width = v.width()
     total = v.keep_first(v.load_part(source, at + whole * width, rest), rest)
     for done in range(0, whole >> 2, SUBTOTAL_TURNS):

@@ -15,15 +15,15 @@ from poolserve.kernels.cpu.loops.narrow.unrolled import UNROLLED
 from poolserve.kernels.plan import Array, Axis
 
 MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
-MANY_EDGES, MOST_ROOM = 0.04, 2  # a share of the rows, and the blocks that a slice may fill, for going in fours
-LEAST_READ = 0.3  # of the rows; if windows skip more, prefetching them all costs more than it saves
+MANY_EDGES, MOST_ROOM = 0.04, 2  # four planes go together if more rows are edges, and a slice fills fewer blocks
+LEAST_READ = 0.3  # if windows read a smaller share of the rows, prefetching costs more than it saves
 GROUP_CYCLES = 90  # to start a loop over strips
 BLOCK_BYTES = 28672  # of input and output; every strip of a block is done before the next block
 CACHE_BYTES = 20 << 20  # of input; more comes from main memory, and is prefetched twice
 
 
 class Block(NamedTuple):
-    """Its size in outputs."""
+    """The outputs that are finished together, while their input is in the cache."""
 
     planes: int
     slices: int
@@ -54,7 +54,7 @@ def _is_cached(shape: Geometry, lanes: Lanes) -> bool:
 
 
 def _shrinking(shape: Geometry, lanes: Lanes) -> float:
-    """Small blocks read main memory more evenly, but would part slices that are to be read again."""
+    """How much smaller blocks get for uncached input. That reads memory more evenly, unless slices are read twice."""
     return 1 if _is_cached(shape, lanes) or shape.depth.kernel > shape.depth.stride else 1.6
 
 

@@ -10,7 +10,7 @@ from poolserve.kernels.cpu.loops.quads import Quad
 
 
 class Prefetch(NamedTuple):
-    """It runs straight through the input and the output, ahead of the strips."""
+    """Where prefetching has got to. It moves straight through memory, whatever the order of the strips."""
 
     read: int
     write: int
@@ -19,23 +19,25 @@ class Prefetch(NamedTuple):
 
 
 class Size(NamedTuple):
+    """The lengths of the loops over one window. `unrolled` has a copy of its loop for the commonest."""
+
     slices: int
     rows: int
     carried: int  # rows that the next turn's window shares, kept combined in registers
-    taps: int  # this and the rest are those of `strips.Cut`
+    taps: int  # this field and the next two are explained in `strips.Cut`
     vectors: int
     folds: int = 0
 
 
 class Group(NamedTuple):
-    """Strips that are alike, in three nested loops."""
+    """Strips that share one table of permutes, and the three nested loops that visit them."""
 
     read: int
     write: int
-    writable: int
-    top: int  # the row of the first window's first tap, which a loop that carries rows allows on the padding
+    writable: int  # the outputs of each strip
+    top: int  # the first window's first row; a loop that carries rows lets it lie on the padding
     prefetch: Prefetch
-    pattern: int
+    pattern: int  # where the divisors and the permutes start in the table
     divisor: float
     outer: Loop
     middle: Loop
@@ -52,7 +54,7 @@ def prefetch_input(source: Any, at: int, vectors: int, early: int, twice: bool) 
 
 @inlined
 def _three(source: Any, at: int, apart: int, step: int) -> tuple[Any, Any, Any]:
-    """Three runs of rows, one after the other."""
+    """Combine each of three consecutive runs of rows into one vector."""
     a, b, c = v.load(source, (at, 0)), v.load(source, (at, apart)), v.load(source, (at, 2 * apart))
     at, end = at + step, at + apart
     while at != end:
@@ -117,7 +119,7 @@ def _gather(totals: Quad, low: Quad, high: Quad, vectors: int, patterns: Any, at
 
 @inlined
 def _spaced(apart: int, count: int) -> Quad:
-    """Short of four, the last is repeated."""
+    """The offsets of four strips. If there are fewer, the last is repeated."""
     return 0, apart * min(count - 1, 1), apart * min(count - 1, 2), apart * min(count - 1, 3)
 
 
@@ -130,7 +132,7 @@ def _pool(
     divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
     reads, writes = _spaced(inner.read, inner.times), _spaced(inner.write, inner.times)
     read_ahead, write_ahead, pace, early = group.prefetch
-    strips = inner.times / ((inner.times + 3) >> 2)  # new in each turn
+    strips = inner.times / ((inner.times + 3) >> 2)  # how many new ones a turn does, on average
     read_pace, write_pace = int(pace * strips), int(group.writable * strips)
     for outer in range(group.outer.times):
         for middle in range(group.middle.times):

@@ -13,7 +13,7 @@ from poolserve.kernels.plan import Array
 
 
 class Slab(NamedTuple):
-    """Whole slices of outputs that are alike."""
+    """Whole slices of outputs whose windows have the same depth, so that one loop can do them all."""
 
     read: int
     write: int
@@ -21,11 +21,11 @@ class Slab(NamedTuple):
     slices: int  # of each window
     walks_edges: bool
     divisor: float
-    rows_done: int  # before it, which is what paces prefetching
+    rows_done: int  # output rows before this slab, which say where to prefetch
 
 
 class Band(NamedTuple):
-    """A slab's rows of outputs that are alike."""
+    """The rows of a slab whose windows have the same height."""
 
     read: int
     write: int
@@ -40,7 +40,7 @@ class Band(NamedTuple):
 
 @inlined
 def _cost(inner: Loop, other: Loop) -> int:
-    """Of two nested loops, as the inner goes in fours and takes time to start."""
+    """The relative time of two nested loops. The inner one does four strips a turn, and takes time to start."""
     return ((inner.times + 3 & -4) + 2) * other.times
 
 
@@ -63,7 +63,9 @@ def _pool_band(
 ) -> None:
     stack, down, inner, whole, runs = slab.stack, band.down, job.inner, blocks.size, blocks.runs
     carried = whole.carried * (band.rows == job.height.kernel)
-    favour = 3 if (carried and down.times > 4) or can_slide(job, band.rows, down) else 2  # of going down, in halves
+    favour = (
+        3 if (carried and down.times > 4) or can_slide(job, band.rows, down) else 2
+    )  # how much going down the rows is preferred, in halves
     goes_down = slab.walks_edges or 2 * _cost(down, stack) <= favour * _cost(stack, down)
     outer, best, favour = (stack, down, favour) if goes_down else (down, stack, 2)
     for run in range(len(runs)):

@@ -9,7 +9,7 @@ from poolserve.kernels.cpu.loops import vectors as v
 from poolserve.kernels.cpu.loops.narrow.inner import Group, Size, prefetch_input
 
 Pair = tuple[Any, Any]
-Carry = tuple[Pair, ...]  # item `i` is what has been seen of the window `i + 1` turns on
+Carry = tuple[Pair, ...]  # item `i` combines the rows read so far of the window that ends `i + 1` turns later
 
 # Slices, rows, carried rows and taps. The compiler unrolls a copy of the loop for each.
 _PLANES = [(1, 3, 2, 3), (1, 3, 1, 3), (1, 3, 0, 3), (1, 5, 4, 5), (1, 2, 0, 2)]

@@ -12,7 +12,7 @@ from poolserve.kernels.cpu.loops.sweep import Rows, sweep
 
 @inlined
 def _fill(scratch: Any, at: int, end: int, vector: Any) -> None:
-    """May run on for part of a vector."""
+    """Store `vector` over and over from `at` to `end`. The last store may pass `end`."""
     while at < end:
         v.store(scratch, at, vector)
         at += v.width()
@@ -40,7 +40,7 @@ def _pad(scratch: Any, band: Rows, rows: int, cells: int, before: int) -> None:
 
 @inlined
 def _pack(scratch: Any, read: Rows, write: int, columns: int, inner: int) -> None:
-    """Close the gaps between columns. Each copy runs on, and the next overwrites that."""
+    """Close the gaps between columns. Each copy writes a whole vector, and the next overwrites the excess."""
     if read.pitch == 2 and inner == 1:
         for column in range(0, columns, v.width()):
             at = read.start + 2 * column
