@@ -120,7 +120,7 @@ def main() -> int:
     print(f"{len(timings)} plans; real over estimated time: median {np.median(ratios):.1f}, worst {max(ratios):.1f}")
     print(f"most time for a cell of input or output: {max(per_cell, default=0) * 1e9:.0f} ns")
     print(f"longest part: {max(timing.longest_part for timing in timings):.3f} s")
-    return max(ratios) > MOST_RATIO
+    return int(max(ratios) > MOST_RATIO)
 
 
 if __name__ == "__main__":

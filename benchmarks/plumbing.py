@@ -68,7 +68,7 @@ def main(batch: int = 8) -> int:
         peaks = [peak_megabytes(ours), peak_megabytes(library)]
         print(f"| {name} | {times[0]:.2f} | {times[1]:.2f} | {peaks[0]:.1f} | {peaks[1]:.1f} |", flush=True)
         beaten |= times[1] < LEAST_GAIN * times[0] and peaks[1] < LEAST_GAIN * peaks[0]
-    return beaten
+    return int(beaten)
 
 
 if __name__ == "__main__":

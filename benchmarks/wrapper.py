@@ -100,7 +100,7 @@ def main() -> int:
             figures = f"{min(peers):.2f} | {floor:.2f} | {ours:.2f} | {min(peers) / ours:.1f}x"
             print(f"| {name} | {'x'.join(map(str, shape))} | {figures} |", flush=True)
             missed |= min(peers) / ours < goal
-    return missed
+    return int(missed)
 
 
 if __name__ == "__main__":

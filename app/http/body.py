@@ -100,7 +100,8 @@ class Body:
         return data
 
     async def _next_raw(self) -> bytes:
-        message = await self._pace.wait(self._receive())
+        is_there = self.connection and self.connection.has_message(self._scope)  # which spares a timer
+        message = await (self._receive() if is_there else self._pace.wait(self._receive()))
         if message["type"] == "http.disconnect":
             raise ClientGone
         data: bytes = message.get("body", b"")

@@ -28,15 +28,18 @@ _scratch_view = memoryview(_scratch)
 
 
 class _OneWrite:
-    """Stands in for the transport, to send a reply's head and body as one packet."""
+    """Stands in for the transport, to send a reply's head and the first piece of its body as one packet."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head, self.close = transport, b"", transport.close
+        self._transport, self.close = transport, transport.close
+        self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
-        if self._head:
-            self._transport.write(self._head + data)
-        self._head = data
+        if self._head is None:
+            self._head = data
+        else:
+            self._transport.write(self._head + data if self._head else data)
+            self._head = b""
 
 
 class _Flow(FlowControl):
@@ -71,6 +74,10 @@ class Http(HttpToolsProtocol):
         super().connection_made(transport)
         self.flow = _Flow(transport)
 
+    def has_message(self, scope: Scope) -> bool:
+        """Whether the request's next `receive` returns without waiting."""
+        return self.cycle.scope is scope and self.cycle.message_event.is_set()
+
     def can_receive_into(self, scope: Scope) -> bool:
         cycle = self.cycle
         return cycle.scope is scope and self._remaining > 0 and not (cycle.body or cycle.waiting_for_100_continue)
@@ -95,8 +102,8 @@ class Http(HttpToolsProtocol):
                 await self.flow.drain()
         return unsent - self.transport.get_write_buffer_size()
 
-    def expect_small_reply(self) -> None:
-        """Promise that the reply's whole body will follow its head in one message."""
+    def hold_back_head(self) -> None:
+        """Promise that a piece of the reply's body will follow its head at once."""
         self._running.transport = _OneWrite(self.transport)  # type: ignore[union-attr]
 
     @contextlib.contextmanager

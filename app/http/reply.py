@@ -36,8 +36,8 @@ class Reply(Response):
         exchange = Exchange.of(scope)
         exchange.lease.keep(resident_size(self._held) if self._length > SMALL else 0)
         connection = exchange.body.connection
-        if connection and self._length <= SMALL and scope["method"] != "HEAD":
-            connection.expect_small_reply()
+        if connection and scope["method"] != "HEAD":
+            connection.hold_back_head()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if self._length <= SMALL:
             await send({"type": "http.response.body", "body": b"".join(self._pieces)})

@@ -27,9 +27,9 @@ async def read_request(exchange: Exchange, query: bytes) -> PoolRequest:
     if content_type.lower().startswith(b"multipart/"):
         wanted = await _read_form(exchange, wanted, await exchange.body.read(), content_type)
     elif start.startswith(npy.MAGIC):
-        return PoolRequest(
-            wanted.params, wanted.options, {"input": await _read_npy(exchange, wanted, npy.read_header(start))}
-        )
+        is_whole = len(start) == exchange.body.length
+        x = npy.read(start) if is_whole else await _read_npy(exchange, wanted, npy.read_header(start))
+        return PoolRequest(wanted.params, wanted.options, {"input": x})
     elif npz.is_npz(start):
         file = await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))  # its first array then needs no copy
         wanted = replace(wanted, tensors=await _read_npz(exchange, file))
