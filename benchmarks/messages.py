@@ -1,6 +1,7 @@
 """Tensors and HTTP requests as bytes, made without a client library, for benchmarks and tests."""
 
 import io
+import threading
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from poolserve.kernels.plan import Array
 
 POOL = "/v1/pool/torch.nn.MaxPool2d"
 HALVE = f"{POOL}?kernel_size=2"
+_loading = threading.Lock()  # np.load uses Python's parser, which up to 3.11.7 fails if threads overlap in it
 
 
 def tensor(*shape: int, dtype: DTypeLike = "float32", seed: int = 0) -> Array:
@@ -34,5 +36,6 @@ def to_npy(array: Array) -> bytes:
 
 def from_npy(content: bytes) -> Any:
     """An array or, for an npz file, a dict of them."""
-    loaded = np.load(io.BytesIO(content))
-    return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    with _loading:
+        loaded = np.load(io.BytesIO(content))
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)

@@ -1,6 +1,9 @@
 import contextlib
+import gc
 import io
+import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -126,3 +129,24 @@ def test_a_damaged_npz_is_refused_or_unchanged(file):
     with contextlib.suppress(TensorError):
         for array in read_npz(file).values():
             assert_array_equal(array, X, strict=True)
+
+
+def test_threads_may_read_headers_while_the_collector_switches_between_them():
+    """Python 3.11.7's parser fails if a thread at another depth of calls uses it meanwhile."""
+
+    def read_shape(size, depth):
+        return read_shape(size, depth - 1) if depth else npy.read(to_npy(np.zeros((size, 0, 77), "int8"))).shape
+
+    def let_others_run(*_):
+        time.sleep(1e-5)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(let_others_run)
+    gc.set_threshold(5, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            shapes = list(threads.map(read_shape, range(100), [size % 7 for size in range(100)]))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(let_others_run)
+    assert shapes == [(size, 0, 77) for size in range(100)]
