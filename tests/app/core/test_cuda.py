@@ -70,7 +70,7 @@ def test_stored_cases(simulator, file):
     cases = [case for case in cases if "b64" in case["input"] and len(case["input"]["b64"]) < 4000]
     assert cases
     for case in cases[::10]:
-        body = {"input": case["input"], "params": case["params"]}
+        body = {"input": case["input"], "params": case["params"], "strict": case.get("strict", True)}
         body |= {"indices": case["positions"]} if "positions" in case else {}
         reply = simulator.http.post(f"/v1/pool/{case['op']}?device=cuda:0", json=body).raise_for_status()
         assert reply.headers["x-device"] == "cuda:0"
