@@ -1,8 +1,8 @@
 """Which requests may hold how much memory.
 
 The `limit` keeps memory low while requests come and go quickly. So that a large or a slow request does not shut the
-others out, it counts only in part against that limit, and no longer at all once it has lingered for a second. The
-`ceiling` bounds what all requests hold together, and lingering ones are evicted when they take too much of it.
+others out, it counts only in part against that limit, and no longer at all once it lingers: has not grown for a
+second. The `ceiling` bounds what all requests hold together, and lingering ones are evicted when they take too much.
 Requests that ask for far more than they have sent cost their clients nothing, so they come last and leave room.
 """
 
@@ -36,7 +36,7 @@ class Lease:
 
     def __init__(self, budget: "Budget", pace: Pace, client: str) -> None:
         self._budget, self.buffers, self.pace, self.client = budget, budget.buffers, pace, client
-        self.held, self.counted, self.lingers = 0, 0.0, False
+        self.held, self.counted, self.grown_at, self.lingers = 0, 0.0, 0.0, False
 
     async def reserve(self, size: int, later: int = 0) -> None:
         """Wait for room for `size` bytes and for the `later` ones that it takes to finish, but take only the first.
@@ -88,6 +88,8 @@ class Budget:
         self.used += held - lease.held
         self._counted += counted - lease.counted
         self._by_client[lease.client] += held - lease.held
+        if held > lease.held:
+            lease.grown_at = time.monotonic()
         lease.held, lease.counted = held, counted
         if held:
             self._holders.setdefault(lease, time.monotonic())
@@ -135,8 +137,8 @@ class Budget:
         if not self._claims:
             return
         self._next_review = asyncio.get_running_loop().call_later(_REVIEW_SECONDS, self._review)
-        for lease, since in self._holders.items():
-            if now - since > _LINGER_SECONDS and not lease.lingers:
+        for lease in self._holders:
+            if now - lease.grown_at > _LINGER_SECONDS and not lease.lingers:
                 lease.lingers = True
                 self._set(lease, lease.held)
             if lease.pace.is_crawling():

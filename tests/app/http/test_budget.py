@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,6 +70,21 @@ def test_lingering_requests_stop_counting_and_are_left_alone_while_there_is_room
         assert [each.pace.evicted for each in slow] == [False, False]
 
     play(scenario, linger=0)
+
+
+def test_a_request_that_still_grows_still_counts(play, monkeypatch):
+    """Or a busy second would let more uploads in, which makes the next second busier."""
+
+    async def scenario(lease):
+        monkeypatch.setattr(budget_module, "time", SimpleNamespace(monotonic=lambda: 0))
+        stuck, growing = await lease(10), await lease(50)
+        budget_module.time.monotonic = lambda: 5
+        await growing.reserve(10 * MIB)
+        with pytest.raises(Problem, match="max_inflight_bytes"):
+            await lease(50)
+        assert (stuck.lingers, growing.lingers) == (True, False)
+
+    play(scenario, linger=1)
 
 
 def test_the_newest_lingering_request_gives_way_when_they_take_too_much(play):
