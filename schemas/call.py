@@ -7,7 +7,7 @@ Which tensors a call has is the plan's business alone (`Plan.inputs` and `Plan.o
 import functools
 import json
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,8 +95,8 @@ class Call:
                 found = f"{given.dtype.name} {list(given.shape)}"
                 raise OperandError(f"{name} is {found}, but must be {kind} in the shape {list(shape)}")
 
-    def new_outputs(self) -> Tensors:
-        return {name: np.empty(*slot) for name, slot in self.plan.outputs.items()}
+    def new_outputs(self, allocate: Callable[[Shape, dtypes.DType], Array] = np.empty) -> Tensors:
+        return {name: allocate(*slot) for name, slot in self.plan.outputs.items()}
 
     def outputs_in(self, out: Any) -> Tensors:
         """Views of a caller's own array, or tuple of them, that is to receive the result."""

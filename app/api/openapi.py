@@ -117,10 +117,9 @@ def _example_tensors(name: str) -> Json:
     example = OPERATORS[name].example
     counting = np.arange(math.prod(example.shape)).reshape(example.shape)
     tensors = {"input": {"dtype": np.dtype(example.dtype).name, "data": counting.tolist()}}
-    for operand, (shape, dtype) in list(plan_for(name, example.params, example.shape, example.dtype).inputs.items())[
-        1:
-    ]:
-        tensors[operand] = {"dtype": dtype.name, "data": np.reshape(example.operands[operand], shape).tolist()}
+    for operand, cells in example.operands.items():
+        shape, dtype = plan_for(name, example.params, example.shape, example.dtype).inputs[operand]
+        tensors[operand] = {"dtype": dtype.name, "data": np.reshape(cells, shape).tolist()}
     return tensors
 
 

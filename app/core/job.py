@@ -29,7 +29,7 @@ class Job:
     ) -> None:
         self.plan = plan = call.plan
         self.conversions: list[tuple[Array, Array]] = []
-        self.outputs = outputs or {name: allocate(*slot) for name, slot in plan.outputs.items()}
+        self.outputs = outputs or call.new_outputs(allocate)
         inputs = []
         for name, slot in plan.inputs.items():
             inputs.append(given := call.inputs[name])
