@@ -10,7 +10,7 @@ serve: .venv/base
 test: .venv/test
 	$(BIN)/pytest -m 'not slow' $(ARGS)
 
-test-all: .venv/test
+test-all: .venv/test .venv/frameworks/ready
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/test .venv/lint
@@ -27,6 +27,13 @@ $(BIN)/pip:
 
 .venv/base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The real frameworks, in which the slow tests run ports and verdicts. TensorFlow needs NumPy 2, and MindSpore 1.26.
+.venv/frameworks/ready: tests/real/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip install --quiet --upgrade --target $(@D)/for-mindspore 'numpy==1.26.*'
 	touch $@
 
 .venv/test .venv/lint .venv/bench: pyproject.toml | $(BIN)/pip

@@ -56,17 +56,23 @@ class Pieces:
 
     def name(self, box: Box, arrays: list[Array]) -> Tensors:
         """The arrays of a piece's reply as the call's outputs, if they are that."""
-        shape = tuple(len(range(size)[cut]) for size, cut in zip(self.plan.output_shape, box, strict=True))
+        shape = tuple(
+            len(range(size)[cut]) for size, cut in zip(self.plan.output_shape, self._in_output(box), strict=True)
+        )
         if [array.shape for array in arrays] != [shape] * len(self.plan.outputs):
             raise ServiceError(f"the reply does not hold the result, which has shape {list(shape)}", 200)
         return dict(zip(self.plan.outputs, arrays, strict=True))
+
+    def _in_output(self, box: Box) -> Box:
+        """Global pooling may leave its axes out."""
+        return box if len(box) == len(self.plan.output_shape) else tuple(box[axis] for axis in self._free_axes)
 
     def place(self, box: Box, piece: Tensors, outputs: Tensors) -> None:
         if self._shifts_output:
             (in_whole, in_piece), indices = self._plane_starts(box, self.plan.input_shape), piece["indices"]
             np.add(indices, in_whole - in_piece, out=indices, where=indices >= 0)  # an empty window's -1 stays
         for name, array in piece.items():
-            outputs[name][box] = array
+            outputs[name][self._in_output(box)] = array
 
     def _shifted_into(self, box: Box, positions: Array) -> Array:
         in_whole, in_piece = self._plane_starts(box, self.plan.output_shape)

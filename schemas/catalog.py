@@ -8,7 +8,8 @@ from poolserve.kernels.plan import Reduction
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import Level, Record
-from poolserve.schemas.validation import TensorSpec, find_operator
+from poolserve.schemas.sizes import TensorSpec
+from poolserve.schemas.validation import find_operator
 
 
 class OperatorSummary(Record):

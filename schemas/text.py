@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from poolserve.schemas.operator.rules import show
+from poolserve.schemas.sizes import varies
 from poolserve.schemas.validation import find_operator
 
 LONGEST = 2000  # far above any real value; longer text goes to the rules unread
@@ -14,6 +15,8 @@ INTEGER = re.compile(r"[+-]?[0-9]+")
 FLOAT = re.compile(r"[+-]?(([0-9]+\.[0-9]*|\.?[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 TOKEN = re.compile(r"[()\[\],]|[^()\[\],\s]+")
 TIMES = re.compile(r"(?<=[0-9]) ?[xX\N{MULTIPLICATION SIGN}] ?(?=[0-9])")
+LETTERS_TIMES = re.compile(r"(?<=[0-9A-Z?])[x\N{MULTIPLICATION SIGN}](?=[0-9A-Z?-])")  # as in Nx3xHxW
+NAME = re.compile(r"\?|[^\W\d]\w*")
 CLOSERS = {"(": ")", "[": "]"}
 
 
@@ -30,13 +33,23 @@ def parse_params(operator: str, pairs: Iterable[tuple[str, str]]) -> dict[str, A
     }
 
 
-def parse_shape(text: str) -> list[int]:
-    """Such as `1,3,224,224`, `1x3x224x224` or `torch.Size([1, 3, 224, 224])`."""
-    value = _value(re.sub(r"^\s*torch\.Size\((.*)\)\s*$", r"\1", text))
+def parse_shape(text: str) -> list[int | str | None]:
+    """Such as `1,3,224,224`, `1x3x224x224` or `torch.Size([1, 3, 224, 224])`. `?`, -1 or a name may vary."""
+    bare = re.sub(r"^\s*(torch\.Size|TensorShape)\((.*)\)\s*$", r"\2", text)
+    value = _value(LETTERS_TIMES.sub(",", bare))
     shape = value if isinstance(value, list) else [value]
-    if not shape or any(type(size) is not int for size in shape):
-        raise ValueError(f"{show(text)} is not a shape, such as 1,3,224,224")
-    return shape
+    sizes = [size for size in shape if type(size) is int]
+    names = [size for size in shape if size is None or (type(size) is str and NAME.fullmatch(size))]
+    if len(sizes) + len(names) < len(shape) or not (sizes or len(names) > 1):
+        raise ValueError(f"{show(text)} is not a shape, such as 1,3,224,224 or N,3,H,W")
+    return [None if size == "?" else size for size in shape]
+
+
+def fixed_shape(text: str) -> list[int]:
+    shape = parse_shape(text)
+    if any(map(varies, shape)):
+        raise ValueError(f"{show(text)} has a size that varies, but here each must be a number, such as 1,3,224,224")
+    return [int(size or 0) for size in shape]
 
 
 def value_text(value: Any, nested: bool = False) -> str:

@@ -4,23 +4,19 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from numpy.typing import DTypeLike
-from pydantic import BeforeValidator, Field, StrictBool, StrictInt
+from pydantic import BeforeValidator, Field, StrictBool
 
-from poolserve.kernels.plan import Plan
+from poolserve.kernels.plan import Plan, Reduction
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.explanation import Resolved, explain
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Note, Record, Violation, closest, show
+from poolserve.schemas.sizes import TensorSpec, least_size, output_shape, review_of, varies
 
 
 class UnknownOperator(LookupError):
     pass
-
-
-class TensorSpec(Record):
-    shape: list[StrictInt] = Field(examples=[[1, 3, 32, 32]])
-    dtype: str = Field(examples=["float32"])
 
 
 STRICT = "Hold Ascend's limits in every case. If false, those that its document states conditionally are only notes."
@@ -59,15 +55,25 @@ def plan_for(
 
 
 def validate(operator: str, request: ValidateRequest) -> Verdict:
-    shape, dtype = (request.input.shape, request.input.dtype) if request.input else (None, None)
-    found = Review(find_operator(operator), request.params, shape, dtype, advice=True, strict=request.strict)
+    model, x = find_operator(operator), request.input
+    found = review_of(model, request.params, x, strict=request.strict)
     verdict = Verdict(
         valid=not found.violations, violations=found.violations, unchecked=found.unchecked, notes=found.notes
     )
-    if verdict.valid and request.input:
-        plan = found.plan()
-        verdict.output = TensorSpec(shape=list(plan.output_shape), dtype=found.x.dtype)
-        if plan.index_dtype is not None:
-            verdict.indices = TensorSpec(shape=list(plan.output_shape), dtype=plan.index_dtype.name)
-        verdict.resolved = explain(found.x, plan)
+    if not verdict.valid or not x:
+        return verdict
+    shape = output_shape(found, x)
+    verdict.output = TensorSpec(shape=shape, dtype=found.operator.output_dtype(found.x))
+    if any(varies(x.shape[axis]) for axis in found.x.dims):
+        verdict.notes.append(Note(rule="poolserve.sizes-vary", message=_sizes_checked(found)))
+    elif not found.uncomputed:
+        verdict.resolved = explain(found.x, found.plan())
+    if indexing := model.reductions[0] is Reduction.MAX and found.operator.options(found.x).get("indexing"):
+        verdict.indices = TensorSpec(shape=shape, dtype=indexing.dtype.name)
     return verdict
+
+
+def _sizes_checked(found: Review) -> str:
+    least = [least_size(window) for window in found.x.windows]
+    needs = f"; a size under {' x '.join(map(str, least))} leaves no window" * (max(least) > 1)
+    return f"rules that depend on the sizes were checked at {' x '.join(map(str, found.x.sizes))} only{needs}"

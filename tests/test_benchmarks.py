@@ -28,6 +28,7 @@ RUNS = {
     "plumbing": (["-c", "from benchmarks import plumbing; plumbing.main(batch=1)"], "| reordering |", []),
     "extremes": (["-m", "benchmarks.extremes", "--no-named", "--random", "3", "--cells", "999"], "3 plans", []),
     "service": (["-m", "benchmarks.service", "OIP"], "| OIP binary | 8x64x112x112 | 1 |", []),
+    "translation": (["-m", "benchmarks.translation", "--count", "2"], "hard: median", []),
     "client": (["-c", SMALL_CLIENT], "| 3x3 stride 2 | 1x1x8x8 |", []),
 }
 

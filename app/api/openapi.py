@@ -24,7 +24,7 @@ Json = dict[str, Any]
 _FILE = {"type": "string", "format": "binary"}
 _TRANSLATION_EXAMPLE = {
     "source": "torch.nn.MaxPool2d",
-    "target": "onnx.MaxPool",
+    "target": "onnx",
     "params": {"kernel_size": 3, "stride": 2, "ceil_mode": True},
     "input": {"shape": [1, 64, 112, 112], "dtype": "float32"},
 }

@@ -1,13 +1,15 @@
 """Parameters and shapes as people type them into a shell."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from poolserve.app.cli.terminal import Status, Stop
 from poolserve.schemas.operator.rules import show
+from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import parse_params, parse_shape
-from poolserve.schemas.validation import TensorSpec, find_operator
+from poolserve.schemas.validation import find_operator
 
 _NAME = re.compile(r"(?:^|[\s,]+)([^\s,=]+) ?=")
 _NOT_PARAMETERS = {
@@ -37,9 +39,9 @@ def read_params(operator: str, words: list[str] | None) -> dict[str, Any]:
     return parse_params(operator, zip(parts[::2], parts[1::2], strict=True))
 
 
-def read_shape(text: str) -> list[int]:
+def read_shape(text: str, parse: Callable[[str], list[Any]] = parse_shape) -> list[Any]:
     try:
-        return parse_shape(text)
+        return parse(text)
     except ValueError as error:
         raise Stop(str(error), Status.USAGE) from None
 

@@ -9,7 +9,9 @@ OperatorName = Annotated[
     str, Argument(metavar="OPERATOR", help="Such as torch.nn.MaxPool2d; see `poolserve operators`.")
 ]
 Params = Annotated[list[str] | None, Argument(metavar="NAME=VALUE", help="Such as kernel_size=3,3 stride=2.")]
-Shape = Annotated[str | None, Option("--shape", metavar="SHAPE", help="The input's shape, such as 1,3,224,224.")]
+Shape = Annotated[
+    str | None, Option("--shape", metavar="SHAPE", help="The input's shape, such as 1,3,224,224 or N,3,H,W.")
+]
 DType = Annotated[str | None, Option("--dtype", metavar="DTYPE", help="By default float32, or float16 for Ascend.")]
 Like = Annotated[Path | None, Option("--like", metavar="FILE", help="Take the shape and dtype from an npy file.")]
 Url = Annotated[str | None, Option("--url", metavar="URL", envvar="POOLSERVE_URL", help="Use this service.")]

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from poolserve.app.cli.terminal import Status, Stop, say
+from poolserve.app.cli.terminal import Status, Stop, say, say_code
 from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
 from poolserve.kernels.plan import PositionError
 from poolserve.schemas.explanation import ResolvedAxis
 from poolserve.schemas.operator.parameters import span
 from poolserve.schemas.operator.rules import Level, Note, RuleError, Violation, listed
+from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.tensors.elements import CastError, LimitError
 from poolserve.schemas.text import value_text
-from poolserve.schemas.validation import TensorSpec, UnknownOperator, Verdict
+from poolserve.schemas.validation import UnknownOperator, Verdict
 
 if TYPE_CHECKING:
     from poolserve.schemas.catalog import OperatorInfo, OperatorSummary
-    from poolserve.schemas.translation import Step, Translation
+    from poolserve.schemas.translation import Caveat, Step, Translation
 
 _MOST_RANGES = 6
 
@@ -61,11 +62,11 @@ def call_text(operator: str, params: Mapping[str, Any]) -> str:
 
 
 def spec_text(spec: TensorSpec) -> str:
-    return f"{spec.dtype} {'x'.join(map(str, spec.shape))}"
+    return f"{spec.dtype} {'x'.join('?' if size in (None, -1) else str(size) for size in spec.shape)}"
 
 
-def headline(word: str, text: str) -> None:
-    say(text, f"{word}{': ' * bool(text)}", VERDICTS[word].colour)
+def headline(word: str, text: str, err: bool = False) -> None:
+    say(text, f"{word}{': ' * bool(text)}", VERDICTS[word].colour, err=err)
 
 
 def verdict(found: Verdict, given: TensorSpec | None) -> None:
@@ -105,20 +106,41 @@ def hint(text: str) -> None:
     say(text, indent=2, err=True)
 
 
-def notes(advice: Sequence[Note]) -> None:
+def notes(advice: Sequence[Note], err: bool = False) -> None:
     for note in advice:
-        say(f"{note.message} [{note.rule}]", "note: ", "yellow", indent=2)
+        say(f"{note.message} [{note.rule}]", "note: ", "yellow", 2, err)
 
 
-def translation(found: "Translation") -> None:
-    headline(found.verdict, found.reason)
-    steps(found.steps)
+def caveats(found: Sequence["Caveat"], err: bool = False) -> None:
+    for caveat in found:
+        say(f"{caveat.message} [{caveat.id}]", "caveat: ", "yellow", 2, err)
+
+
+def translation(found: "Translation", only_code: bool) -> None:
+    headline(found.verdict, found.reason, err=only_code)
+    steps([] if only_code else found.steps)
+    caveats(found.caveats, err=only_code)
+    notes(found.notes, err=only_code)
+    if found.code:
+        say_code("\n" * (not only_code) + found.code)
 
 
 def steps(found: Sequence["Step"]) -> None:
     for number, step in enumerate(found, 1):
-        (kind, value), *params = dict(step).items()
-        say(call_text(value, params[0][1]) if params else f"{kind} {value_text(value)}", f"{number}. ", indent=2)
+        (kind, value), *others = step.model_dump(exclude_defaults=True).items()
+        text = (
+            call_text(value, others[0][1])
+            if kind == "operator"
+            else call_text(f"{kind} {_flat(value)}", {name: _flat(each) for name, each in others})
+        )
+        say(text, f"{number}. ", indent=2)
+
+
+def _flat(value: Any, nested: bool = False) -> str:
+    """A step's value on one line, with no spaces."""
+    if isinstance(value, dict):
+        return f"({','.join(f'{name}={_flat(each, True)}' for name, each in value.items())})"
+    return value_text([_flat(each, True) for each in value] if isinstance(value, list | tuple) else value, nested)
 
 
 def operators(found: Sequence["OperatorSummary"]) -> None:

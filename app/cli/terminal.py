@@ -56,6 +56,11 @@ def say(text: str = "", head: str = "", colour: str | None = None, indent: int =
     typer.echo(head + text, err=err)
 
 
+def say_code(code: str) -> None:
+    """Never wrapped, so that it can be pasted."""
+    typer.echo("\n".join(map(printable, code.rstrip().split("\n"))))
+
+
 def say_json(value: Any) -> None:
     typer.echo(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
 

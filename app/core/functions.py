@@ -79,7 +79,7 @@ def validate(
 def translate(
     source: str, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
 ) -> "Translation":
-    """The steps that give the result of `source`, with these parameters, by means of `target`."""
+    """Steps and code that give the result of `source` in `target`, which is a framework or an operator."""
     from poolserve.schemas import translation  # slow to import
 
     return translation.translate(questions.translate_request(source, target, shape, dtype, strict, params))

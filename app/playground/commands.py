@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 
 from poolserve.app.playground.draft import Draft
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import value_text
-from poolserve.schemas.validation import TensorSpec
 
 KEY_VARIABLE = "POOLSERVE_API_KEY"  # the commands name it, so that they can be shared without the key
 
 
-def keywords(params: Mapping[str, Any]) -> list[str]:
+def _keywords(params: Mapping[str, Any]) -> list[str]:
     return [f"{name}={_tuples(value)!r}" for name, value in params.items()]
 
 
@@ -39,7 +39,7 @@ def curl(draft: Draft, gives_indices: bool) -> str:
 
 def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
     client = [repr(draft.url), *[f"api_key=os.environ[{KEY_VARIABLE!r}]"] * draft.has_key]
-    arguments = [repr(draft.operator), "x", *keywords(_options(draft))]
+    arguments = [repr(draft.operator), "x", *_keywords(_options(draft))]
     for name in OPERATORS[draft.operator].operands:
         arguments.insert(2, f"{name}=" + (f"np.load('{name}.npy')" if draft.file else "np.zeros(x.shape, 'int64')"))
     lines = [

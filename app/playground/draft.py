@@ -4,8 +4,8 @@ from functools import cached_property
 from typing import Any
 
 from poolserve.schemas.operator.rules import Record, RuleError, Violation
-from poolserve.schemas.text import parse_params, parse_shape
-from poolserve.schemas.validation import TensorSpec
+from poolserve.schemas.sizes import TensorSpec
+from poolserve.schemas.text import fixed_shape, parse_params
 
 
 class File(Record):
@@ -33,7 +33,7 @@ class Draft(Record):
         if not self.shape.strip():
             return None
         try:
-            return TensorSpec(shape=parse_shape(self.shape), dtype=self.dtype)
+            return TensorSpec(shape=fixed_shape(self.shape), dtype=self.dtype)
         except ValueError as error:
             fault = Violation(rule="shape-text", param="input", error_type="TypeError", message=str(error))
             raise RuleError([fault]) from None

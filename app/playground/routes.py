@@ -14,7 +14,8 @@ from poolserve.app.http.reply import as_json
 from poolserve.app.playground import commands, counterparts
 from poolserve.app.playground.draft import Draft
 from poolserve.schemas.operator.rules import Record, RuleError
-from poolserve.schemas.validation import TensorSpec, ValidateRequest, Verdict, validate
+from poolserve.schemas.sizes import TensorSpec
+from poolserve.schemas.validation import ValidateRequest, Verdict, validate
 
 _STATIC = Path(__file__).with_name("static")
 _POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

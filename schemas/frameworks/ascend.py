@@ -16,6 +16,7 @@ ASCEND = Framework(
     "Ascend",
     "ascend",
     "https://www.hiascend.com/document/detail/zh/canncommercial/latest/API/aolapi/operatorlist_00136.html",
+    "CANN",
 )
 MAX_KERNEL, MAX_STRIDE, BUFFER = 255, 63, 32768
 LOWEST_FLOAT16 = -65504.0
@@ -208,6 +209,9 @@ class Pooling(Operator):
             return {"reduction": Reduction.AVG}
         return {"empty_maximum": LOWEST_FLOAT16} if any(empty_window(axis) is not None for axis in x.axes) else {}
 
+    def empty_value(self, x: Input) -> float | None:
+        return 0 if self.pool else LOWEST_FLOAT16
+
     def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
         side = H if kernels[0] < self.value(KERNELS, H) else W
         name = self.ruling(KERNELS, side)
@@ -216,7 +220,7 @@ class Pooling(Operator):
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
         params: Json = {"pool": int(spec.reduction is Reduction.AVG)}
-        if not spec.windows:
+        if spec.rounding is None:
             return params | {"global_pooling": True}
         for names, field in ((KERNELS, "kernel"), (STRIDES, "stride"), (PADS, "before")):
             height, width = spec.each(field)

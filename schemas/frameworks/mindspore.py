@@ -1,8 +1,8 @@
 """mindspore.nn's pooling layers."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from poolserve.kernels.dtypes import NUMBERS
+from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.torch_style import TorchStyle, padding_within_half_kernel
@@ -11,12 +11,16 @@ from poolserve.schemas.operator.declaration import Framework, Rules, WindowSpec
 from poolserve.schemas.operator.geometry import Rounding
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Choice, Integers, Ints, Json, items
-from poolserve.schemas.operator.rules import Fault, Level, Rule, rule, show
+from poolserve.schemas.operator.rules import Cause, Fault, Rule, Unusable, gap, listed, rule, show
 
 DOCS = "https://www.mindspore.cn/docs/zh-CN/r2.4.1/api_python"
 MAX_POOL_3D = "https://mindspore.cn/docs/zh-CN/r2.0.0-alpha/api_python/nn/mindspore.nn.MaxPool3d.html"
-MINDSPORE = Framework("MindSpore", "mindspore", f"{DOCS}/nn/{{name}}.html")
+MINDSPORE = Framework("MindSpore", "mindspore", f"{DOCS}/nn/{{name}}.html", "MindSpore 2.10")
+PAD_OPTIONS = ("padding", "dilation", "return_indices", "ceil_mode")
+PAD_MODES = ("valid", "same", "pad")
 PAD_MODE = "`valid` adds no padding, `same` adds enough for ceil(size / stride) windows, and `pad` adds `padding`."
+KERNEL_3D = f"{style.KERNEL} With `pad_mode`, None means 1."
+STRIDE_3D = f"{style.STRIDE} None means 1 with `pad_mode`, and `kernel_size` without."
 
 DataFormat = Annotated[str, Choice("Where the channels are. At rank 3, NHWC means (H, W, C).", ("NCHW", "NHWC"))]
 PositiveDivisor = Annotated[int | None, Integers(style.DIVISOR, 1, nullable=True)]
@@ -55,14 +59,14 @@ def nhwc_without_options(op: "AvgPool2d", x: Input, name: str) -> Fault | None:
     return _needs_default(op, name, "with data_format 'NHWC'") if op.data_format == "NHWC" else None
 
 
-@rule("The document promises rank 2, but MindSpore 2.10 refuses it.", level=Level.NOTE)
+@gap("The document promises rank 2, but MindSpore 2.10 refuses it.")
 def rank_two_refused(op: "Layer", x: Input) -> Fault | None:
     if len(x.shape) != 2:
         return None
     return Fault("input", "rank 2 is accepted as the document promises, but MindSpore 2.10 refuses it")
 
 
-@rule("MindSpore 2.10 ignores 'same' where only one window fits unpadded.", "pad_mode", level=Level.NOTE)
+@gap("MindSpore 2.10 ignores 'same' where only one window fits unpadded.", "pad_mode")
 def same_ignored(op: "AvgPool1d", x: Input) -> Fault | None:
     if op.mode != "same" or not op.is_plain():
         return None
@@ -75,15 +79,73 @@ def same_ignored(op: "AvgPool1d", x: Input) -> Fault | None:
     return Fault("pad_mode", message)
 
 
+@rule("Without `pad_mode`, `kernel_size` is given.", "kernel_size", cause=Cause.TYPE)
+def kernel_without_pad_mode(op: "MaxPool3d", x: Input) -> Fault | None:
+    if op.kernel_size is not None or op.pad_mode:
+        return None
+    return Fault(
+        "kernel_size", "kernel_size is missing, and has no default without pad_mode: give an integer or a list"
+    )
+
+
+@gap("Without `pad_mode`, releases default the stride to 1 and take no padding, dilation, indices or ceil.", "pad_mode")
+def releases_differ(op: "MaxPool3d", x: Input) -> Fault | None:
+    if op.pad_mode:
+        return None
+    refused = [name for name in PAD_OPTIONS if getattr(op, name) not in (op.defaults()[name], (0, 0, 0))]
+    differences = [f"refuses {listed(refused, 'and')} unless pad_mode is 'pad'"] if refused else []
+    if op.stride is None and max(op.per_axis("kernel_size")) > 1:
+        differences.append("defaults the stride to 1, not to kernel_size")
+    if not differences:
+        return None
+    return Fault(
+        "pad_mode", f"without pad_mode this follows 2.0.0-alpha, but every release {' and '.join(differences)}"
+    )
+
+
+@rule("The source of a translation gives `stride` or `pad_mode`.", "stride", "pad_mode")
+def stride_or_pad_mode(op: "MaxPool3d", x: Input) -> Fault | None:
+    if op.stride is not None or op.pad_mode:
+        return None
+    defaults = f"the stride is kernel_size ({show(op.kernel_size)}) in the 2.0.0-alpha document, and 1 in every release"
+    return Fault("stride", f"without stride and pad_mode the layer is ambiguous: {defaults}; give stride", 1)
+
+
+@gap("NHWC is for GPUs only.", "data_format")
+def nhwc_needs_gpu(op: "Layer", x: Input) -> Fault | None:
+    if op.given("data_format") != "NHWC":
+        return None
+    return Fault("data_format", "MindSpore 2.10 takes NHWC only on a GPU; elsewhere, transpose to NCHW")
+
+
+@gap("On the CPU, a maximum of negative integers is 0.")
+def negative_integers_lost(op: "MaxLayer", x: Input) -> Fault | None:
+    if not x.dtype.startswith("int") or not op.finds_argmax():
+        return None
+    return Fault("input", f"on the CPU, MindSpore 2.10 gives 0 for a window whose {x.dtype} values are all negative")
+
+
+@gap("On the CPU, a sliding average is only as precise as float32.")
+def float64_average_rounded(op: "AvgLayer", x: Input) -> Fault | None:
+    if x.dtype != "float64":
+        return None
+    return Fault("input", "on the CPU, MindSpore 2.10 averages float64 with only float32's precision")
+
+
+def _for_3d(about: str, low: int, nullable: bool = False) -> Integers:
+    return Integers(about, low, lengths=style.one_each, nullable=nullable)
+
+
 class Layer(TorchStyle):
     """The layers that have a `pad_mode`."""
 
     framework = MINDSPORE
     roundings = (Rounding.FLOOR, Rounding.CEIL, Rounding.SAME_UPPER)
+    always_spelled: ClassVar[tuple[str, ...]] = ("kernel_size", "stride")
 
     kernel_size: style.Kernel = 1
     stride: Annotated[Ints, Integers(style.STRIDE, 1, lengths=style.one_or_each)] = 1
-    pad_mode: Annotated[str, Choice(PAD_MODE, ("valid", "same", "pad"), any_case=True)] = "valid"
+    pad_mode: Annotated[str, Choice(PAD_MODE, PAD_MODES, any_case=True)] = "valid"
     padding: style.Padding = 0
 
     @property
@@ -111,15 +173,29 @@ class MaxLayer(Layer):
     reductions = (Reduction.MAX,)
     dtypes = NUMBERS
     rules: ClassVar[Rules] = (
-        _only_with_pad_mode("padding", "dilation", "return_indices", "ceil_mode"),
+        _only_with_pad_mode(*PAD_OPTIONS),
         padding_within_half_kernel,
         output_not_empty,
         empty_window_value,
+        negative_integers_lost,
     )
 
     dilation: style.Dilation = 1
     return_indices: style.ReturnIndices = False
     ceil_mode: style.CeilMode = False
+
+    def finds_argmax(self) -> bool:
+        """Whether MindSpore runs its kernel that also finds indices, which differs from the plain one on the CPU."""
+        return self.mode == "pad" and (self.rank < 3 or self.dilation != 1 or self.return_indices)
+
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        return NUMBERS if self.finds_argmax() else FLOATS
+
+    def takes_empty_batch(self, x: Input) -> bool:
+        return self.finds_argmax()
+
+    def keeps_non_finite(self, x: Input) -> bool:
+        return self.finds_argmax()
 
 
 class MaxPool1d(MaxLayer):
@@ -128,31 +204,46 @@ class MaxPool1d(MaxLayer):
 
 
 class MaxPool2d(MaxLayer):
-    rules = (nhwc_without_pad_mode, *MaxLayer.rules, rank_two_refused)
+    rules = (nhwc_without_pad_mode, *MaxLayer.rules, rank_two_refused, nhwc_needs_gpu)
     has_channels_last = True
 
     data_format: DataFormat = "NCHW"
 
 
-class MaxPool3d(TorchStyle):
-    framework = MINDSPORE
-    summary = "The maximum of each window."
-    reductions = (Reduction.MAX,)
-    dtypes = NUMBERS
-    rules = (padding_within_half_kernel, output_not_empty, empty_window_value)
+class MaxPool3d(MaxLayer):
+    """Its document is of 2.0.0-alpha. Every release since has `pad_mode`, and giving that selects their signature."""
 
-    kernel_size: Annotated[Ints, Integers(style.KERNEL, 1, lengths=style.one_each)]
-    stride: Annotated[Ints | None, Integers(style.STRIDE_OR_KERNEL, 1, lengths=style.one_each, nullable=True)] = None
-    padding: Annotated[Ints, Integers(style.PADDING, 0, lengths=style.one_each)] = 0
-    dilation: Annotated[Ints, Integers(style.DILATION, 1, lengths=style.one_each)] = 1
-    return_indices: style.ReturnIndices = False
-    ceil_mode: style.CeilMode = False
+    summary = "The maximum of each window. With `pad_mode` it is as in every release, and without as in 2.0.0-alpha."
+    rules = (kernel_without_pad_mode, *MaxLayer.rules, releases_differ)
+    source_rules = (stride_or_pad_mode,)
+
+    kernel_size: Annotated[Ints | None, _for_3d(KERNEL_3D, 1, nullable=True)] = None  # type: ignore[assignment]
+    stride: Annotated[Ints | None, _for_3d(STRIDE_3D, 1, nullable=True)] = None  # type: ignore[assignment]
+    pad_mode: Annotated[str | None, Choice(PAD_MODE, PAD_MODES, True, nullable=True)] = None  # type: ignore[assignment]
+    padding: Annotated[Ints, _for_3d(style.PADDING, 0)] = 0
+    dilation: Annotated[Ints, _for_3d(style.DILATION, 1)] = 1
+
+    @property
+    def mode(self) -> str:
+        return (self.pad_mode or "pad").lower()
+
+    def per_axis(self, name: str, otherwise: Any = None) -> tuple[Any, ...]:
+        if name in ("kernel_size", "stride") and getattr(self, name) is None and self.pad_mode:
+            return 1, 1, 1
+        if name == "kernel_size" and self.kernel_size is None:
+            raise Unusable(name)
+        return super().per_axis(name, otherwise)
 
 
 class AvgLayer(Layer):
     summary = "The average of each window, padded as TensorFlow ('valid', 'same') or torch ('pad') does."
     reductions = (Reduction.AVG,)
-    rules: ClassVar[Rules] = (_only_with_pad_mode("padding"), padding_within_half_kernel, output_not_empty)
+    rules: ClassVar[Rules] = (
+        _only_with_pad_mode("padding"),
+        padding_within_half_kernel,
+        output_not_empty,
+        float64_average_rounded,
+    )
 
     ceil_mode: style.CeilMode = False
     count_include_pad: style.CountIncludePad = True
@@ -162,6 +253,9 @@ class AvgLayer(Layer):
         defaults = self.defaults()
         untouched = all(self.given(name) == defaults.get(name) for name in AVERAGE_OPTIONS)
         return self.rank < 3 and self.mode != "pad" and untouched
+
+    def takes_empty_batch(self, x: Input) -> bool:
+        return self.is_plain()
 
     def divisor(self) -> Divisor | int:
         return Divisor.REAL if self.is_plain() else super().divisor()
@@ -185,7 +279,7 @@ class AvgPool3d(AvgLayer):
 
 
 class AvgPool2d(AvgPool3d):
-    rules = (nhwc_without_pad_mode, nhwc_without_options, *AvgLayer.rules)
+    rules = (nhwc_without_pad_mode, nhwc_without_options, *AvgLayer.rules, nhwc_needs_gpu)
     has_channels_last = True
 
     data_format: DataFormat = "NCHW"

@@ -15,7 +15,7 @@ from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Flag, Integers, Ints, Json
 from poolserve.schemas.operator.rules import Fault, Level, rule
 
-MINT = Framework("MindSpore", "mint", f"{DOCS}/mint/{{name}}.html")
+MINT = Framework("MindSpore", "mint", f"{DOCS}/mint/{{name}}.html", "MindSpore 2.10")
 
 
 @rule("With int32 indices, a plane has at most 2**31 cells.", "return_indices")
@@ -33,13 +33,27 @@ def atlas_rounds_to_float16(op: "AvgPool2d", x: Input) -> Fault | None:
     return Fault("atlas_precision", message)
 
 
+@rule("MindSpore's CPU build lacks these functions.", level=Level.NOTE)
+def ascend_only(op: TorchStyle, x: Input) -> Fault | None:
+    return Fault(
+        None, "this function is for Ascend: MindSpore 2.10 has no CPU kernel for it, as it has for mindspore.nn"
+    )
+
+
+@rule("The document has rank 4 only, but releases also take rank 3.", level=Level.NOTE)
+def releases_take_rank_three(op: "MaxPool2d", x: Input) -> Fault | None:
+    if x.ndim != 3:
+        return None
+    return Fault("input", "rank 3 is refused as the document says, but releases such as MindSpore 2.10 take (C, H, W)")
+
+
 class MaxPool2d(TorchStyle):
     framework = MINT
     summary = "The maximum of each window, under Ascend's rules: float32 in, int32 indices out."
     reductions = (Reduction.MAX,)
     dtypes = ("float32",)
     indexing = Indexing(np.dtype(np.int32))
-    rules = (padding_within_half_kernel, output_not_empty, plane_fits_indices)
+    rules = (padding_within_half_kernel, output_not_empty, plane_fits_indices, releases_take_rank_three, ascend_only)
 
     kernel_size: style.Kernel
     stride: style.Stride = None
@@ -53,7 +67,7 @@ class AvgPool2d(TorchStyle):
     framework = MINT
     summary = "The average of each window."
     reductions = (Reduction.AVG,)
-    rules = (divisor_not_zero, padding_within_half_kernel, output_not_empty, atlas_rounds_to_float16)
+    rules = (divisor_not_zero, padding_within_half_kernel, output_not_empty, atlas_rounds_to_float16, ascend_only)
 
     kernel_size: style.Kernel
     stride: style.Stride = None

@@ -1,20 +1,22 @@
 """ONNX's pooling operators at opset 22. Parameters are their attributes."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
 from poolserve.kernels.dtypes import FLOATS
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Norm, Reduction
 from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
-from poolserve.schemas.operator.declaration import Example, Framework, Roundings, WindowSpec
-from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Sliding, Unpooling, Windows
+from poolserve.schemas.operator.declaration import Example, Framework, Roundings, Rules, WindowSpec
+from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Sliding, Unpooling, Windows, skips_last_cells
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Choice, Flag, Integers, Json, Switch
-from poolserve.schemas.operator.rules import Fault, Level, Rule, rule, show
+from poolserve.schemas.operator.rules import Fault, Level, Rule, gap, rule, show
 
-ONNX = Framework("ONNX", "onnx", "https://onnx.ai/onnx/operators/onnx__{last}.html")
+ONNX = Framework("ONNX", "onnx", "https://onnx.ai/onnx/operators/onnx__{last}.html", "ONNX Runtime 1.32")
 ANY_RANK = range(3, 65)  # as far as NumPy goes
+ANY_LENGTH = range(1, 63)
 AUTO_PADS = {"VALID": Rounding.FLOOR, "SAME_UPPER": Rounding.SAME_UPPER, "SAME_LOWER": Rounding.SAME_LOWER}
 AUTO_PAD = "NOTSET uses `pads`. The SAME modes give ceil(size / stride) windows, with an odd pad last or first."
 KERNEL = "The window's size on each pooled axis."
@@ -62,21 +64,23 @@ def pads_or_auto_pad(op: "Pool", x: Input) -> Fault | None:
     return Fault("auto_pad", f"auto_pad is '{op.auto_pad}', but pads {list(op.pads)} needs 'NOTSET'", "NOTSET")
 
 
-@rule("The specification allows a pad as large as the kernel, but ONNX Runtime does not.", "pads", level=Level.NOTE)
-def pads_reach_kernel(op: "Pool", x: Input) -> Fault | None:
+@gap("The specification allows a pad as large as the kernel, but ONNX Runtime does not.", "pads")
+def pads_reach_kernel(op: "Windowed", x: Input) -> Fault | None:
     if not op.pads or all(pad < kernel for pad, kernel in zip(op.pads, op.kernel_shape * 2, strict=True)):
         return None
     return Fault("pads", f"ONNX Runtime refuses pads {list(op.pads)}: it needs each below {list(op.kernel_shape)}")
 
 
-@rule("ONNX Runtime departs from the specification for some `auto_pad` cases.", "auto_pad", level=Level.NOTE)
+@gap("ONNX Runtime departs from the specification for some `auto_pad` cases.", "auto_pad")
 def runtime_auto_pad_differs(op: "Pool", x: Input) -> Fault | None:
     same, cause = AUTO_PADS.get(op.auto_pad) in SAME, None
     if op.auto_pad == "VALID" and op.ceil_mode:
         cause = "it obeys ceil_mode under VALID"
+    elif same and op.pads:
+        cause = "shape inference obeys pads, even if they are all 0, and ignores auto_pad"
     elif same and max(op.dilations or (1,)) > 1:
         cause = "it pads as if there were no dilation"
-    elif same and any((axis.out - 1) * axis.stride + axis.extent < axis.size for axis in x.axes):
+    elif same and any(map(skips_last_cells, x.axes)):
         cause = "it makes the padding negative when the stride skips the last cells"
     return Fault("auto_pad", f"ONNX Runtime 1.32 can give another result: {cause}") if cause else None
 
@@ -90,14 +94,53 @@ def output_shape_matches_input(op: "MaxUnpool", x: Input) -> Fault | None:
     return Fault("output_shape", message, suggestion, spoils=True)
 
 
-class Windowed(Operator):
+@gap("ONNX Runtime needs an `output_shape` at least as large as the one that the attributes give.", "output_shape")
+def runtime_needs_room(op: "MaxUnpool", x: Input) -> Fault | None:
+    naturals = [window.natural(size) for size, window in zip(x.sizes, op.windows(x), strict=True)]
+    if min(naturals) > 0 and math.prod(naturals) <= math.prod(x.output_shape[2:]):
+        return None
+    why = "each must be at least 1, and output_shape must hold as many cells"
+    return Fault("output_shape", f"ONNX Runtime 1.32 refuses this: the attributes give the sizes {naturals}, but {why}")
+
+
+@rule("poolserve slides windows over at most three axes.", level=Level.UNCOMPUTED)
+def axes_not_computed(op: "Pool", x: Input) -> Fault | None:
+    if len(x.sizes) <= 3:
+        return None
+    return Fault(
+        "input", f"{op.name} takes {len(x.sizes)} pooled axes, but poolserve and ONNX Runtime compute at most 3"
+    )
+
+
+@gap("ONNX Runtime takes at most three pooled axes.")
+def axes_beyond_runtime(op: "Node", x: Input) -> Fault | None:
+    return Fault("input", "ONNX Runtime 1.32 refuses more than 3 pooled axes") if len(x.sizes) > 3 else None
+
+
+@rule("ONNX Runtime has this operator only up to opset 21.", level=Level.NOTE)
+def runtime_needs_older_opset(op: "GlobalLpPool", x: Input) -> Fault | None:
+    return Fault(None, "ONNX Runtime 1.32 runs GlobalLpPool only in a model of opset 21 or lower")
+
+
+class Node(Operator):
     framework = ONNX
+    ranks = ANY_RANK
+    uncomputed_dtypes = ("bfloat16",)
+
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        return "float16", "float32"
+
+    def keeps_non_finite(self, x: Input) -> bool:
+        return self.reductions[0] is not Reduction.MAX
+
+
+class Windowed(Node):
     example = Example({"kernel_shape": [2, 2], "strides": [2, 2]}, (1, 1, 4, 4))
     roundings: ClassVar[Roundings] = (Rounding.FLOOR,)
 
-    kernel_shape: Annotated[List, _list(KERNEL, 1, (1, 2, 3), nullable=False)]
-    strides: Annotated[List | None, _list(STRIDES, 1, (1, 2, 3))] = None
-    pads: Annotated[List | None, _list(PADS, 0, (2, 4, 6))] = None
+    kernel_shape: Annotated[List, _list(KERNEL, 1, ANY_LENGTH, nullable=False)]
+    strides: Annotated[List | None, _list(STRIDES, 1, ANY_LENGTH)] = None
+    pads: Annotated[List | None, _list(PADS, 0, range(2, 125))] = None
 
     def steps_and_pads(self) -> tuple[List, List, List]:
         rank = len(self.kernel_shape)
@@ -116,30 +159,30 @@ class Windowed(Operator):
             "strides": spec.each("stride"),
             "pads": pads if any(pads) and not same else None,
             "dilations": dilations if max(dilations) > 1 else None,
-            "auto_pad": spec.rounding.name if same else "NOTSET",
+            "auto_pad": spec.rounding.name if spec.rounding and same else "NOTSET",
             "ceil_mode": int(spec.rounding is Rounding.CEIL),
-            "count_include_pad": int(spec.divisor is Divisor.PADDED and any(pads)),
+            "count_include_pad": int(spec.divisor is Divisor.PADDED and (any(pads) or same)),
             "p": _whole_power(spec),
             "return_indices": spec.indexing is not None,
             "storage_order": int(spec.indexing is not None and spec.indexing.column_major),
-            "output_shape": list(spec.output_shape),
+            "output_shape": spec.output_shape and list(spec.output_shape),
         }
 
 
 class Pool(Windowed):
-    ranks = (3, 4, 5)
-    roundings = (Rounding.FLOOR, Rounding.CEIL)
+    roundings = (Rounding.FLOOR, Rounding.CEIL, *SAME)
     rules = (
         _lengths_agree("strides", "pads", "dilations"),
         pads_or_auto_pad,
         kernel_matches_input,
+        axes_not_computed,
         output_not_empty,
         empty_window_value,
         pads_reach_kernel,
         runtime_auto_pad_differs,
     )
 
-    dilations: Annotated[List | None, _list("The step between a window's taps; 1 if left out.", 1, (1, 2, 3))] = None
+    dilations: Annotated[List | None, _list("The step between a window's taps; 1 if left out.", 1, ANY_LENGTH)] = None
     auto_pad: Annotated[str, Choice(AUTO_PAD, ("NOTSET", *AUTO_PADS))] = "NOTSET"
     ceil_mode: Annotated[int, Switch("1 rounds the output's size up instead of down.")] = 0
 
@@ -157,6 +200,9 @@ class MaxPool(Pool):
 
     storage_order: Annotated[int, Switch("1 counts indices column by column within a plane.")] = 0
     return_indices: Annotated[bool, Flag("Also return the second output: indices into the whole tensor.")] = False
+
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        return self.dtypes
 
     def options(self, x: Input) -> Json:
         if not self.__dict__.get("return_indices"):
@@ -188,16 +234,19 @@ class MaxUnpool(Windowed):
     summary = "Puts each value back at its index, counted flat over the whole output, and zeros elsewhere."
     example = Example(Windowed.example.params, (1, 1, 1, 2), operands={"indices": [1, 2]})
     reductions = (Reduction.UNPOOL,)
-    ranks = ANY_RANK
     operands = ("indices",)
-    rules = (_lengths_agree("strides", "pads"), kernel_matches_input, output_shape_matches_input, output_not_empty)
+    rules = (
+        _lengths_agree("strides", "pads"),
+        kernel_matches_input,
+        output_shape_matches_input,
+        output_not_empty,
+        pads_reach_kernel,
+        runtime_needs_room,
+    )
 
-    kernel_shape: Annotated[List, _list(KERNEL, 1, range(1, 63), nullable=False)]
-    strides: Annotated[List | None, _list(STRIDES, 1, range(1, 63))] = None
-    pads: Annotated[List | None, _list(PADS, 0, range(2, 125))] = None
     output_shape: Annotated[List | None, _list("The third input: the output's whole shape.", 0, ANY_RANK)] = None
 
-    def windows(self, x: Input) -> Sequence[Windows]:
+    def windows(self, x: Input) -> Sequence[Unpooling]:
         outs = self.output_shape[2:] if self.output_shape else [None] * len(x.sizes)
         return list(map(Unpooling, self.kernel_shape, *self.steps_and_pads(), outs))
 
@@ -205,10 +254,9 @@ class MaxUnpool(Windowed):
         return {"indexing": Indexing(whole_tensor=True)}
 
 
-class GlobalPool(Operator):
-    framework = ONNX
+class GlobalPool(Node):
     example = Example({}, (1, 2, 4, 4))
-    ranks = ANY_RANK
+    rules: ClassVar[Rules] = (axes_beyond_runtime,)
 
     def windows(self, x: Input) -> Sequence[Windows]:
         return [Adaptive(1)] * len(x.sizes)
@@ -217,6 +265,7 @@ class GlobalPool(Operator):
 class GlobalLpPool(GlobalPool):
     summary = "The p-norm of each whole plane's absolute values."
     reductions = (Reduction.LP,)
+    rules = (*GlobalPool.rules, runtime_needs_older_opset)
 
     p: Power = 2
 

@@ -4,20 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from poolserve.kernels.dtypes import NUMBERS
+from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
-from poolserve.schemas.operator.common_rules import output_not_empty
+from poolserve.schemas.operator.common_rules import output_not_empty, wrong_dtype
 from poolserve.schemas.operator.declaration import Example, Framework, Rules, WindowSpec
-from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows
+from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows, skips_last_cells
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Choice, Integers, Ints, Json, items, like
-from poolserve.schemas.operator.rules import Fault, listed, rule, show
+from poolserve.schemas.operator.rules import Cause, Fault, Level, gap, listed, rule, show
 
-TENSORFLOW = Framework("TensorFlow", "tf", "https://www.tensorflow.org/api_docs/python/tf/nn/{last}")
+TENSORFLOW = Framework("TensorFlow", "tf", "https://www.tensorflow.org/api_docs/python/tf/nn/{last}", "TensorFlow 2.22")
 FORMATS = ("NWC", "NCW", "NHWC", "NCHW", "NDHWC", "NCDHW")
 PADDING = "VALID adds no padding; SAME adds enough for ceil(size / stride) windows."
 PER_AXIS = "one number, one for each pooled axis, or one for each of the input's axes. None means 1."
+MAX_DTYPES = tuple(name for name in NUMBERS if name not in ("uint32", "uint64"))
+MAX_3D_DTYPES = ("float16", "float32", "bfloat16")
 PAIR = Integers("", 0, lengths=lambda _: (2,), scalar=False)
 
 
@@ -98,13 +100,58 @@ def padding_below_window(op: "MaxPool", x: Input) -> Fault | None:
     return Fault("padding", f"padding is {show(op.padding)}, but each axis allows from 0 to {most}", legal, spoils=True)
 
 
+@rule(f"With three pooled axes, a maximum's input is {listed(MAX_3D_DTYPES)}.", cause=Cause.DTYPE)
+def dtype_at_rank_five(op: "MaxPool", x: Input) -> Fault | None:
+    if len(x.shape) < 5 or x.dtype in MAX_3D_DTYPES or x.dtype not in op.dtypes:
+        return None
+    return wrong_dtype(x, f"but at rank 5 {op.name} takes {listed(MAX_3D_DTYPES)}", MAX_3D_DTYPES[:2])
+
+
+@gap("The CPU build pools only channels last.", "data_format")
+def channels_first_needs_gpu(op: "Pool", x: Input) -> Fault | None:
+    if not op.channels_first:
+        return None
+    message = f"TensorFlow 2.22 refuses {op.data_format} on the CPU, unless oneDNN is on; transpose to channels last"
+    return Fault("data_format", message)
+
+
+@rule("TensorFlow Lite has no explicit padding.", "padding", level=Level.NOTE)
+def explicit_padding_not_in_lite(op: "MaxPool", x: Input) -> Fault | None:
+    if isinstance(op.padding, str):
+        return None
+    return Fault("padding", "TensorFlow Lite cannot convert explicit padding; for it, use tf.pad with -inf and 'VALID'")
+
+
+@gap("With three pooled axes, the CPU build shifts SAME windows whose stride skips the last cells.", "padding")
+def same_shifted_in_3d(op: Operator, x: Input) -> Fault | None:
+    if len(x.axes) < 3 or str(op.given("padding")).upper() != "SAME" or not any(map(skips_last_cells, x.axes)):
+        return None
+    message = "can give another result: it makes the padding negative when the stride skips the last cells"
+    return Fault("padding", f"{op.framework.build} {message}")
+
+
+def pooling_kernels(rank: int, reduction: Reduction) -> tuple[str, ...]:
+    """The dtypes in which the CPU build pools this many axes."""
+    if rank == 3:
+        return "float32", "bfloat16"
+    return (*(MAX_DTYPES if reduction is Reduction.MAX else FLOATS), "bfloat16")
+
+
 class Pool(Operator):
     framework = TENSORFLOW
     example = Example({"ksize": 2, "strides": 2, "padding": "VALID"}, (1, 4, 4, 1))
     ranks = (3, 4, 5)
     roundings = (Rounding.SAME_UPPER, Rounding.FLOOR)
     has_channels_last = True
-    rules: ClassVar[Rules] = (format_matches_input, length_matches_input, spatial_only, output_not_empty)
+    rules: ClassVar[Rules] = (
+        format_matches_input,
+        length_matches_input,
+        spatial_only,
+        channels_first_needs_gpu,
+        same_shifted_in_3d,
+        output_not_empty,
+    )
+    uncomputed_dtypes = ("bfloat16",)
 
     ksize: Annotated[Ints | None, Integers(f"The window: {PER_AXIS}", 1, lengths=lambda _: range(1, 6), nullable=True)]
     strides: Annotated[Ints | None, Integers(f"The step: {PER_AXIS}", 1, lengths=lambda _: range(1, 6), nullable=True)]
@@ -133,19 +180,28 @@ class Pool(Operator):
         rounding = Rounding.SAME_UPPER if self.padding == "SAME" else Rounding.FLOOR
         return [Sliding(kernels[dim], strides[dim], 1, *pads[dim], rounding) for dim in x.dims]
 
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        return pooling_kernels(len(x.shape) - 2, self.reductions[0])
+
+    def keeps_non_finite(self, x: Input) -> bool:
+        return self.reductions[0] is Reduction.AVG and len(x.axes) < 3
+
     def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
         return "ksize", like(self.ksize, kernels)
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
-        pairs = [[window.before, window.after] for window in spec.windows]
+        pairs = list(map(list, zip(spec.each("before"), spec.each("after"), strict=True)))
         explicit = [[0, 0], *pairs, [0, 0]] if spec.channels_last else [[0, 0], [0, 0], *pairs]
-        padding = "SAME" if spec.rounding is Rounding.SAME_UPPER else explicit
+        padding = "SAME" if spec.rounding is Rounding.SAME_UPPER else explicit if any(map(any, pairs)) else "VALID"
         return {
             "ksize": spec.packed("kernel"),
             "strides": spec.packed("stride"),
-            "padding": padding if any(map(any, pairs)) else "VALID",
-            "data_format": None if spec.channels_last else _format(len(pairs), channels_first=True),
+            "padding": padding,
+            # With three pooled axes, TensorFlow's gradient fails unless the format is named.
+            "data_format": None
+            if spec.channels_last and len(pairs) < 3
+            else _format(len(pairs), not spec.channels_last),
         }
 
 
@@ -160,8 +216,16 @@ class AvgPool(Pool):
 class MaxPool(Pool):
     summary = "The maximum of each window."
     reductions = (Reduction.MAX,)
-    dtypes = NUMBERS
-    rules = (*Pool.rules[:-1], depthwise_tiles_channels, padding_matches_input, padding_below_window, output_not_empty)
+    dtypes = MAX_DTYPES
+    rules = (
+        dtype_at_rank_five,
+        *Pool.rules[:-1],
+        depthwise_tiles_channels,
+        padding_matches_input,
+        padding_below_window,
+        output_not_empty,
+        explicit_padding_not_in_lite,
+    )
 
     padding: Annotated[
         str | tuple[tuple[int, int], ...],

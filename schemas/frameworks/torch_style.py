@@ -1,14 +1,15 @@
 """The parameters that torch defined and MindSpore borrowed: one number for all axes, or one for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Reduction
-from poolserve.schemas.operator.declaration import Example, Roundings, WindowSpec
-from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows
+from poolserve.schemas.operator.common_rules import output_not_empty
+from poolserve.schemas.operator.declaration import Example, Roundings, Rules, WindowSpec
+from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Unpooling, Windows
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
-from poolserve.schemas.operator.parameters import Flag, Integers, Ints, Json, json_number, like
+from poolserve.schemas.operator.parameters import Flag, Integers, Ints, Json, json_number, like, per_axis
 from poolserve.schemas.operator.rules import Fault, rule, show
 
 KERNEL = "The window's size."
@@ -17,6 +18,8 @@ STRIDE_OR_KERNEL = f"{STRIDE} None means `kernel_size`."
 PADDING = "Cells added at both ends of each pooled axis."
 DILATION = "The step between a window's taps."
 DIVISOR = "Divide each sum by this instead of the window's size."
+OUTPUT_SIZE = "The output's size."
+SIGNED_AND_BYTES = ("int8", "int16", "int32", "int64", "uint8")
 INDICES = Indexing()
 
 
@@ -29,6 +32,7 @@ def one_each(rank: int) -> tuple[int, ...]:
 
 
 Kernel = Annotated[Ints, Integers(KERNEL, 1, lengths=one_or_each)]
+FullKernel = Annotated[Ints, Integers(KERNEL, 1, lengths=one_each)]
 Stride = Annotated[Ints | None, Integers(STRIDE_OR_KERNEL, 1, lengths=one_or_each, nullable=True)]
 Padding = Annotated[Ints, Integers(PADDING, 0, lengths=one_or_each)]
 Dilation = Annotated[Ints, Integers(DILATION, 1, lengths=one_or_each)]
@@ -52,16 +56,9 @@ class TorchStyle(Operator):
             example = Example(cls.example_params, (*[1] * (rank + 1), 2), operands={"indices": [1, 2]})
         return cls.named(name, **{"rank": rank, "ranks": (rank + 1, rank + 2), "example": example} | settings)
 
-    def given(self, name: str, otherwise: Any = None) -> Any:
-        return getattr(self, name) if name in self.parameters() else otherwise
-
     def per_axis(self, name: str, otherwise: Any = None) -> tuple[Any, ...]:
         value = self.given(name, otherwise)
-        if name == "stride" and not value:
-            return self.per_axis("kernel_size")
-        if type(value) is not tuple:
-            return (value,) * self.rank
-        return value * self.rank if len(value) == 1 else value
+        return self.per_axis("kernel_size") if name == "stride" and not value else per_axis(value, self.rank)
 
     def rounding(self) -> Rounding:
         return Rounding.CEIL if self.given("ceil_mode") else Rounding.FLOOR
@@ -100,6 +97,70 @@ class TorchStyle(Operator):
             "divisor_override": None if isinstance(spec.divisor, Divisor) else spec.divisor,
             "return_indices": spec.indexing is not None,
         }
+
+
+class AdaptiveStyle(TorchStyle):
+    """Subclasses declare `output_size`."""
+
+    roundings = (None,)
+    example_params: ClassVar[Json] = {"output_size": 2}
+
+    @classmethod
+    def at_rank(cls, name: str, rank: int, **settings: Any) -> type[Self]:
+        noun = "maximum" if cls.reductions[0] is Reduction.MAX else "average"
+        summary = f"The {noun} of each of a given number of windows, spread over the input."
+        return super().at_rank(name, rank, summary=summary, **settings)
+
+    def windows(self, x: Input) -> Sequence[Windows]:
+        return list(map(Adaptive, self.per_axis("output_size")))
+
+    @classmethod
+    def spell(cls, spec: WindowSpec) -> Json:
+        return {"output_size": spec.packed("out"), "return_indices": spec.indexing is not None}
+
+
+@rule("`output_size` is less than one stride away from the size that the other parameters give.", "output_size")
+def output_size_within_stride(op: "UnpoolStyle", x: Input) -> Fault | None:
+    if op.output_size is None:
+        return None
+    naturals = [window.natural(size) for size, window in zip(x.sizes, op.windows(x), strict=True)]
+    lows = [max(size - stride + 1, 1) for size, stride in zip(naturals, op.per_axis("stride"), strict=True)]
+    highs = [size + stride - 1 for size, stride in zip(naturals, op.per_axis("stride"), strict=True)]
+    asked = op.output_size[-op.rank :]
+    legal = tuple(map(min, map(max, asked, lows), highs))
+    if legal == asked:
+        return None
+    suggestion = list(legal) if min(legal) > 0 and max(legal) <= MAX_PARAMETER else None
+    return Fault("output_size", f"output_size is {list(asked)}, but must be from {lows} to {highs}", suggestion)
+
+
+def unpooled_size(lengths: Callable[[int], Collection[int]]) -> Integers:
+    about = f"{OUTPUT_SIZE} A batch and channels in front are ignored."
+    return Integers(about, 0, lengths=lengths, scalar=False, nullable=True)
+
+
+class UnpoolStyle(TorchStyle):
+    summary = "Puts each value back at its index, counted flat within its plane, and zeros elsewhere."
+    reductions = (Reduction.UNPOOL,)
+    operands = ("indices",)
+    call_parameters = ("output_size",)
+    rules: ClassVar[Rules] = (output_size_within_stride, output_not_empty)
+
+    kernel_size: FullKernel
+    stride: Annotated[Ints | None, Integers(STRIDE_OR_KERNEL, 1, lengths=one_each, nullable=True)] = None
+    padding: Annotated[Ints, Integers("The padding that pooling had.", 0, lengths=one_each)] = 0
+    output_size: Annotated[tuple[int, ...] | None, unpooled_size(lambda rank: (rank, rank + 2))] = None
+
+    def windows(self, x: Input) -> Sequence[Unpooling]:
+        pads, outs = self.per_axis("padding"), self.per_axis("output_size")[-self.rank :]
+        return list(map(Unpooling, self.per_axis("kernel_size"), self.per_axis("stride"), pads, pads, outs))
+
+    def options(self, x: Input) -> Json:
+        return {"indexing": self.indexing}
+
+    @classmethod
+    def spell(cls, spec: WindowSpec) -> Json:
+        return super().spell(spec) | {"output_size": spec.output_shape and list(spec.output_shape[-cls.rank :])}
 
 
 @rule("`padding` is at most half of `kernel_size`, whatever the dilation.", "padding")

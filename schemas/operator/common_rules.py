@@ -11,8 +11,9 @@ from poolserve.schemas.operator.declaration import Declaration
 from poolserve.schemas.operator.geometry import Sliding, empty_window
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import span
-from poolserve.schemas.operator.rules import Cause, Fault, Level, RuleError, closest, listed, rule, show
+from poolserve.schemas.operator.rules import Cause, Fault, Level, RuleError, closest, gap, listed, rule, show
 
+INTEGERS = tuple(name for name in NUMBERS if name not in FLOATS)
 MAX_CELLS = 2**59  # so that a size in bytes fits in int64
 _CAST_ADVICE = "it can be cast to"
 
@@ -40,11 +41,36 @@ def nearest_dtype(dtype: str, taken: tuple[str, ...]) -> str:
 
 @rule("The input is {dtypes}.", cause=Cause.DTYPE)
 def input_dtype(op: Declaration, x: Input) -> Fault | None:
-    if x.dtype in op.dtypes:
+    if x.dtype in op.dtypes or x.dtype in op.uncomputed_dtypes:
         return None
-    cast = nearest_dtype(x.dtype, op.dtypes)
+    return wrong_dtype(x, f"but {op.name} takes {listed(op.dtypes + op.uncomputed_dtypes)}", op.dtypes)
+
+
+def wrong_dtype(x: Input, why: str, taken: tuple[str, ...]) -> Fault:
+    cast = nearest_dtype(x.dtype, taken)
     hint = f"; {_CAST_ADVICE} {cast}" * (x.dtype in (*NUMBERS, "bool"))
-    return Fault("input", f"the input is {show(x.dtype)}, but {op.name} takes {listed(op.dtypes)}{hint}", cast)
+    return Fault("input", f"the input is {show(x.dtype)}, {why}{hint}", cast)
+
+
+@rule("poolserve does not compute every dtype that the framework takes.", level=Level.UNCOMPUTED)
+def dtype_not_computed(op: Declaration, x: Input) -> Fault | None:
+    if x.dtype not in op.uncomputed_dtypes:
+        return None
+    return wrong_dtype(x, f"which {op.name} takes, but poolserve does not compute", op.dtypes)
+
+
+@gap("The usual CPU build lacks some dtypes that the operator's definition has.")
+def dtype_missing_on_cpu(op: Declaration, x: Input) -> Fault | None:
+    if x.dtype not in op.dtypes + op.uncomputed_dtypes or x.dtype in (built := op.cpu_dtypes(x)):
+        return None
+    return Fault("input", f"{op.framework.build} has no CPU kernel for this call in {x.dtype}, only in {listed(built)}")
+
+
+@gap("The usual CPU build refuses a batch of 0.")
+def empty_batch_refused(op: Declaration, x: Input) -> Fault | None:
+    if x.shape[0] or op.takes_empty_batch(x):
+        return None
+    return Fault("input", f"{op.framework.build} refuses this call with a batch of 0 on the CPU")
 
 
 def advised_cast(error: RuleError) -> str | None:
@@ -73,7 +99,9 @@ def input_not_empty(op: Declaration, x: Input) -> Fault | None:
 def _oversized(what: str, shape: Shape) -> Fault | None:
     if max(shape) <= MAX_CELLS and math.prod(filter(None, shape)) <= MAX_CELLS:
         return None
-    return Fault("input", f"the {what}'s shape is {show(shape)}, but at most 2**59 cells can be addressed", spoils=True)
+    return Fault(
+        "input", f"the {what}'s shape is {show(shape)}, but poolserve addresses at most 2**59 cells", spoils=True
+    )
 
 
 @rule("The input has at most 2**59 cells.")

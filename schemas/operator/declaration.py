@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict
 
 from poolserve.kernels.dtypes import FLOATS
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction, Shape
-from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows
+from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Json, Kind, like, span
-from poolserve.schemas.operator.rules import Cause, Rule, Unusable, listed
+from poolserve.schemas.operator.rules import Cause, Level, Rule, Unusable, listed
 
 Rules = tuple[Rule, ...]
 Roundings = tuple[Rounding | None, ...]  # None stands for windows that need no kernel: global and adaptive ones
@@ -23,6 +23,7 @@ class Framework(NamedTuple):
     name: str
     prefix: str  # of its rules' ids
     source: str  # the address of an operator's document, from its `name` or its `last` part
+    build: str  # the one that the notes describe, on the CPU
     value_error: str = "ValueError"
     dtype_error: str = "TypeError"
 
@@ -38,16 +39,16 @@ class WindowSpec(NamedTuple):
     """What translation asks an operator to spell in its own parameters."""
 
     reduction: Reduction
-    windows: Sequence[Sliding]
-    output_shape: Shape
+    windows: Sequence[Sliding | Adaptive]
     channels_last: bool = False
     divisor: Divisor | int = Divisor.PADDED
     power: float = 1
     indexing: Indexing | None = None
+    output_shape: Shape | None = None  # of unpooling, if the windows do not give it
 
     @property
-    def rounding(self) -> Rounding:
-        return self.windows[0].rounding
+    def rounding(self) -> Rounding | None:
+        return self.windows[0].rounding if isinstance(self.windows[0], Sliding) else None
 
     def each(self, field: str) -> list[int]:
         return [getattr(window, field) for window in self.windows]
@@ -76,11 +77,43 @@ class Declaration(BaseModel):
     rank: ClassVar[int] = 0  # pooled axes; 0 is all that follow the batch and the channels
     ranks: ClassVar[Sequence[int]]  # of the input
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
+    uncomputed_dtypes: ClassVar[tuple[str, ...]] = ()  # those that the framework takes too, and poolserve does not
     operands: ClassVar[tuple[str, ...]] = ()  # the tensors that it takes beside the input
+    call_parameters: ClassVar[tuple[str, ...]] = ()  # those that a layer takes with its input, and not when it is made
     rules: ClassVar[Rules] = ()  # beyond those of each parameter alone and of any input
+    source_rules: ClassVar[Rules] = ()  # those that only the source of a translation must obey
+    always_spelled: ClassVar[tuple[str, ...]] = ()  # translation writes these even where they are the default
     roundings: ClassVar[Roundings] = (None,)  # those that it can spell, the most natural first
     has_channels_last: ClassVar[bool] = False
     largest_window: ClassVar[Sliding | None] = None  # translation splits a larger kernel or stride into steps
+
+    def given(self, name: str, otherwise: Any = None) -> Any:
+        """A parameter that only some operators of a family have."""
+        return getattr(self, name) if name in self.parameters() else otherwise
+
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        """The dtypes in which the usual build has a kernel for this call."""
+        return self.dtypes + self.uncomputed_dtypes
+
+    def takes_empty_batch(self, x: Input) -> bool:
+        """Whether the usual build does."""
+        return True
+
+    def keeps_non_finite(self, x: Input) -> bool:
+        """Whether the usual build passes NaN and -inf on in this call."""
+        return True
+
+    def empty_value(self, x: Input) -> float | None:
+        """What the usual build gives for a window that holds no cell, if that is known to be poolserve's value too."""
+        return None
+
+    def output_dtype(self, x: Input) -> str:
+        """It can differ from the input's only for a dtype that poolserve does not compute."""
+        return x.dtype
+
+    def keeps_pooled_axes(self) -> bool:
+        """If not, the output lacks them. Only global pooling can do that."""
+        return True
 
     def dims(self, ndim: int) -> range:
         """The input's pooled axes."""
@@ -123,14 +156,16 @@ class Declaration(BaseModel):
 
     @classmethod
     def id_of(cls, rule: Rule) -> str:
-        return f"{cls.framework.prefix}.{rule.name}"
+        return f"{'poolserve' if rule.level is Level.UNCOMPUTED else cls.framework.prefix}.{rule.name}"
 
     @classmethod
     def text_of(cls, rule: Rule) -> str:
-        return rule.text.format(ranks=span(cls.ranks), dtypes=listed(cls.dtypes))
+        return rule.text.format(ranks=span(cls.ranks), dtypes=listed(cls.dtypes + cls.uncomputed_dtypes))
 
     @classmethod
     def error_of(cls, rule: Rule) -> str:
+        if rule.level is Level.UNCOMPUTED:
+            return "NotImplementedError"
         errors = {Cause.VALUE: cls.framework.value_error, Cause.DTYPE: cls.framework.dtype_error}
         return errors.get(rule.cause, "TypeError")
 

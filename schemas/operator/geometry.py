@@ -127,6 +127,11 @@ def counted(axis: Axis, divisor: Divisor, window: int) -> int:
     return len(range(every.start, min(every.stop, axis.size + axis.pad_after), every.step))
 
 
+def skips_last_cells(axis: Axis) -> bool:
+    """Whether the windows end before the input does. Under SAME, some builds then pad by less than 0."""
+    return (axis.out - 1) * axis.stride + axis.extent < axis.size
+
+
 def empty_window(axis: Axis) -> int | None:
     """A window with no cell on the input. One between the ends needs taps further apart than the input is long."""
     between = range(1, min(axis.out, 4096)) if axis.dilation > axis.size else ()

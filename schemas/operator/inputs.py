@@ -19,11 +19,14 @@ class Windowed(Protocol):
 
     def windows(self, x: "Input") -> Sequence[Windows]: ...
 
+    def keeps_pooled_axes(self) -> bool: ...
+
 
 class Input:
     """Reading what is absent or broken raises `Unusable`. The geometry is worked out on first use."""
 
     shape: Shape
+    ndim: int  # it can still be read when the shape is broken
     dtype: str
     dims: range
     sizes: Shape
@@ -35,7 +38,7 @@ class Input:
         self._operator = model
         if shape is not None:
             self.shape = tuple(map(operator.index, shape))
-            self.dtype = name_of(dtype)
+            self.ndim, self.dtype = len(self.shape), name_of(dtype)
 
     def axis_name(self, index: int) -> str:
         """The usual letter of a pooled axis."""
@@ -54,7 +57,7 @@ class Input:
                 case "windows" | "axes" | "output_shape":
                     sizes, self.windows = self.sizes, self._operator.windows(self)
                     self.axes = tuple([window.lower(size) for window, size in zip(self.windows, sizes, strict=True)])
-                    outs = [axis.out for axis in self.axes]
+                    outs = [axis.out for axis in self.axes] * self._operator.keeps_pooled_axes()
                     self.output_shape = (*self.shape[: self.dims.start], *outs, *self.shape[self.dims.stop :])
                 case _:
                     raise Unusable("input")

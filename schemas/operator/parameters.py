@@ -25,6 +25,12 @@ def items(value: Any) -> tuple[Any, ...]:
     return value if type(value) is tuple else (value,)
 
 
+def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
+    """One value, alone or in a list, stands for every axis."""
+    values = items(value)
+    return values * rank if len(values) == 1 else values
+
+
 def like(given: Any, values: Collection[Any]) -> Any:
     """A suggestion of per-axis values, as one number if one was given and will do."""
     return next(iter(values)) if type(given) is not tuple and len(set(values)) == 1 else list(values)
@@ -39,7 +45,10 @@ def value_rule(
         value = getattr(operator, name)
         if holds(value):
             return None
-        return Fault(name, f"{name} is {show(value)}, but must {wanted}", fix(value), not (usable and usable(value)))
+        message = f"{name} is {show(value)}, but must {wanted}"
+        if aspect == "range" and any(item is not None and abs(item) > MAX_PARAMETER for item in items(value)):
+            message += f"; the bound of {MAX_PARAMETER} is poolserve's own"
+        return Fault(name, message, fix(value), not (usable and usable(value)))
 
     cause = Cause.TYPE if aspect == "type" else Cause.VALUE
     return Rule(f"{name.replace('_', '-')}-{aspect}", f"`{name}` must {wanted}.", check, (name,), cause=cause)

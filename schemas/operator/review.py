@@ -11,13 +11,16 @@ from numpy.typing import DTypeLike
 from poolserve.kernels.plan import Plan
 from poolserve.schemas.operator.common_rules import (
     INPUT_RULES,
+    dtype_missing_on_cpu,
+    dtype_not_computed,
+    empty_batch_refused,
     known_parameters,
     output_fits_memory,
     required_parameters,
 )
 from poolserve.schemas.operator.declaration import Declaration
 from poolserve.schemas.operator.inputs import Input
-from poolserve.schemas.operator.rules import Level, Note, Rule, RuleError, Unusable, Violation
+from poolserve.schemas.operator.rules import Cause, Level, Note, Rule, RuleError, Unusable, Violation
 
 MOST_UNKNOWN_NAMES = 16
 
@@ -37,9 +40,12 @@ class Review:
         *,
         advice: bool = False,
         strict: bool = True,
+        as_source: bool = False,
     ) -> None:
         self.violations: list[Violation] = []
         self.notes: list[Note] = []
+        self.gaps: list[Note] = []  # the notes which say that the usual build gets this call wrong
+        self.uncomputed: list[Violation] = []
         self.unchecked: list[str] = []
         self.operator = _unchecked(model, params)
         self.x = Input(self.operator, shape, dtype)
@@ -48,10 +54,12 @@ class Review:
         for rule in joint_rules(model, advice):
             for name in zip(rule.params) if rule.each else [()]:
                 self._run(rule, *name)
+        for rule in model.source_rules if as_source else ():
+            self._run(rule)
 
     def plan(self) -> Plan:
-        if self.violations:
-            raise RuleError(self.violations)
+        if self.violations or self.uncomputed:
+            raise RuleError(self.violations or self.uncomputed)
         return self.operator.lower(self.x)
 
     def _check_each_parameter(self, params: Mapping[str, Any]) -> None:
@@ -75,11 +83,14 @@ class Review:
             return
         if fault is None:
             return
-        if rule.level is Level.ERROR or (self._strict and rule.level is Level.LIMIT):
+        is_broken = rule.level is Level.ERROR or (self._strict and rule.level is Level.LIMIT)
+        if is_broken or rule.level is Level.UNCOMPUTED:
             details = {"param": fault.param, "message": fault.message, "suggestion": fault.suggestion}
-            self.violations.append(Violation(rule=operator.id_of(rule), error_type=operator.error_of(rule), **details))
-        else:
-            self.notes.append(Note(rule=operator.id_of(rule), message=fault.message))
+            found = Violation(rule=operator.id_of(rule), error_type=operator.error_of(rule), **details)
+            (self.violations if is_broken else self.uncomputed).append(found)
+        if not is_broken:
+            self.notes.append(note := Note(rule=operator.id_of(rule), message=fault.message))
+            self.gaps += [note] * (rule.cause is Cause.BUILD)
         if fault.spoils and fault.param == "input":
             del self.x.shape
         elif fault.spoils:
@@ -89,8 +100,12 @@ class Review:
 @cache
 def joint_rules(model: type[Declaration], advice: bool) -> list[Rule]:
     """The rules on the input or on several parameters, in the order in which they run."""
-    rules = [*INPUT_RULES, *model.rules, output_fits_memory]
-    return [rule for rule in rules if advice or rule.level is not Level.NOTE]
+    rules = [*INPUT_RULES, *[dtype_not_computed] * bool(model.uncomputed_dtypes), *model.rules, output_fits_memory]
+    rules += [dtype_missing_on_cpu] * (model.cpu_dtypes is not Declaration.cpu_dtypes)
+    rules += [empty_batch_refused] * (model.takes_empty_batch is not Declaration.takes_empty_batch)
+    # Notes come last, so that they read nothing that another rule has yet to find broken.
+    notes = [rule for rule in rules if rule.level is Level.NOTE]
+    return [rule for rule in rules if rule not in notes] + notes * advice
 
 
 @cache

@@ -46,6 +46,7 @@ class Level(StrEnum):
     ERROR = "error"
     LIMIT = "limit"  # a violation, or only a note if the call is not strict
     NOTE = "note"
+    UNCOMPUTED = "uncomputed"  # the framework allows it and poolserve lacks it: a note, but pooling refuses it
 
 
 class Cause(Enum):
@@ -54,6 +55,7 @@ class Cause(Enum):
     TYPE = auto()
     DTYPE = auto()
     VALUE = auto()
+    BUILD = auto()  # the definition allows the call, but the usual CPU build refuses it or computes something else
 
 
 class Fault(NamedTuple):
@@ -82,6 +84,11 @@ class Rule:
 def rule(text: str, *params: str, **options: Any) -> Callable[[Check], Rule]:
     """Declare a rule. The check's name, after the framework's prefix, is its public id."""
     return lambda check: Rule(check.__name__.replace("_", "-"), text, check, params, **options)
+
+
+def gap(text: str, *params: str) -> Callable[[Check], Rule]:
+    """Declare a note on a call that the framework's usual build gets wrong. Translation never writes such a call."""
+    return rule(text, *params, level=Level.NOTE, cause=Cause.BUILD)
 
 
 class _Brief(reprlib.Repr):

@@ -1,43 +1,30 @@
-"""Translate one operator's parameters into another's.
+"""Translate a layer into steps and code for another operator or framework.
 
-There is no table of pairs. The source's plan becomes lines, one for each pooled axis (`lines`). The tensor is
-arranged for the target (`layouts`), which spells guesses (`spellings`) that are lowered and compared (`matching`).
-Failing one step, the work is divided (`routes`, `chains`).
+There is no table of pairs. The source (`layer`) becomes work, with a line for each pooled axis (`lines`). `search`
+tries `routes` in order of preference. Each ends in `calls` that the target spells itself, in one of its `layouts`.
 """
 
-from collections.abc import Sequence
-from itertools import chain, pairwise
 from typing import Literal
 
 from pydantic import Field
 
-from poolserve.kernels.plan import Plan, Reduction
-from poolserve.schemas.operator.common_rules import nearest_dtype
-from poolserve.schemas.operator.model import Operator
-from poolserve.schemas.operator.review import Review
-from poolserve.schemas.operator.rules import Level, Record, listed
-from poolserve.schemas.translation import reasons, routes, unpooling
-from poolserve.schemas.translation.layouts import Dims
-from poolserve.schemas.translation.lines import Line, lines_of, term_of
-from poolserve.schemas.translation.matching import Goal, Match
-from poolserve.schemas.translation.steps import CastStep, OperatorStep, ReshapeStep, Step, TransposeStep, simplified
-from poolserve.schemas.validation import Params, Strict, TensorSpec, find_operator
+from poolserve.schemas.operator.geometry import Adaptive
+from poolserve.schemas.operator.rules import Note, Record
+from poolserve.schemas.sizes import TensorSpec, varies
+from poolserve.schemas.translation import code, reasons
+from poolserve.schemas.translation.layer import Layer
+from poolserve.schemas.translation.reasons import Caveat
+from poolserve.schemas.translation.search import Port, best_port
+from poolserve.schemas.translation.steps import Step
+from poolserve.schemas.translation.targets import Target, find_target
+from poolserve.schemas.validation import Params, Strict, find_operator
 
-__all__ = [
-    "CastStep",
-    "OperatorStep",
-    "ReshapeStep",
-    "Step",
-    "TranslateRequest",
-    "Translation",
-    "TransposeStep",
-    "translate",
-]
+__all__ = ["Caveat", "Step", "TranslateRequest", "Translation", "translate"]
 
 
 class TranslateRequest(Record):
     source: str = Field(examples=["torch.nn.MaxPool2d"])
-    target: str = Field(examples=["onnx.MaxPool"])
+    target: str = Field(description="An operator, or torch, mindspore, tf, keras or onnx.", examples=["onnx"])
     params: Params = Field(default_factory=dict, examples=[{"kernel_size": 3, "stride": 2, "ceil_mode": True}])
     input: TensorSpec
     strict: Strict = True
@@ -45,53 +32,54 @@ class TranslateRequest(Record):
 
 class Translation(Record):
     verdict: Literal["exact", "approximate", "impossible"]
-    steps: list[Step]
+    steps: list[Step] = Field(default_factory=list)
     reason: str
+    code: str | None = Field(None, description="Python that defines `pool(x)`, or for ONNX `model`.")
+    any_size: bool = Field(False, description="Whether it holds for every size of the pooled axes.")
+    caveats: list[Caveat] = Field(default_factory=list)
+    notes: list[Note] = Field(default_factory=list, description="On the source's call, and then on the target's.")
 
 
 def translate(request: TranslateRequest) -> Translation:
     """Raises `RuleError` if the source's own call is not valid."""
-    source, target = find_operator(request.source), find_operator(request.target)
-    call = request.params, request.input.shape, request.input.dtype
-    review = Review(source, *call, strict=request.strict)
-    plan, x = review.plan(), review.x
-    if source is target and not Review(source, *call).violations:
-        step = OperatorStep(operator=target.name, params=request.params)
-        return Translation(verdict="exact", steps=[step], reason="The target is the source.")
-    lines = lines_of(x, plan)
-    if not (goal := _goal(plan, lines, target, request.strict)):
-        theirs = listed(reasons.NOUNS[reduction] for reduction in target.reductions)
-        reason = f"The source computes {reasons.NOUNS[plan.reduction]}, but {target.name} computes {theirs}."
-        return Translation(verdict="impossible", steps=[], reason=reason)
-    dims: Dims = (*x.shape[: x.dims.start], *lines, *x.shape[x.dims.stop :])
-    matches = unpooling.route(goal, plan, x) if plan.reduction is Reduction.UNPOOL else routes.route(goal, plan, dims)
-    if not matches:
-        return Translation(verdict="impossible", steps=[], reason=reasons.obstacle(goal, dims))
-    differences = list(reasons.differences(goal, plan, matches))
-    summed = " with the same divisor, so only rounding can differ" * (plan.reduction in (Reduction.AVG, Reduction.LP))
-    sentences = differences or [f"Each output cell comes from the same input cells{summed}."]
+    source, target = find_operator(request.source), find_target(request.target)
+    layer = Layer(source, request.params, request.input, request.strict)
+    if not (port := best_port(layer, target)):
+        reason = reasons.obstacle(layer, target, _holds_at_one_size(request, layer, target))
+        return Translation(verdict="impossible", reason=reason, notes=layer.review.notes)
+    differences = list(reasons.differences(layer, port))
+    notes = [note for review in (layer.review, *port.calls) for note in review.notes]
     return Translation(
         verdict="approximate" if differences else "exact",
-        steps=_steps(goal, plan, matches),
-        reason=" ".join(dict.fromkeys([*sentences, *reasons.remarks(goal, plan, matches)])),
+        steps=port.steps,
+        reason=" ".join([*(differences or [reasons.agreement(layer)]), *reasons.remarks(layer, port)]),
+        code=code.write(port.steps, _ends(layer, port), target.operators[0].name),
+        any_size=port.any_size,
+        caveats=list(reasons.caveats(layer, port)),
+        notes=list({note.message: note for note in notes}.values()),
     )
 
 
-def _goal(plan: Plan, lines: Sequence[Line], target: type[Operator], strict: bool) -> Goal | None:
-    """The target's own reduction, or another that comes to the same here: a signed 1-norm is a sum, for one."""
-    term, able = term_of(plan, lines), [plan.reduction]
-    if plan.reduction is not Reduction.UNPOOL and term == (1, False):
-        able += [Reduction.AVG, Reduction.LP, *[Reduction.MAX] * all(line.copies for line in lines)]
-    reduction = next((reduction for reduction in able if reduction in target.reductions), None)
-    dtype = plan.dtype.name if plan.dtype.name in target.dtypes else nearest_dtype(plan.dtype.name, target.dtypes)
-    has_limits = any(rule.level is Level.LIMIT for rule in target.rules)
-    return Goal(target, reduction, term, dtype, strict=strict or not has_limits) if reduction else None
+def _holds_at_one_size(request: TranslateRequest, layer: Layer, target: Target) -> bool:
+    if not any(map(varies, request.input.shape[1:])):
+        return False
+    fixed = TensorSpec(shape=list(layer.x.shape), dtype=layer.x.dtype)
+    return best_port(Layer(find_operator(request.source), request.params, fixed, request.strict), target) is not None
 
 
-def _steps(goal: Goal, plan: Plan, matches: Sequence[Match]) -> list[Step]:
-    def casts(*dtypes: str) -> list[Step]:
-        return [CastStep(cast=dtype) for earlier, dtype in pairwise(dtypes) if dtype != earlier]
-
-    calls = [one.layout.around(OperatorStep(operator=goal.target.name, params=one.params)) for one in matches]
-    before = casts(plan.dtype.name, *["float16"] * plan.through_float16, goal.dtype)
-    return before + simplified(chain(*calls)) + casts(goal.dtype, plan.dtype.name)
+def _ends(layer: Layer, port: Port) -> code.Ends:
+    """The first axis, and every size that the port does not depend on, goes by a name."""
+    lines, inputs, outputs = port.work.lines, list[int | str](), list[int | str | None]()
+    names = {axis: layer.x.axis_name(index).lower() for index, axis in enumerate(lines)}
+    for axis, (size, given) in enumerate(zip(layer.x.shape, layer.spec.shape, strict=True)):
+        if line := lines.get(axis):
+            name, is_free = names[axis].upper(), line.varies
+        else:
+            name, is_free = f"C{axis}" if axis else "N", axis == 0 or varies(given)
+        inputs.append(size if not is_free else given if isinstance(given, str) and given not in ("", "?") else name)
+        if not line:
+            outputs.append(inputs[-1])
+        elif layer.review.operator.keeps_pooled_axes():
+            outputs.append(line.axis.out if not is_free or isinstance(line.form, Adaptive) else None)
+    index_dtype = layer.plan.index_dtype.name if layer.plan.index_dtype and port.work.indexing else None
+    return code.Ends(layer.x.dtype, inputs, outputs, "indices" in layer.plan.inputs, index_dtype, names)

@@ -1,120 +1,97 @@
-"""Ways to transpose and reshape a tensor so that the axes to pool lie where an operator looks for them."""
+"""Ways to arrange a tensor so that the axes to pool lie where an operator looks for them."""
 
 import math
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
-from itertools import groupby, product
 from typing import NamedTuple
 
-from poolserve.kernels.plan import Axis, Shape
 from poolserve.schemas.operator.model import Operator
-from poolserve.schemas.translation.lines import Line, unit
-from poolserve.schemas.translation.steps import ReshapeStep, Step, TransposeStep
+from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Dim, Kept, Line, shapes
+from poolserve.schemas.translation.steps import ReshapeStep, SqueezeStep, Step, TransposeStep, UnsqueezeStep
 
-Dim = Line | int  # an axis to pool, or the size of one to leave alone
-Dims = tuple[Dim, ...]
-
-
-def shape_before(dims: Sequence[Dim]) -> Shape:
-    return tuple(dim.axis.size if isinstance(dim, Line) else dim for dim in dims)
-
-
-def shape_after(dims: Sequence[Dim]) -> Shape:
-    return tuple(dim.axis.out if isinstance(dim, Line) else dim for dim in dims)
+UNIT = Line(IDENTITY, (1,))
+MOST_AXES = 3  # that an operator of no fixed rank pools
 
 
 class Layout(NamedTuple):
-    dims: Dims  # as the operator gets them; its pooled axes are exactly the lines
+    dims: tuple[Dim, ...]  # as the operator gets them; its pooled axes are exactly the lines
     channels_last: bool
-    order: tuple[int, ...]  # the transpose that comes first
-    ordered: Dims  # after that, and before any reshape
+    before: list[Step]
+    after: list[Step]
+    keeps_planes: bool  # so that indices count the same cells
 
     @property
     def lines(self) -> list[Line]:
         return [dim for dim in self.dims if isinstance(dim, Line)]
 
-    @property
-    def keeps_order(self) -> bool:
-        return list(self.order) == sorted(self.order)
 
-    def around(self, step: Step) -> list[tuple[Shape, Step]]:
-        """The steps into this layout, through the operator and back, each with its input's shape."""
-        back = sorted(range(len(self.order)), key=self.order.__getitem__)
-        ordered, result = shape_before(self.ordered), shape_after(self.ordered)
-        return [
-            (tuple(ordered[dim] for dim in back), TransposeStep(transpose=list(self.order))),
-            (ordered, ReshapeStep(reshape=list(shape_before(self.dims)))),
-            (shape_before(self.dims), step),
-            (shape_after(self.dims), ReshapeStep(reshape=list(result))),
-            (result, TransposeStep(transpose=back)),
-        ]
+def layouts(dims: tuple[Dim, ...], target: type[Operator]) -> Iterator[Layout]:
+    """First those that only move and add axes, and so hold at any size; then those that reshape."""
+    is_last = isinstance(dims[-1], Kept)
+    sides = [is_last, not is_last] if target.has_channels_last else [False]
+    for arrange in (_moved, _folded):
+        for channels_last in sides:
+            yield from arrange(dims, target, channels_last)
 
 
-def layouts(dims: Dims, target: type[Operator]) -> list[Layout]:
-    """Every arrangement that the target can pool, starting with those that need the fewest changes."""
-    bare = tuple(dim.axis.size if isinstance(dim, Line) and dim.is_identity else dim for dim in dims)
-    sides = [False, True][: 1 + target.has_channels_last]
-    straight = tuple(range(len(dims)))
-    found = [
-        Layout(fitted, last, straight, dims)
-        for view, last in product((dims, bare), sides)
-        for fitted in _as_is(view, target, last)
-    ]
-    found.sort(key=lambda layout: sum(not line.name for line in layout.lines))
-    for view in (dims, bare):
-        gathered = tuple(sorted(straight, key=lambda index: isinstance(view[index], Line)))
-        for order in (straight, gathered) if view is bare or target.has_channels_last else (gathered,):
-            ordered = tuple(view[index] for index in order)
-            for last in sides:
-                options = [*_as_is(ordered, target, last), *_reshaped(ordered, target, last)]
-                found += [Layout(fitted, last, order, ordered) for fitted in options]
-    return list({layout[:3]: layout for layout in found}.values())  # without repeats
+def _is_active(dim: Dim) -> bool:
+    return isinstance(dim, Line) and not dim.is_idle
 
 
 def _as_line(dim: Dim) -> Line:
-    return dim if isinstance(dim, Line) else unit(dim)
+    return dim if isinstance(dim, Line) else Line(IDENTITY, (dim.size,))
 
 
-def _as_is(dims: Dims, target: type[Operator], channels_last: bool) -> Iterator[Dims]:
-    stop = len(dims) - channels_last
-    start = stop - (target.rank or len(dims) - 2)
-    if len(dims) not in target.ranks or start < 0 or 0 in dims[start:]:
+def _as_kept(dim: Dim) -> Kept:
+    return dim if isinstance(dim, Kept) else Kept(dim.sizes[0], dim.varies)
+
+
+def _transposes(order: Sequence[int]) -> tuple[Step, Step]:
+    return TransposeStep(transpose=list(order)), TransposeStep(transpose=sorted(order, key=order.__getitem__))
+
+
+def _moved(dims: tuple[Dim, ...], target: type[Operator], channels_last: bool) -> Iterator[Layout]:
+    pooled = [axis for axis, dim in enumerate(dims) if isinstance(dim, Line)]
+    rank = target.rank or max(len(pooled), len(dims) - 2)
+    set_aside = [axis for axis in pooled if not _is_active(dims[axis])][: max(len(pooled) - rank, 0)]
+    pooled = [axis for axis in pooled if axis not in set_aside]
+    if len(pooled) > rank or len(dims) > rank + 2:
         return
-    if not any(isinstance(dim, Line) for dim in (*dims[:start], *dims[stop:])):
-        yield (*dims[:start], *map(_as_line, dims[start:stop]), *dims[stop:])
+    others: list[int | None] = [axis for axis in range(len(dims)) if axis not in pooled]
+    channels = others.pop(-1 if others[-1] == len(dims) - 1 else min(1, len(others) - 1)) if others else None
+    batch = [others.pop(0)] if others else [] if target.rank and rank + 1 in target.ranks else [None]
+    inner = sorted([*pooled, *(axis for axis in others if axis is not None)])
+    spatial = [*[None] * (rank - len(inner)), *inner]
+    slots = [*batch, *spatial, channels] if channels_last else [*batch, channels, *spatial]
+    first = len(batch) + (not channels_last)
+    found = [UNIT if axis is None else dims[axis] for axis in slots]
+    arranged = tuple(_as_line(dim) if first <= at < first + rank else _as_kept(dim) for at, dim in enumerate(found))
+    there, back = _transposes([axis for axis in slots if axis is not None])
+    added = [at for at, axis in enumerate(slots) if axis is None]
+    yield Layout(
+        arranged,
+        channels_last,
+        [there, UnsqueezeStep(unsqueeze=added)],
+        [SqueezeStep(squeeze=added), back],
+        not set_aside,
+    )
 
 
-def _reshaped(dims: Dims, target: type[Operator], channels_last: bool) -> Iterator[Dims]:
-    """Reshapes to a batch, channels and as many pooled axes as the target has. Missing axes get size 1."""
-    start = next((index for index, dim in enumerate(dims) if isinstance(dim, Line)), len(dims))
-    outer = shape_before(dims[:start])
-    for rest in dict.fromkeys([_merged(dims[start:], wholes=False), _merged(dims[start:], wholes=True)]):
-        inner: Dim = 1
-        if channels_last and rest and not isinstance(rest[-1], Line):
-            rest, inner = rest[:-1], rest[-1]
-        lines = tuple(map(_as_line, rest))
-        ones = (unit(1),) * ((target.rank or 1) - len(lines))
-        if len(lines) > (target.rank or max(target.ranks) - 2):
-            continue
-        for pooled in ((*ones, *lines), (*lines, *ones)):
-            if channels_last:
-                yield (math.prod(outer), *pooled, inner)
-            else:
-                yield (math.prod(outer[:1]), math.prod(outer[1:]), *pooled)
-
-
-def _merged(dims: Dims, wholes: bool) -> Dims:
-    """Join neighbours that are left alone and, if asked, neighbours that are pooled whole."""
-    merged: list[Dim] = []
-    for kind, group in groupby(dims, lambda dim: dim.is_whole and wholes if isinstance(dim, Line) else None):
-        run = list(group)
-        size = math.prod(shape_before(run))
-        if kind is None:
-            merged += [size] * (size != 1)
-        elif kind:
-            lines = list(map(_as_line, run))
-            scale = Fraction(math.prod(line.weight(0) for line in lines), size)
-            merged.append(Line("".join(line.name for line in lines), Axis.whole(size), scale=scale))
-        else:
-            merged += run
-    return tuple(merged)
+def _folded(dims: tuple[Dim, ...], target: type[Operator], channels_last: bool) -> Iterator[Layout]:
+    """Every axis that is left alone joins the batch. So does each of one line's windows, if they lie side by side."""
+    order = sorted(range(len(dims)), key=lambda axis: _is_active(dims[axis]))
+    lines = [_as_line(dims[axis]) for axis in order if _is_active(dims[axis])]
+    rank, outer = target.rank or len(lines), [_as_kept(dims[axis]) for axis in order[: len(dims) - len(lines)]]
+    if not 0 < len(lines) <= min(rank, MOST_AXES) or any(dims[axis].varies for axis in order[bool(outer) :]):
+        return
+    there, back = _transposes(order)
+    result = [*[-1] * bool(outer), *(dim.size for dim in outer[1:]), *(line.axis.out for line in lines)]
+    units, batch = [UNIT] * (rank - len(lines)), math.prod(dim.size for dim in outer)
+    options = [([*units, *lines], batch), *[([*lines, *units], batch)] * bool(units)]
+    if len(lines) == 1 and (line := lines[0]).is_tiling and line.axis.out * line.axis.kernel == line.axis.size:
+        options.append(([*units, Line(WHOLE, (line.axis.kernel,), line.divisor)], batch * line.axis.out))
+    for pooled, planes in options:
+        folded: tuple[Dim, ...] = (
+            (Kept(planes), *pooled, Kept(1)) if channels_last else (Kept(planes), Kept(1), *pooled)
+        )
+        before: list[Step] = [there, ReshapeStep(reshape=[-1, *shapes(folded)[0][1:]])]
+        yield Layout(folded, channels_last, before, [ReshapeStep(reshape=result), back], keeps_planes=False)

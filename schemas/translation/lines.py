@@ -1,73 +1,97 @@
-"""What a plan computes, free of how its parameters spell it, and whether two plans compute the same."""
+"""What a plan computes, free of how its parameters spell it, at one size or at every size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from poolserve.kernels.plan import Axis, Divisor, Plan, Reduction
-from poolserve.schemas.operator.geometry import cells, counted
+from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction, Shape
+from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Sliding, Windows, ceil_div, cells, counted
 from poolserve.schemas.operator.inputs import Input
 
-FEW = 32  # windows at each end that are compared one by one where no shortcut is safe
+WHOLE = Adaptive(1)
+IDENTITY = Sliding()
+Edges = tuple[int, int]  # how far the taps that an average counts reach beyond each end of the input
 
 
 @dataclass(frozen=True)
 class Line:
-    """One pooled axis. A sum is divided by the product of its lines' weights: the taps counted, times `scale`."""
+    """One pooled axis. Two lines have the same windows if they have the same `form`."""
 
-    name: str
-    axis: Axis
-    divisor: Divisor | None = Divisor.REAL
-    scale: Fraction | int = 1
+    window: Windows
+    sizes: tuple[int, ...]  # the given one. If the size varies, others follow, at which a call must be legal too.
+    divisor: Divisor | None = None  # None for a plain sum, or a maximum
 
-    def weight(self, window: int) -> Fraction | int:
-        return self.scale * (counted(self.axis, self.divisor, window) if self.divisor else 1)
+    @property
+    def varies(self) -> bool:
+        return len(self.sizes) > 1
 
     @cached_property
-    def landmarks(self) -> list[int]:
-        """The windows worth comparing: the first, the last, and those at each edge. Between them nothing changes."""
+    def axis(self) -> Axis:
+        return _as_fixed(self.window.lower(self.sizes[0]))
+
+    @cached_property
+    def form(self) -> Windows:
+        """Sliding windows that round down, wherever those will do."""
+        window, axis = self.window, self.axis
+        if self.varies:
+            return (
+                IDENTITY if window == Adaptive(None) else _rounded_down(window) if type(window) is Sliding else window
+            )
+        if axis.adaptive:
+            return Adaptive(axis.out)
+        if self.is_whole:
+            return IDENTITY if axis.size == 1 else WHOLE
+        overhang = (axis.out - 1) * axis.stride + axis.extent - axis.pad_before - axis.size
+        return Sliding(axis.kernel, axis.stride, axis.dilation, axis.pad_before, max(overhang, 0))
+
+    @cached_property
+    def weight(self) -> int | Edges:
+        """What a window's sum is divided by: a number if that is the same for all, else which taps it counts."""
         axis = self.axis
-        ends = FEW if axis.adaptive or axis.dilation > 1 else 2
-        if axis.out <= 2 * ends + 4:
-            return list(range(axis.out))
-        edges = [edge - reach for edge in (0, axis.size, axis.size + axis.pad_after) for reach in (0, axis.extent)]
-        around = [(edge + axis.pad_before) // axis.stride + shift for edge in edges for shift in (-1, 0, 1)]
-        return sorted({*range(ends), *range(axis.out - ends, axis.out), *(o for o in around if 0 <= o < axis.out)})
+        if self.divisor is None:
+            return 1
+        if not self.varies and axis.out == 1:
+            return max(counted(axis, self.divisor, 0), 1)
+        form = self.form
+        if not isinstance(form, Sliding):
+            is_even = not self.varies and axis.out > 0 and self.longest == ceil_div(axis.size, axis.out)
+            return self.longest if is_even else (0, 0)
+        if form.rounding in SAME:
+            return form.kernel if self.divisor is Divisor.PADDED else (0, 0)
+        after = form.after if isinstance(self.window, Sliding) and self.window.rounding in SAME else axis.pad_after
+        edges = (form.before, min(after, form.after)) if self.divisor is Divisor.PADDED else (0, 0)
+        return form.kernel if edges == (form.before, form.after) else edges
 
-    @cached_property
-    def copies(self) -> bool:
-        """Whether each window holds exactly one cell."""
-        if self.axis.adaptive:
-            return self.axis.out % self.axis.size == 0
-        provable = self.axis.dilation == 1 or self.axis.out <= 2 * FEW
-        return provable and all(len(cells(self.axis, window)) == 1 for window in self.landmarks)
+    @property
+    def longest(self) -> int:
+        """The cells of the longest adaptive window."""
+        return ceil_div(self.axis.size + self.axis.out - math.gcd(self.axis.size, self.axis.out), self.axis.out)
 
-    @cached_property
-    def is_identity(self) -> bool:
-        same = same_windows(self, unit(self.axis.size))
-        return same and all(self.weight(window) == 1 for window in self.landmarks)
+    @property
+    def is_idle(self) -> bool:
+        return self.form == IDENTITY and self.weight == 1
 
     @property
     def is_whole(self) -> bool:
-        return self.axis.out == 1 and len(cells(self.axis, 0)) == self.axis.size
+        """Whether the size is known, and one window holds every cell."""
+        return not self.varies and self.axis.out == 1 and len(cells(self.axis, 0)) == self.axis.size
+
+    @property
+    def is_tiling(self) -> bool:
+        """Whether the windows lie side by side from the first cell on."""
+        form = self.form
+        return form == WHOLE or (isinstance(form, Sliding) and form == Sliding(form.kernel, form.kernel))
+
+    def done(self) -> "Line":
+        """The axis once it is pooled."""
+        return Line(IDENTITY, tuple(self.window.lower(size).out for size in self.sizes))
 
 
-class Term(NamedTuple):
-    """What is combined over a window: the maximum if `power` is None, else the root of a sum of powers."""
-
-    power: float | None
-    absolute: bool = False
-
-
-def unit(size: int) -> Line:
-    return Line("", Axis(size, size))
-
-
-def canonical(axis: Axis) -> Axis:
-    """One form for equal axes: adaptive windows become fixed ones if they can, and idle dilation is dropped."""
+def _as_fixed(axis: Axis) -> Axis:
+    """Adaptive windows as fixed ones if they can be, and without a dilation that has no effect."""
     if not axis.adaptive or axis.out == 0:
         return replace(axis, dilation=1) if axis.kernel == 1 and axis.dilation > 1 else axis
     size, out = axis.size, axis.out
@@ -79,59 +103,67 @@ def canonical(axis: Axis) -> Axis:
     return Axis(size, out, whole + 2, whole + 1, 1, 1, 1) if rest == out - 1 else axis
 
 
-def lines_of(x: Input, plan: Plan) -> list[Line]:
-    lines = [Line(x.axis_name(index), canonical(axis)) for index, axis in enumerate(x.axes)]
-    if plan.reduction is Reduction.MAX or any(axis.adaptive for axis in x.axes):
-        return lines
-    if plan.norm:
-        if plan.norm.rescale:
-            return [replace(line, scale=Fraction(1, line.axis.kernel)) for line in lines]
-        return [replace(line, divisor=None) for line in lines]
-    if isinstance(plan.divisor, Divisor):
-        return [replace(line, divisor=plan.divisor) for line in lines]
-    # Each line takes its kernel's share of a fixed divisor, so that it can also be pooled on its own.
-    first, *rest = [replace(line, divisor=None, scale=line.axis.kernel) for line in lines]
-    return [replace(first, scale=Fraction(plan.divisor, math.prod(line.axis.kernel for line in rest))), *rest]
+def _rounded_down(window: Sliding) -> Sliding:
+    """The same windows at every size. Rounding up is more padding at the end, and so is SAME if its start is fixed."""
+    kernel, stride, dilation, before, after, rounding = window
+    dilation, most = dilation if kernel > 1 else 1, window.extent - 1
+    if rounding in SAME:
+        odd_first = rounding is Rounding.SAME_LOWER
+        before = (most + odd_first) // 2
+        if before != (max(most + 1 - stride, 0) + odd_first) // 2:
+            return Sliding(kernel, stride, dilation, rounding=rounding)
+        after = most - before
+    elif rounding is Rounding.CEIL:  # it drops one window, if that starts past the input
+        after = max(min(after + stride - 1, most), after - 1)
+    elif rounding is Rounding.CEIL_KEEP:
+        after += stride - 1
+    return Sliding(kernel, stride, dilation, before, after)
 
 
-def term_of(plan: Plan, lines: Sequence[Line]) -> Term:
-    if plan.norm:
-        return Term(plan.norm.power, plan.norm.absolute or plan.norm.power % 2 == 0)
-    # The maximum of one cell is also its sum.
-    return Term(None) if plan.reduction is Reduction.MAX and not all(line.copies for line in lines) else Term(1)
+class Kept(NamedTuple):
+    """An axis that is not pooled."""
+
+    size: int
+    varies: bool = False
 
 
-def landmarks(one: Line, other: Line) -> list[int]:
-    return one.landmarks if one.landmarks == other.landmarks else sorted({*one.landmarks, *other.landmarks})
+Dim = Line | Kept
 
 
-def same_windows(one: Line, other: Line) -> bool:
-    a, b = one.axis, other.axis
-    if (a.size, a.out) != (b.size, b.out):
-        return False
-    if a.out > 2 * FEW and (a.adaptive or b.adaptive or a.dilation > 1 or b.dilation > 1):
-        return replace(a, pad_after=0) == replace(b, pad_after=0)
-    return all(cells(a, window) == cells(b, window) for window in landmarks(one, other))
+@dataclass(frozen=True)
+class Workload:
+    """Pooling to be done: each window's maximum, or its sum or norm over the product of the lines' weights."""
+
+    dims: tuple[Dim, ...]
+    reduction: Reduction
+    power: float = 1
+    indexing: Indexing | None = None
+    fill: int | float = 0  # what a window with no cell gives, and so what padding must hold
+
+    @cached_property
+    def lines(self) -> dict[int, Line]:
+        return {axis: dim for axis, dim in enumerate(self.dims) if isinstance(dim, Line)}
+
+    @property
+    def is_even(self) -> bool:
+        return all(isinstance(line.weight, int) for line in self.lines.values())
+
+    def with_lines(self, lines: Mapping[int, Line]) -> "Workload":
+        return replace(self, dims=tuple(lines.get(axis, dim) for axis, dim in enumerate(self.dims)))
 
 
-def weight_ratio(one: Line, other: Line) -> Fraction | None:
-    """Of two lines with the same windows: the ratio of their weights, if all windows share one."""
-    axis = one.axis
-    long_edges = axis.dilation > 1 and axis.out > 2 * FEW and axis.extent >= FEW * axis.stride
-    if long_edges and (one.divisor, axis.pad_after) != (other.divisor, other.axis.pad_after):
-        return None
-    pairs = {(one.weight(window), other.weight(window)) for window in landmarks(one, other) if cells(axis, window)}
-    ratios = {Fraction(*pair) for pair in pairs} or {Fraction(1)}
-    return ratios.pop() if len(ratios) == 1 else None
+def shapes(dims: tuple[Dim, ...]) -> list[Shape]:
+    """The given shape, and then the others at which a call must be legal."""
+    sizes = [dim.sizes if isinstance(dim, Line) else (dim.size,) for dim in dims]
+    return [tuple(each[probe % len(each)] for each in sizes) for probe in range(max(map(len, sizes)))]
 
 
-def same_weights(ones: Sequence[Line], others: Sequence[Line]) -> bool:
-    ratios = list(map(weight_ratio, ones, others))
-    return math.prod(ratio or 0 for ratio in ratios) == 1
-
-
-def distance(one: Line, other: Line) -> int:
-    """How far the second line's windows are from the first's. To lose a cell is worse than to gain one."""
-    pairs = [(cells(one.axis, window), cells(other.axis, window)) for window in one.landmarks]
-    losses = [loss for a, b in pairs for loss in ((b[0] - a[0], a[-1] - b[-1]) if a and b else (len(a), -len(b)))]
-    return sum(max(3 * loss, -2 * loss) for loss in losses)
+def division(x: Input, plan: Plan) -> tuple[Divisor | None, Fraction]:
+    """Which taps a plan's sums are divided by, and what they are then multiplied by."""
+    if plan.norm and plan.norm.rescale:
+        return Divisor.REAL, Fraction(math.prod(axis.kernel for axis in x.axes))
+    if plan.reduction is not Reduction.AVG:
+        return None, Fraction(1)
+    if isinstance(x.windows[0], Adaptive):
+        return Divisor.REAL, Fraction(1)
+    return (plan.divisor, Fraction(1)) if isinstance(plan.divisor, Divisor) else (None, Fraction(1, plan.divisor))

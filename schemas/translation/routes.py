@@ -1,78 +1,95 @@
-"""Choose the calls of the target that do a source's work: one if possible, else axis by axis or in a chain."""
+"""The ways to do some work in a target, from one native call to a construction that always works.
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import takewhile
+Each takes a goal and the work, and gives a route or None.
+"""
 
-from poolserve.kernels.plan import Plan, Reduction
-from poolserve.schemas.translation.chains import split
-from poolserve.schemas.translation.layouts import Dims, layouts, shape_after, shape_before
-from poolserve.schemas.translation.lines import Line
-from poolserve.schemas.translation.matching import Goal, Match, match
+from collections.abc import Callable
+from fractions import Fraction
+
+from poolserve.kernels.dtypes import FLOATS
+from poolserve.kernels.plan import Reduction
+from poolserve.schemas.translation import rewrites
+from poolserve.schemas.translation.calls import Goal, Route, direct
+from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Line, Workload
+from poolserve.schemas.translation.steps import PadStep, ReduceStep, SliceStep, Step, joined
+
+Way = Callable[[Goal, Workload], Route | None]
 
 
-def numbering(plan: Plan) -> tuple[int, list[int]] | None:
-    """Equal for two plans over the same cells exactly when their indices are equal."""
-    if plan.indexing is None:
+def _after(steps: list[Step], route: Route | None, weight: int = 1) -> Route | None:
+    return route and Route(tuple(joined(steps)), Fraction(1, weight)).then(route)
+
+
+def _unpadded(work: Workload) -> tuple[PadStep, Workload, int] | None:
+    """The step after which the work is a plain maximum or sum of unpadded windows, and the weight to divide by."""
+    plain, weight = rewrites.summed(work)
+    padded = rewrites.with_padding(plain) if work.is_even else None
+    return padded and (*padded, weight)
+
+
+def reduced(goal: Goal, work: Workload) -> Route | None:
+    """Whole axes need no pooling operator."""
+    lines = {axis: line for axis, line in work.lines.items() if not line.is_idle}
+    if work.indexing or {line.form for line in lines.values()} != {WHOLE} or work.reduction is Reduction.LP:
         return None
-    unpools = plan.reduction is Reduction.UNPOOL
-    total = plan.output_size if unpools else plan.input_size
-    sizes = [axis.size for axis in plan.axes if axis.size > 1]
-    period = total if plan.indexing.whole_tensor else total // max(plan.outer, 1)
-    return period, sizes if plan.indexing.column_major and len(sizes) > 1 else []
+    if any(not line.varies for line in lines.values()) or goal.dtype not in FLOATS:
+        return None
+    kind = "max" if work.reduction is Reduction.MAX else "sum" if work.is_even else "mean"
+    return Route((ReduceStep(reduce=kind, axes=list(lines)),))
 
 
-def route(goal: Goal, source: Plan, dims: Dims) -> list[Match] | None:
-    """Try exact calls within the strict limits, then exact ones that the goal allows, then approximate ones."""
-    for attempt in dict.fromkeys([replace(goal, strict=True), goal, replace(goal, exact=False)]):
-        if one := _single(attempt, source, dims):
-            return [one]
-        for passes in _passes(attempt, dims):
-            matches = list(filter(None, takewhile(bool, (_first(attempt, one) for one in passes))))
-            if len(matches) == len(passes):
-                return matches
+def padded(goal: Goal, work: Workload) -> Route | None:
+    """Pad, and then one call. Where the divisors are uneven, only the padding that they count is added."""
+    if not work.is_even:
+        step, rest = rewrites.with_counted_padding(work)
+        return _after([step], direct(goal, rest)) if joined([step]) else None
+    if not (found := _unpadded(work)):
+        return None
+    step, rest, weight = found
+    if all(line.form == rest.lines[axis].form for axis, line in work.lines.items()):
+        return None
+    return _after([step], direct(goal, rest, Fraction(1, weight)), weight)
+
+
+def staged(goal: Goal, work: Workload) -> Route | None:
+    """A chain of calls, for a target whose kernels and strides are limited."""
+    largest = next((operator.largest_window for operator in goal.operators if operator.largest_window), None)
+    found = _unpadded(work) if largest and not work.indexing else None
+    if not largest or not found or not (divided := rewrites.stages(found[1], largest)):
+        return None
+    (works, skips), route = divided, Route()
+    for stage in works:
+        if not all(line.is_idle for line in stage.lines.values()):
+            if not (call := direct(goal, stage)):
+                return None
+            route = route.then(call)
+    return _after([found[0]], route.then(Route((SliceStep(slice=skips),))), found[2])
+
+
+def taken(goal: Goal, work: Workload) -> Route | None:
+    """Each window's cells are put side by side, and pooled with a stride equal to the kernel."""
+    if not (found := _unpadded(work)) or not (gathered := rewrites.side_by_side(found[1], found[0])):
+        return None
+    (steps, tiles), weight = gathered, found[2]
+    return _after(steps, direct(goal, tiles, Fraction(1, weight)) or staged(goal, tiles), weight)
+
+
+def in_passes(goal: Goal, work: Workload) -> Route | None:
+    """Two axes at a time, or else one."""
+    active = [axis for axis, line in reversed(work.lines.items()) if not line.is_idle]
+    for width in (2, 1):
+        if width < len(active) and not work.indexing:
+            groups = [active[start : start + width] for start in range(0, len(active), width)]
+            if route := _pass_by_pass(goal, work, groups):
+                return route
     return None
 
 
-def _first(goal: Goal, dims: Dims) -> Match | None:
-    return next(filter(None, (match(goal, layout) for layout in layouts(dims, goal.target))), None)
-
-
-def _single(goal: Goal, source: Plan, dims: Dims) -> Match | None:
-    """One call, in a layout that numbers indices as the source does if there is one."""
-    if source.indexing is None or "return_indices" not in goal.target.parameters():
-        return _first(goal, dims)
-    plain = [layout for layout in layouts(dims, goal.target) if layout.keeps_order and not layout.channels_last]
-    matches = list(filter(None, (match(goal, layout, source.indexing) for layout in plain)))
-    return min(matches, key=lambda one: numbering(one.plan) != numbering(source)) if matches else _first(goal, dims)
-
-
-def _passes(goal: Goal, dims: Dims) -> Iterator[list[Dims]]:
-    """Ways to pool in several calls, fewest first."""
-    if goal.term.power not in (None, 1) and not goal.term.absolute:
-        return  # the root of a partial sum could be NaN where that of the whole is not
-    stages = {index: [dim] for index, dim in enumerate(dims) if isinstance(dim, Line) and not dim.is_identity}
-    if goal.target.largest_window and goal.exact:
-        for index, (line,) in stages.items():
-            divide = partial(split, line, goal.target.largest_window, goal.term.power is not None)
-            in_place = index == len(dims) - 1 and divide(partial(_fits, goal, True))
-            if not (chain := in_place or divide(partial(_fits, goal, False))):
-                return
-            stages[index] = chain
-    order = sorted(stages, reverse=True)
-    for width in range(min(goal.target.rank or 3, len(order)), 0, -1):
-        passes, shape = [], shape_before(dims)
-        for group in (order[start : start + width] for start in range(0, len(order), width)):
-            for depth in range(max(len(stages[index]) for index in group)):
-                now = {index: stages[index][depth] for index in group if depth < len(stages[index])}
-                passes.append(tuple(now.get(index, size) for index, size in enumerate(shape)))
-                shape = shape_after(passes[-1])
-        if len(passes) > 1:
-            yield passes
-
-
-def _fits(goal: Goal, in_place: bool, line: Line, thorough: bool) -> bool:
-    """Whether one call can pool the line on its own: as the last axis, or else in any layout."""
-    options = layouts((1, 1, line), goal.target)[: 1 if in_place else None]
-    return any(match(replace(goal, thorough=thorough), layout) for layout in options)
+def _pass_by_pass(goal: Goal, work: Workload, groups: list[list[int]]) -> Route | None:
+    route, waiting = Route(), {axis: Line(IDENTITY, line.sizes) for axis, line in work.lines.items()}
+    for group in groups:
+        part = work.with_lines(waiting | {axis: work.lines[axis] for axis in group})
+        if not (found := next(filter(None, (way(goal, part) for way in (direct, padded, staged, taken))), None)):
+            return None
+        route, waiting = route.then(found), waiting | {axis: work.lines[axis].done() for axis in group}
+    return route

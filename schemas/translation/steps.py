@@ -1,12 +1,13 @@
-"""The steps of a translation."""
+"""The steps of a translation. Each is known by its first field, and none grows with the size of the tensor."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
-from poolserve.kernels.plan import Shape
 from poolserve.schemas.operator.rules import Record
+
+Number = int | float | Literal["Infinity", "-Infinity"]
 
 
 class OperatorStep(Record):
@@ -23,20 +24,154 @@ class TransposeStep(Record):
 
 
 class ReshapeStep(Record):
-    reshape: list[int] = Field(description="Reshape the tensor and any indices, in C order.")
+    reshape: list[int] = Field(description="The new shape, in C order. -1 is whatever the batch makes it.")
 
 
-Step = OperatorStep | CastStep | TransposeStep | ReshapeStep
+class UnsqueezeStep(Record):
+    unsqueeze: list[int] = Field(description="Give the tensor and any indices axes of size 1 at these places.")
 
 
-def simplified(steps: Iterable[tuple[Shape, Step]]) -> list[Step]:
-    """From steps with their inputs' shapes: join neighbouring reshapes or transposes, and drop idle ones."""
-    kept: list[tuple[Shape, Step]] = []
-    for shape, step in steps:
-        if isinstance(step, ReshapeStep | TransposeStep) and kept and type(kept[-1][1]) is type(step):
-            shape, earlier = kept.pop()
-            if isinstance(step, TransposeStep) and isinstance(earlier, TransposeStep):
-                step = TransposeStep(transpose=[earlier.transpose[dim] for dim in step.transpose])
-        if step not in (ReshapeStep(reshape=list(shape)), TransposeStep(transpose=list(range(len(shape))))):
-            kept.append((shape, step))
-    return [step for _, step in kept]
+class SqueezeStep(Record):
+    squeeze: list[int] = Field(description="Remove these axes of size 1 from the tensor and any indices.")
+
+
+class SamePadding(Record):
+    """As much padding as ceil(size / stride) windows need, worked out from the size at hand."""
+
+    extent: int
+    stride: int
+    odd_cell: Literal["first", "last"]
+
+
+class PadStep(Record):
+    pad: list[tuple[int, int] | SamePadding] = Field(description="For each axis, the cells to add before and after.")
+    value: Number
+
+
+class SliceStep(Record):
+    slice: list[int] = Field(description="For each axis, keep every n-th cell from the first.")
+
+
+class SlidingWindows(Record):
+    kernel: int
+    stride: int
+    dilation: int
+
+
+class AdaptiveWindows(Record):
+    size: int
+    windows: int
+
+
+class TakeStep(Record):
+    take: int = Field(description="Along this axis, put the cells of each window side by side.")
+    of: SlidingWindows | AdaptiveWindows
+    length: int = Field(description="The cells that each window gets. A shorter one is filled up with cell `size`.")
+
+
+class ClippedWindows(SlidingWindows):
+    """Windows that start `before` cells ahead of an axis, and count only their taps on it."""
+
+    size: int
+    windows: int
+    before: int
+
+
+class ScaleStep(Record):
+    scale: tuple[int, int] = Field(description="Multiply by this numerator over this denominator.")
+    counts: dict[int, ClippedWindows | AdaptiveWindows] = Field(
+        default_factory=dict, description="Along each of these axes, also divide each cell by its window's count."
+    )
+
+
+class OnesStep(Record):
+    divide_by_ones: int = Field(description="Run this many of the steps before on ones too, and divide by the result.")
+    pooled_axes: list[int] = Field(description="On every other axis, a single cell of ones is enough.")
+
+
+class PowerStep(Record):
+    power: tuple[float, float] = Field(description="Raise each value to this numerator over this denominator.")
+    absolute: bool = Field(False, description="Take its absolute value first.")
+
+
+class ReduceStep(Record):
+    reduce: Literal["max", "mean", "sum"]
+    axes: list[int]
+    keepdims: bool = True
+
+
+class IndexNumbering(Record):
+    """How flat indices count cells."""
+
+    over: Literal["plane", "tensor"]
+    order: Literal["row-major", "column-major"]
+    dtype: str
+
+
+class IndexStep(Record):
+    """After pooling, it also undoes the pads and takes, so that each index names a cell of the original input."""
+
+    indices: IndexNumbering = Field(description="Convert the indices to this numbering.")
+    given: IndexNumbering
+    pooled_axes: list[int]
+    unpooled: list[tuple[int, int]] | None = Field(
+        None, description="Before unpooling: each pooled axis grows to its size times the first, plus the second."
+    )
+
+
+Step = (
+    OperatorStep
+    | CastStep
+    | TransposeStep
+    | ReshapeStep
+    | UnsqueezeStep
+    | SqueezeStep
+    | PadStep
+    | SliceStep
+    | TakeStep
+    | ScaleStep
+    | OnesStep
+    | PowerStep
+    | ReduceStep
+    | IndexStep
+)
+
+
+def joined(steps: Iterable[Step]) -> list[Step]:
+    """The same work, with neighbours that one step can do made one, and idle steps left out."""
+    kept: list[Step] = []
+    for step in steps:
+        while kept and (both := _as_one(kept[-1], step)):
+            step, _ = both, kept.pop()
+        if not _is_idle(step):
+            kept.append(step)
+    return kept
+
+
+def _as_one(first: Step, second: Step) -> Step | None:
+    match first, second:
+        case TransposeStep(transpose=earlier), TransposeStep(transpose=later):
+            return TransposeStep(transpose=[earlier[axis] for axis in later])
+        case ReshapeStep(), ReshapeStep():
+            return second
+        case SqueezeStep(squeeze=removed), UnsqueezeStep(unsqueeze=added) if removed == added:
+            return SqueezeStep(squeeze=[])
+        case ReduceStep(reduce=kind, axes=axes, keepdims=True), SqueezeStep(squeeze=removed) if removed == axes:
+            return ReduceStep(reduce=kind, axes=axes, keepdims=False)
+        case TransposeStep(transpose=order), SqueezeStep(squeeze=removed):
+            left = [axis for place, axis in enumerate(order) if place not in removed]
+            return SqueezeStep(squeeze=sorted(order[place] for place in removed)) if left == sorted(left) else None
+    return None
+
+
+def _is_idle(step: Step) -> bool:
+    match step:
+        case TransposeStep(transpose=order):
+            return order == sorted(order)
+        case PadStep(pad=pads):
+            return all(pad == (0, 0) for pad in pads)
+        case SliceStep(slice=skips):
+            return max(skips) == 1
+        case SqueezeStep(squeeze=[]) | UnsqueezeStep(unsqueeze=[]) | PowerStep(power=(1, 1), absolute=False):
+            return True
+    return step == ScaleStep(scale=(1, 1))

@@ -1,47 +1,47 @@
 """Translate between unpooling operators, which have no windows: only the output's size and the indices matter."""
 
-import math
+from collections.abc import Iterator
+from itertools import product
 
-from poolserve.kernels.plan import Axis, Plan
+from poolserve.kernels.plan import Reduction, Shape
 from poolserve.schemas.operator.declaration import WindowSpec
-from poolserve.schemas.operator.geometry import Sliding, ceil_div
-from poolserve.schemas.operator.inputs import Input
-from poolserve.schemas.translation.layouts import Dims, Layout, shape_after, shape_before
-from poolserve.schemas.translation.lines import Line, unit
-from poolserve.schemas.translation.matching import Goal, Match
-from poolserve.schemas.translation.routes import numbering
+from poolserve.schemas.operator.geometry import Sliding, Unpooling, ceil_div
+from poolserve.schemas.translation.calls import Goal, Route, reviews, spelled, through
+from poolserve.schemas.translation.layouts import Layout, layouts
+from poolserve.schemas.translation.lines import Line, Workload, shapes
 
 
-def route(goal: Goal, source: Plan, x: Input) -> list[Match] | None:
-    """Keep the source's shape if the target counts indices alike. Otherwise, treat the tensor as one plane."""
-    outer, lines = x.shape[: x.dims.start], [Line("", axis) for axis in x.axes]
-    dims: Dims = (*outer, *lines)
-    rank = goal.target.rank or len(lines)
-    fitted = _with_rank(lines, rank)
-    options: list[Dims] = [(*outer, *fitted), (math.prod(outer), 1, *fitted)]
-    if source.indexing and source.indexing.whole_tensor:
-        options.append((1, 1, *_with_rank([unit(math.prod(outer)), *lines], rank)))
-    layouts = [Layout(option, False, tuple(range(len(dims))), dims) for option in options]
-    matches = [one for layout in layouts if (one := _match(goal, layout))]
-    return [min(matches, key=lambda one: numbering(one.plan) != numbering(source))] if matches else None
-
-
-def _with_rank(lines: list[Line], rank: int) -> list[Line]:
-    if len(lines) <= rank:
-        return [unit(1)] * (rank - len(lines)) + lines
-    folded = lines[: len(lines) - rank + 1]
-    axis = Axis(math.prod(shape_before(folded)), math.prod(shape_after(folded)))
-    return [Line("", axis), *lines[len(folded) :]]
-
-
-def _match(goal: Goal, layout: Layout) -> Match | None:
-    shape, axes = shape_after(layout.dims), [line.axis for line in layout.lines]
-    own = [Sliding(axis.kernel, axis.stride, 1, axis.pad_before, axis.pad_after) for axis in axes]
-    pads = [max(ceil_div(axis.size - axis.out, 2), 0) for axis in axes]
-    any_size = [Sliding(a.out - a.size + 1 + 2 * pad, 1, 1, pad, pad) for a, pad in zip(axes, pads, strict=True)]
-    for windows in (own, any_size):
-        sized = goal.spell(WindowSpec(goal.reduction, windows, shape))
-        for params in ({name: value for name, value in sized.items() if not name.startswith("output_")}, sized):
-            if (lowered := goal.lower(params, shape_before(layout.dims))) and lowered[0].output_shape == shape:
-                return Match(layout, params, lowered[0], layout.lines)
+def unpooled(goal: Goal, work: Workload) -> Route | None:
+    able = [each for each in goal.operators if Reduction.UNPOOL in each.reductions and goal.dtype in each.dtypes]
+    for operator in able:
+        for layout in (layout for layout in layouts(work.dims, operator) if layout.keeps_planes):
+            wanted = shapes(tuple(dim.done() if isinstance(dim, Line) else dim for dim in layout.dims))
+            for params in (spelled(operator, spec) for spec in _specs(layout, wanted[0])):
+                found = list(reviews(operator, params, layout, goal.dtype))
+                if found[0] and [review and review.x.output_shape for review in found] == wanted:
+                    return through(layout, found[0], params)
     return None
+
+
+def growth(line: Line) -> tuple[int, int]:
+    """The output's size is the input's times the first number, plus the second."""
+    assert isinstance(line.window, Unpooling)
+    return (line.window.stride, line.window.natural(0)) if line.window.out is None else (0, line.window.out)
+
+
+def _specs(layout: Layout, output_shape: Shape) -> Iterator[WindowSpec]:
+    own, symmetric, sized = zip(*map(_spellings, layout.lines), strict=True)
+    for windows, shape in [*product([own], [None, output_shape]), (symmetric, None), (sized, None)]:
+        yield WindowSpec(Reduction.UNPOOL, windows, output_shape=shape)
+
+
+def _spellings(line: Line) -> tuple[Sliding, Sliding, Sliding]:
+    """The source's own; one with equal pads that gives the same sizes; and one that gives just this size."""
+    axis = line.axis
+
+    def with_last(cells: int, stride: int) -> Sliding:
+        pad = max(ceil_div(1 - cells, 2), 0)
+        return Sliding(cells + 2 * pad, stride, 1, pad, pad)
+
+    own = Sliding(axis.kernel, axis.stride, 1, axis.pad_before, axis.pad_after)
+    return own, with_last(own.kernel - own.before - own.after, own.stride), with_last(axis.out - axis.size + 1, 1)

@@ -1,18 +1,27 @@
 """Seeded random calls of any operator, and ways to put a call to validation or translation."""
 
 import math
+import os
 
 import numpy as np
 
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.parameters import Choice, Flag, Number, Switch
-from poolserve.schemas.translation import CastStep, OperatorStep, TranslateRequest, TransposeStep, translate
-from poolserve.schemas.validation import ValidateRequest, plan_for, validate
+from poolserve.schemas.validation import ValidateRequest, validate
 from tests import oracle
 
+SCALE = int(os.environ.get("POOLSERVE_TEST_SCALE", "1"))  # multiplies the number of random cases
 ROUNDING = {"float16": 5e-3, "float32": 1e-5, "float64": 1e-11}
-RANGES = {"kernel": (1, 5), "ksize": (1, 5), "stride": (1, 4), "pad": (0, 2), "dilation": (1, 3), "output": (1, 9)}
+RANGES = {
+    "kernel": (1, 5),
+    "ksize": (1, 5),
+    "pool_size": (1, 5),
+    "stride": (1, 4),
+    "pad": (0, 2),
+    "dilation": (1, 3),
+    "output": (1, 9),
+}
 CHOICES = {
     "norm_type": [1, 1, 2, 2, 3, 1.5, -2, "Infinity", "-Infinity"],
     "p": [1, 2, 3],
@@ -51,7 +60,8 @@ def any_call(rng, operator, largest=9):
     }
     sizes = [rng.randint(1, largest if rank < 3 else min(largest, 6)) for _ in range(rank)]
     lead = [rng.randint(1, 2) for _ in range(ndim - rank)]
-    last = params.get("data_format", "NHWC" if model.framework.prefix == "tf" else "NCHW").endswith("C")
+    usual = "NHWC" if model.framework.prefix in ("tf", "keras") else "NCHW"
+    last = params.get("data_format", usual).endswith(("C", "last"))
     shape = [*lead[:-1], *sizes, *lead[-1:]] if last else [*lead, *sizes]
     if "output_shape" in params:
         params["output_shape"] = lead + params["output_shape"]
@@ -65,61 +75,44 @@ def valid_call(rng, operator, largest=9):
             return call
 
 
-def translated(source, target, params, shape, dtype="float32", strict=True):
-    spec = {"shape": shape, "dtype": dtype}
-    return translate(TranslateRequest(source=source, target=target, params=params, input=spec, strict=strict))
-
-
-@np.errstate(all="ignore")
-def run_steps(steps, x, indices=None):
-    for step in steps:
-        if isinstance(step, OperatorStep):
-            x, indices = oracle.run(plan_for(step.operator, step.params, x.shape, x.dtype), x, indices)
-        elif isinstance(step, CastStep):
-            x = x.astype(step.cast)
-        elif isinstance(step, TransposeStep):
-            x = x.transpose(step.transpose)
-        else:
-            x, indices = (None if array is None else array.reshape(step.reshape) for array in (x, indices))
-    return x, indices
-
-
-def random_input(plan, seed):
+def random_inputs(plan, seed, fine=True):
+    """Mostly negative, so that padding with zeros shows, and with ties. Unless `fine`, floats are exact in float16."""
     rng = np.random.default_rng(seed)
     if plan.dtype.kind != "f":
         limits = np.iinfo(plan.dtype)
-        return rng.integers(limits.min, limits.max, plan.input_shape, plan.dtype, endpoint=True)
-    # Exact in float16, so that a cast makes no new ties.
-    x = rng.integers(32, 256, plan.input_shape) / 128
-    return (x * rng.choice([-1, 1], x.shape)).astype(plan.dtype)
+        x = rng.integers(limits.min, limits.max, plan.input_shape, plan.dtype, endpoint=True)
+        x[rng.random(x.shape) < 0.5] = limits.min
+    else:
+        signs = rng.choice([-1, -1, -1, 1], plan.input_shape)
+        x = (signs * rng.integers(8, 64, plan.input_shape) / (33 if fine else 32)).astype(plan.dtype)
+    if plan.reduction is not Reduction.UNPOOL:
+        return [x]
+    # As pooling would give them: within their own plane, and with equal values where they are equal.
+    plane = plan.output_size // max(plan.outer, 1)
+    positions = rng.integers(0, max(plane, 1), plan.input_shape)
+    starts = np.arange(x.size).reshape(x.shape) // max(x.size // max(plan.outer, 1), 1) * plane
+    return [np.resize(x, plan.output_size)[positions + starts], positions + starts * plan.indexing.whole_tensor]
 
 
-def check_translation(source, target, params, shape, dtype, seed=0, strict=True):
-    """Run the source and its translation, and hold the translation to its verdict."""
-    result, plan = (
-        translated(source, target, params, shape, dtype, strict),
-        plan_for(source, params, shape, dtype, strict),
-    )
-    context = f"{source} {params} {shape} {dtype} -> {result}"
-    assert result.reason, context
-    assert (result.verdict == "impossible") == (not result.steps), context
-    if not result.steps:
-        return result
-    assert {step.operator for step in result.steps if isinstance(step, OperatorStep)} == {target}
-    x, positions = random_input(plan, seed), None
-    if plan.reduction is Reduction.UNPOOL:
-        period = plan.output_size // (1 if plan.indexing.whole_tensor else plan.outer)
-        positions = np.random.default_rng(seed).integers(0, period, shape)
-    (want, want_indices), (got, got_indices) = oracle.run(plan, x, positions), run_steps(result.steps, x, positions)
-    assert (got.shape, got.dtype) == (want.shape, want.dtype), context
-    if result.verdict == "exact":
-        casts = [step.cast for step in result.steps if isinstance(step, CastStep)]
-        summed = plan.reduction in (Reduction.AVG, Reduction.LP)
-        tolerance = max(ROUNDING[name] for name in [dtype, *casts]) if summed else 0
-        if tolerance:
-            scale = float(np.nanmax(abs(oracle.run(plan, abs(x))[0])))
-            np.testing.assert_allclose(got, want, tolerance, tolerance * scale, err_msg=context)
-        else:
-            np.testing.assert_array_equal(got, want, err_msg=context)
-        np.testing.assert_array_equal(got_indices, want_indices, err_msg=context)
-    return result
+@np.errstate(all="ignore")
+def expected(plan, inputs):
+    return [each for each in oracle.run(plan, *inputs) if each is not None]
+
+
+@np.errstate(all="ignore")
+def difference(got, wanted, plan, casts=()):
+    """How a result differs from the right one by more than the rounding of sums, if it does."""
+    if [(each.shape, each.dtype) for each in got] != [(each.shape, each.dtype) for each in wanted]:
+        return f"{[(each.shape, each.dtype.name) for each in got]} in place of {wanted[0].shape}"
+    if plan.reduction in (Reduction.AVG, Reduction.LP):
+        tolerance = max(ROUNDING[name] for name in [plan.dtype.name, *casts])
+        reach = np.nanmax(abs(expected(plan, [np.full(plan.input_shape, 2, plan.dtype)])[0]), initial=0).astype(float)
+        same = np.isclose(got[0], wanted[0], tolerance, tolerance * reach, equal_nan=True)
+        if plan.norm and not plan.norm.absolute:  # a root magnifies the rounding of a sum that nearly cancels
+            powers = [each.astype(float) ** plan.norm.power for each in (got[0], wanted[0])]
+            same |= np.isclose(*map(np.nan_to_num, powers), 0, tolerance * reach**plan.norm.power)
+    else:
+        same = (got[0] == wanted[0]) | ((got[0] != got[0]) & (wanted[0] != wanted[0]))
+    if not same.all():
+        return f"{got[0][~same][:3]} in place of {wanted[0][~same][:3]}"
+    return "other indices" if len(got) > 1 and not np.array_equal(got[1], wanted[1]) else None

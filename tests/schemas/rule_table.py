@@ -30,7 +30,7 @@ def brief(models):
     ranks = defaultdict(list)
     for model in dict.fromkeys(models):
         whole = all(other in models for other in OPERATORS.values() if other.framework is model.framework)
-        stem, rank = re.fullmatch(r"(.*?)(\dd)?", model.name.rpartition(".")[2]).groups()
+        stem, rank = re.fullmatch(r"(.*?)(\d[dD])?", model.name.rpartition(".")[2]).groups()
         ranks[f"{model.framework.prefix} {'' if whole else stem}".strip()] += [rank] if rank and not whole else []
     return ", ".join(stem + "/".join(found) for stem, found in ranks.items())
 
@@ -53,8 +53,9 @@ def rules_between():
                 groups[rule].append(model)
     for rule, models in groups.items():
         errors = " or ".join(dict.fromkeys(model.error_of(rule) for model in models))
-        effect = {Level.ERROR: errors, Level.LIMIT: f"{errors}; a note if not `strict`", Level.NOTE: "note"}[rule.level]
-        text = rule.text.format(ranks="one listed above", dtypes="of a dtype listed above")
+        effects = {Level.LIMIT: f"{errors}; a note if not `strict`", Level.UNCOMPUTED: "note; pooling refuses it"}
+        effect = "note" if rule.level is Level.NOTE else effects.get(rule.level, errors)
+        text = rule.text.format(ranks="one listed above", dtypes="of a dtype listed above, or an uncomputed one")
         yield code(model.id_of(rule) for model in models), text, effect, brief(models)
 
 

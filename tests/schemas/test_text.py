@@ -66,7 +66,12 @@ def test_a_shape_as_people_type_it(text):
     assert parse_shape(text) == [1, 3, 8]
 
 
-@pytest.mark.parametrize("text", ["", "()", "1,,3", "1.5,2", "N,3", "[[1,2]]"])
+@pytest.mark.parametrize("text", ["N,3,?,W", "Nx3x?xW", "(N, 3, None, W)", "TensorShape([N, 3, None, W])"])
+def test_a_shape_whose_sizes_vary(text):
+    assert parse_shape(text) == ["N", 3, None, "W"]
+
+
+@pytest.mark.parametrize("text", ["", "()", "1,,3", "1.5,2", "N;3", "[[1,2]]"])
 def test_what_is_no_shape(text):
     with pytest.raises(ValueError, match="is not a shape"):
         parse_shape(text)

@@ -212,7 +212,7 @@ ODD_VALUES += [
     "Infinity",
 ]
 ODD_VALUES += [[2**31 - 1] * 2, [[0, 0], [0, 10**5000], [0, 0], [0, 0]], ["a", 1.5]]
-ODD_SIZES = [0, -1, 1, 2**31, 10**12, 2**63, 10**5000]
+ODD_SIZES = [0, -2, 1, 2**31, 10**12, 2**63, 10**5000]
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

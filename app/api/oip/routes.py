@@ -10,7 +10,7 @@ from poolserve.app.api.oip.messages import DATATYPES, VERSION, TensorMetadata
 from poolserve.app.api.routing import OperatorRoute
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
-from poolserve.kernels.plan import Indexing
+from poolserve.kernels.plan import Indexing, Slot
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.validation import find_operator, plan_for
 
@@ -56,17 +56,17 @@ async def model_metadata(operator: ModelName) -> messages.ModelMetadata:
     """The protocol allows one datatype and rank for a tensor: these are the usual ones, and `properties` has all."""
     model = find_operator(operator)
 
-    def tensor(name: str, dtype: str = model.example.dtype) -> TensorMetadata:
-        return TensorMetadata(name=name, datatype=DATATYPES[dtype], shape=[-1] * len(model.example.shape))
+    def tensor(name: str, slot: Slot) -> TensorMetadata:
+        return TensorMetadata(name=name, datatype=DATATYPES[slot.dtype.name], shape=[-1] * len(slot.shape))
 
-    slots = plan_for(operator, model.example.params, model.example.shape, model.example.dtype).inputs
-    indices = [tensor("indices", getattr(model, "indexing", Indexing()).dtype.name)]
+    plan = plan_for(operator, model.example.params, model.example.shape, model.example.dtype)
+    indices = [tensor("indices", Slot(plan.output_shape, getattr(model, "indexing", Indexing()).dtype))]
     return messages.ModelMetadata(
         name=operator,
         versions=[VERSION],
         platform="poolserve_plan",
-        inputs=[tensor("input"), *(tensor(name, slots[name].dtype.name) for name in model.operands)],
-        outputs=[tensor("output"), *indices * ("return_indices" in model.parameters())],
+        inputs=[tensor(*each) for each in plan.inputs.items()],
+        outputs=[tensor("output", plan.outputs["output"]), *indices * ("return_indices" in model.parameters())],
         properties={
             "datatypes": ",".join(DATATYPES[name] for name in model.dtypes),
             "ranks": ",".join(map(str, model.ranks)),

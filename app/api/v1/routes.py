@@ -58,7 +58,7 @@ operator_routes = [OperatorRoute("/v1/pool/{operator}", _pool), OperatorRoute("/
 
 @router.post("/v1/translate", response_model=translation.Translation, tags=["translate"])
 async def translate(request: Request) -> Response:
-    """Give the steps that compute one operator's result with another, and say how exactly they do."""
+    """Give steps and code that compute a layer in another framework, and say how exactly they do."""
     exchange = Exchange.of(request)
     exchange.service.check_accepting()
     wanted = await read_model(exchange, translation.TranslateRequest)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def check(
     model: Annotated[Path, Argument(metavar="MODEL", help="An .onnx file. Its weights are not needed.")],
     target: Annotated[
-        str | None, Option(metavar="OPERATOR", help="Translate to it, or to any of a framework's.")
+        str | None, Option("--target", metavar="TARGET", help="A framework or an operator to translate to.")
     ] = None,
     shape: Annotated[list[str] | None, Option(metavar="[INPUT=]SHAPE", help="An input's shape; repeatable.")] = None,
     url: Url = None,
@@ -29,13 +29,14 @@ def check(
     with backends.connect(url, api_key, as_json) as backend:
         if not importlib.util.find_spec("onnx"):
             raise Stop("reading a model needs the onnx package: pip install 'poolserve[onnx]'")
-        from poolserve.app.core.models.findings import find_targets, judge
+        from poolserve.app.core.models.findings import judge
+        from poolserve.schemas.translation.targets import find_target
 
-        targets, findings = find_targets(target), []
+        target, findings = target and find_target(target).name, []
         with progress_bar(f"checking {model.name}") as progress:
             loaded = _load(model, shape or [])
             for layer in (layers := list(loaded.layers())):
-                findings.append(judge(backend, layer, targets))
+                findings.append(judge(backend, layer, target))
                 progress(len(findings) / len(layers))
         counts = Counter(each.verdict for each in findings)
         counts = Counter({verdict: counts[verdict] for verdict in reports.VERDICTS if verdict in counts})
@@ -50,8 +51,9 @@ def _load(path: Path, shapes: list[str]) -> "Model":
     from poolserve.app.cli.arguments import read_shape
     from poolserve.app.cli.files import blamed_on
     from poolserve.app.core.models.onnx_layers import Model, ModelError, ShapeError
+    from poolserve.schemas.text import fixed_shape
 
-    given = [(name, read_shape(sizes)) for name, _, sizes in (text.rpartition("=") for text in shapes)]
+    given = [(name, read_shape(sizes, fixed_shape)) for name, _, sizes in (text.rpartition("=") for text in shapes)]
     try:
         with blamed_on(path, "read"):
             return Model(path, given)
@@ -79,6 +81,7 @@ def _report(model: "Model", findings: list["Finding"], counts: Counter[str]) -> 
         if each.verdict == "unknown" and each.input is None:
             say("try --shape", indent=4)
         reports.violations(each.violations, indent=2)
+        reports.caveats(each.caveats)
         reports.notes(each.notes)
     say()
     say(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "none", "pooling layers: ")

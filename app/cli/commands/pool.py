@@ -69,7 +69,7 @@ def _check_output(output: Path, names: list[str]) -> None:
 
 def _report(path: Path, outputs: "Tensors", as_json: bool) -> None:
     from poolserve.app.cli.reports import spec_text
-    from poolserve.schemas.validation import TensorSpec
+    from poolserve.schemas.sizes import TensorSpec
 
     specs = {name: TensorSpec(shape=list(array.shape), dtype=array.dtype.name) for name, array in outputs.items()}
     if as_json:

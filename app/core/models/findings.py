@@ -7,8 +7,8 @@ from pydantic import Field
 from poolserve.app.core.models.onnx_layers import PoolingNode
 from poolserve.schemas import OPERATORS, validation
 from poolserve.schemas.operator.rules import Note, Record, Violation
-from poolserve.schemas.translation import Step, ranking
-from poolserve.schemas.validation import TensorSpec, find_operator
+from poolserve.schemas.sizes import TensorSpec
+from poolserve.schemas.translation import Caveat, Step
 
 
 class Finding(Record):
@@ -21,18 +21,14 @@ class Finding(Record):
     verdict: str = "unknown"
     steps: list[Step] = Field(default_factory=list)
     reason: str = ""
+    code: str | None = None
+    any_size: bool = False
+    caveats: list[Caveat] = Field(default_factory=list)
     violations: list[Violation] = Field(default_factory=list)
     notes: list[Note] = Field(default_factory=list)
 
 
-def find_targets(target: str | None) -> list[str]:
-    """An operator's name, or a prefix such as `torch` for all of its operators."""
-    if target is None:
-        return []
-    return [name for name in OPERATORS if name.startswith(f"{target}.")] or [find_operator(target).name]
-
-
-def judge(backend: Any, layer: PoolingNode, targets: list[str]) -> Finding:
+def judge(backend: Any, layer: PoolingNode, target: str | None) -> Finding:
     """`backend` is `poolserve` itself or a client."""
     operator, params, x = layer.operator, layer.params, layer.input
     found = Finding(name=layer.name, op_type=layer.op_type, operator=operator, params=params, input=x)
@@ -48,10 +44,8 @@ def judge(backend: Any, layer: PoolingNode, targets: list[str]) -> Finding:
         found.verdict = "invalid"
     elif x is None:
         found.reason = "Its shapes are not known. Give the shape of any input that has a ? in it."
-    elif targets:
-        ways = {target: backend.translate(operator, target, **dict(x), **params) for target in targets}
-        best = ranking.best(operator, ways)
-        found.verdict, found.steps, found.reason = best.verdict, best.steps, best.reason
+    elif target:
+        found = found.model_copy(update=dict(backend.translate(operator, target, **dict(x), **params)))
     else:
         found.verdict = "valid"
     return found

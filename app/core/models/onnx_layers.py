@@ -13,7 +13,8 @@ from onnx import NodeProto, ValueInfoProto, helper
 from poolserve.app.core.models.onnx_shapes import Dims, Scope, dims_of
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.rules import RuleError, listed, show
-from poolserve.schemas.validation import TensorSpec, plan_for
+from poolserve.schemas.sizes import TensorSpec
+from poolserve.schemas.validation import plan_for
 
 # Exporters write global pooling as one of these over every axis after the channels.
 _REDUCTIONS = {"onnx.ReduceMean": "onnx.GlobalAveragePool", "onnx.ReduceMax": "onnx.GlobalMaxPool"}
@@ -133,6 +134,8 @@ def _correct_output(layer: PoolingNode, node: NodeProto, scope: Scope) -> None:
     """Before opset 22, ONNX's inference keeps a last window under `ceil_mode` that every runtime drops."""
     if layer.operator in OPERATORS and (x := layer.input):
         with contextlib.suppress(RuleError):
-            shape = plan_for(layer.operator, layer.params, x.shape, x.dtype).output_shape
+            shape = plan_for(
+                layer.operator, layer.params, [size or 0 for size in layer.dims or ()], x.dtype
+            ).output_shape
             for output in filter(scope.types.__contains__, node.output):
                 scope.types[output] = helper.make_tensor_type_proto(scope.types[output].tensor_type.elem_type, shape)

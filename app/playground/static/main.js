@@ -124,7 +124,9 @@ byId("login").addEventListener("submit", () => {
   setKey(byId("key").value.trim());
   start();
 });
-byId("commands").addEventListener("click", ({ target }) => target.dataset.copies && copy(target.dataset.copies));
+byId("commands").addEventListener("click", ({ target }) => {
+  if (target.dataset.copies) copy(byId(target.dataset.copies), byId("copied"));
+});
 byId("file").addEventListener("change", ({ target }) => useFile(target.files[0]));
 byId("forget").addEventListener("click", () => useFile().then(() => byId("file").focus()));
 addEventListener("submit", (event) => event.preventDefault());

@@ -49,7 +49,9 @@ export function showPlanes(header, draft, { valid, resolved, output }) {
       const reply = await call(`v1/pool/${draft.operator}?${query}`, toFile(before), signal);
       const cast = header.dtype === draft.dtype ? "" : `, cast to ${draft.dtype}`;
       byId("file-status").textContent = `${header.file.name}: ${times(header.shape)} ${header.dtype}${cast}`;
-      draw(before, fromJson(reply.output), resolved.axes);
+      // Global pooling may leave its axes out, but the picture needs them.
+      const shape = before.shape.map((size, dim) => resolved.axes.find((axis) => axis.dim === dim)?.out ?? size);
+      draw(before, fromJson({ ...reply.output, shape }), resolved.axes);
     });
   const others = [...header.shape.keys()].filter((dim) => !dims.includes(dim));
   const sliders = others.map((dim) => {

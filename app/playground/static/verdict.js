@@ -42,17 +42,22 @@ export function showVerdict({ verdict, input }) {
 
 const TONES = { exact: "good", approximate: "fair", impossible: "bad" };
 
-export function showCounterparts(counterparts) {
-  const item = ({ framework, verdict, steps, reason }) =>
-    html(
-      "li",
-      {},
-      html("h3", {}, framework, " ", badge(TONES[verdict], verdict)),
-      steps.map((step) => html("code", {}, step)),
-      html("p", { class: "hint" }, reason),
-    );
-  put(byId("counterparts"), counterparts.map(item));
+function counterpart({ framework, verdict, reason, code, any_size, caveats, notes }) {
+  const text = code && html("pre", { tabindex: 0, "aria-label": `The code for ${framework}` }, code);
+  const status = html("span", { class: "hint", role: "status" });
+  const button = { type: "button", "aria-label": `Copy the code for ${framework}`, click: () => copy(text, status) };
+  const badges = [badge(TONES[verdict], verdict), any_size && badge("good", "any size")];
+  const remarks = [reason, ...caveats.map(({ message }) => message), ...notes.map(({ message }) => `Note: ${message}.`)];
+  return html(
+    "li",
+    {},
+    html("h3", {}, framework, " ", badges, status, text && html("button", button, "Copy")),
+    text,
+    html("p", { class: "hint" }, remarks.join(" ")),
+  );
 }
+
+export const showCounterparts = (counterparts) => put(byId("counterparts"), counterparts.map(counterpart));
 
 export function showCommands(review, file) {
   byId("stand-in").hidden = Boolean(file);
@@ -61,12 +66,12 @@ export function showCommands(review, file) {
 }
 
 /** Browsers offer the clipboard only on localhost and HTTPS. Elsewhere the text is left selected. */
-export async function copy(name) {
-  getSelection().selectAllChildren(byId(name));
+export async function copy(element, status) {
+  getSelection().selectAllChildren(element);
   try {
-    await navigator.clipboard.writeText(byId(name).textContent);
-    byId("copied").textContent = "Copied.";
+    await navigator.clipboard.writeText(element.textContent);
+    status.textContent = "Copied.";
   } catch {
-    byId("copied").textContent = "Selected: press Ctrl+C or ⌘C to copy.";
+    status.textContent = "Selected: press Ctrl+C or ⌘C to copy.";
   }
 }

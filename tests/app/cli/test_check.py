@@ -29,13 +29,10 @@ def test_resnet(both):
     assert result.out.endswith("pooling layers: 2 exact\n")
 
 
-def test_inception_needs_a_divisor_that_ascend_lacks_and_torch_has(run):
-    on_ascend, on_torch = (
-        run(f"check {LIGHT}/light_inception_v2.onnx --target {target} --json") for target in ("ascend.Pooling", "torch")
-    )
-    assert (on_ascend.status, len(on_ascend.json["layers"])) == (4, 13)
-    rough = [number for number, layer in enumerate(on_ascend.json["layers"]) if layer["verdict"] == "approximate"]
-    assert {on_torch.json["layers"][number]["verdict"] for number in rough} == {"exact"}
+@pytest.mark.parametrize("target", ["ascend.Pooling", "torch"])
+def test_inception_is_exact(run, target):
+    result = run(f"check {LIGHT}/light_inception_v2.onnx --target {target} --json")
+    assert (result.status, [layer["verdict"] for layer in result.json["layers"]]) == (0, ["exact"] * 13)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import socket
 import subprocess
 
+import numpy as np
 import pytest
 
 from benchmarks.server import running
@@ -18,7 +19,7 @@ MAX = "torch.nn.MaxPool2d"
         (f"validate {MAX} kernel_size=3 --like x.npy", 0, "valid: float32 1x2x6x8 -> float32 1x2x2x2"),
         (f"validate {MAX} kernel_size=3 --like x.npy", 0, "cells that no window reads: 6-7"),
         (f"validate {MAX} kernel_size=[2, 3], stride = 1, ceil_mode=True, --shape '(1, 6, 8)'", 0, "1x5x6"),
-        (f"validate {MAX} kernel_size=2 --shape 1x6x8 --dtype bfloat16", 1, "bfloat16"),
+        (f"validate {MAX} kernel_size=2 --shape 1x6x8 --dtype bool", 1, "bool"),
         ("validate ascend.Pooling kernel_size=3 stride=7", 1, "try stride=6"),
         ("validate ascend.Pooling kernel_size=256 --no-strict", 0, "unchecked without --shape"),
         ("validate ascend.Pooling kernel_size=256", 1, "try kernel_size=255"),
@@ -35,7 +36,9 @@ MAX = "torch.nn.MaxPool2d"
         (f"translate {MAX} onnx.MaxPool kernel_size=2 --like x.npy", 0, "1. onnx.MaxPool kernel_shape=2,2 strides=2,2"),
         (f"translate {MAX} ascend.Pooling kernel_size=2 --like x.npy", 0, "1. cast float16"),
         (f"translate {MAX} onnx.AveragePool kernel_size=2 --like x.npy", 1, "impossible"),
-        ("translate tf.nn.avg_pool ascend.Pooling ksize=3 strides=1 padding=SAME --like x.npy", 4, "approximate"),
+        (f"translate {MAX} tf kernel_size=2 return_indices=true --like x.npy", 4, "approximate"),
+        (f"translate {MAX} keras kernel_size=3 padding=1 --shape Nx3xHxW", 0, "\n\ndef pool(x):\n    y = keras"),
+        (f"translate {MAX} jax kernel_size=3 --like x.npy", 2, "torch, mindspore"),
         (f"translate {MAX} onnx.MaxPool kernel_size=0 --like x.npy", 1, "try kernel_size=1"),
         (f"translate {MAX} onnx.MaxPool kernel_size=2", 2, "--shape"),
         ("operators", 0, "ascend.Pooling"),
@@ -47,6 +50,14 @@ def test_answers_and_exit_codes(both, line, status, words):
     assert (text.status, document.status) == (status, status)
     assert words in text.out + text.err
     assert ("error" in document.json) == bool(text.err)
+
+
+def test_the_code_alone_can_be_saved(both):
+    result = both(f"translate {MAX} ascend.Pooling kernel_size=2 --like x.npy --code")
+    exec(result.out, scope := {})
+    assert scope["pool"](np.ones((1, 1, 4, 4), np.float32)).shape == (1, 1, 2, 2)
+    assert "exact" in result.err
+    assert "caveat" in result.err
 
 
 def test_json_is_what_the_service_sends(run, server):

@@ -59,6 +59,8 @@ def test_typing_breaking_and_mending_a_call_by_keyboard(visit):
     expect(headline).to_contain_text("1\N{MULTIPLICATION SIGN}3\N{MULTIPLICATION SIGN}3\N{MULTIPLICATION SIGN}3")
     expect(page.locator("#formulas")).to_contain_text("ceil((14 + 0 + 0 - 3) / 6) + 1 = 3")
     expect(page.locator("#counterparts")).to_contain_text("torch.nn.MaxPool2d(kernel_size=3, stride=6, ceil_mode=True)")
+    page.get_by_label("Copy the code for PyTorch").click()
+    assert page.evaluate("navigator.clipboard.readText()").startswith("import torch\n")
     page.get_by_label("Copy the curl command").press("Enter")
     expect(page.locator("#copied")).to_have_text("Copied.")
     assert "ascend.Pooling?kernel_size=3&stride=6" in page.evaluate("navigator.clipboard.readText()")
@@ -106,7 +108,7 @@ def test_the_picture_marks_padding_overhang_unread_cells_and_the_chosen_window(v
 def test_any_size_and_rank_fits_a_narrow_screen(visit, operator, form, reading):
     page = visit(operator=operator, **form)
     page.set_viewport_size({"width": 360, "height": 700})
-    expect(page.locator("#counterparts li")).to_have_count(4)
+    expect(page.locator("#counterparts li")).to_have_count(5)
     for slider in page.get_by_role("slider", name="Window on W").all():
         slider.press("End")
     expect(page.locator("#reading")).to_contain_text(reading)
@@ -186,7 +188,7 @@ def test_with_a_key(visit, tight, errors):
     page.get_by_label("API key").fill("sesame")
     page.keyboard.press("Enter")
     expect(page.locator("#curl")).to_contain_text("Bearer $POOLSERVE_API_KEY")
-    expect(page.locator("#counterparts li")).to_have_count(4)
+    expect(page.locator("#counterparts li")).to_have_count(5)
     assert "sesame" not in page.url
 
 

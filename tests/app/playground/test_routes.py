@@ -87,15 +87,15 @@ def test_commands_with_a_key_a_cast_and_an_awkward_file_name(tight, tmp_path, op
 @pytest.mark.parametrize(
     ("operator", "fields", "framework", "code"),
     [
-        ("torch.nn.MaxPool2d", {"kernel_size": "2"}, "ONNX", "onnx.MaxPool(kernel_shape=(2, 2), strides=(2, 2))"),
+        ("torch.nn.MaxPool2d", {"kernel_size": "2"}, "ONNX", "kernel_shape=[2, 2], strides=[2, 2])"),
         ("onnx.MaxPool", {"kernel_shape": "2,2", "strides": "2,2"}, "PyTorch", "torch.nn.MaxPool2d("),
-        ("torch.nn.AdaptiveAvgPool2d", {"output_size": "1"}, "ONNX", "onnx.GlobalAveragePool()"),
+        ("torch.nn.AdaptiveAvgPool2d", {"output_size": "1"}, "ONNX", "GlobalAveragePool"),
         ("onnx.GlobalMaxPool", {}, "PyTorch", "torch.nn.AdaptiveMaxPool2d(output_size=1)"),
-        ("torch.nn.AvgPool2d", {"kernel_size": "2"}, "Ascend", "cast to float16"),
+        ("torch.nn.AvgPool2d", {"kernel_size": "2"}, "Ascend", "astype(np.float16)"),
     ],
 )
 def test_each_other_framework_gets_its_most_natural_operator(server, operator, fields, framework, code):
     found = {each["framework"]: each for each in ask(server, "counterparts", operator, fields).json()}
     assert set(found) == {model.framework.name for model in OPERATORS.values()} - {OPERATORS[operator].framework.name}
     assert found[framework]["verdict"] == "exact"
-    assert found[framework]["steps"][0].startswith(code)
+    assert code in found[framework]["code"]

@@ -7,13 +7,15 @@ import pytest
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.catalog import describe
 from poolserve.schemas.operator.parameters import Choice, Integers
-from poolserve.schemas.operator.rules import Level
+from poolserve.schemas.operator.rules import Level, RuleError
+from poolserve.schemas.validation import plan_for
 from tests.schemas import rule_table
 from tests.schemas.calls import verdict
 
 TORCH, MS, MINT, ASCEND = "torch.nn.", "mindspore.nn.", "mindspore.mint.nn.functional.", "ascend.Pooling"
 K2, K3, AVE = {"kernel_size": 2}, {"kernel_size": 3}, {"pool": 1}
 ONNX, TF, PAD = {"kernel_shape": [2, 2]}, {"ksize": 2, "strides": 1, "padding": "VALID"}, {"pad_mode": "pad"}
+NOTES = (Level.NOTE, Level.UNCOMPUTED)
 DEPTHWISE = TF | {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2]}
 
 
@@ -27,7 +29,7 @@ BOUNDARIES = [
     ("output-fits-memory", TORCH + "AdaptiveAvgPool2d", {}, "output_size", [2**30, 2**29], [2**30, 2**29 + 1]),
     ("input-not-empty", TORCH + "MaxPool2d", K2, "shape", [0, 1, 2, 2], [1, 0, 2, 2]),
     ("input-not-empty", TORCH + "MaxPool2d", K2, "shape", [1, 2, 2], [0, 2, 2]),
-    ("input-not-empty", "tf.nn.avg_pool", TF, "shape", [0, 2, 1], [-1, 2, 1]),
+    ("input-not-empty", "tf.nn.avg_pool", TF, "shape", [0, 2, 1], [-2, 2, 1]),
     ("output-not-empty", TORCH + "MaxPool2d", {}, "kernel_size", 8, 9),
     ("output-not-empty", TORCH + "MaxPool2d", {"stride": 2, "ceil_mode": True}, "kernel_size", 9, 10),
     ("output-not-empty", TORCH + "MaxPool2d", K2, "dilation", 7, 8),
@@ -58,6 +60,23 @@ BOUNDARIES = [
     ("nhwc-without-options", MS + "AvgPool2d", {"data_format": "NHWC"}, "count_include_pad", True, False),
     ("rank-two-refused", MS + "MaxPool2d", {}, "shape", [1, 4, 4], [4, 4]),
     ("same-ignored", MS + "AvgPool1d", K3 | {"stride": 2, "pad_mode": "same"}, "shape", [1, 5], [1, 4]),
+    ("kernel-without-pad-mode", MS + "MaxPool3d", {}, "pad_mode", "valid", None),
+    ("releases-differ", MS + "MaxPool3d", {"kernel_size": [1, 2, 2]}, "stride", 2, None),
+    ("releases-differ", MS + "MaxPool3d", {"kernel_size": 1, "ceil_mode": True}, "pad_mode", "pad", None),
+    ("nhwc-needs-gpu", MS + "AvgPool2d", {}, "data_format", "NCHW", "NHWC"),
+    ("negative-integers-lost", MS + "MaxPool2d", PAD, "dtype", "uint8", "int8"),
+    ("float64-average-rounded", MS + "AvgPool2d", {}, "dtype", "float32", "float64"),
+    ("empty-batch-refused", MS + "MaxPool2d", {}, "shape", [1, 1, 2, 2], [0, 1, 2, 2]),
+    ("output-size-divides-input", MS + "AdaptiveMaxPool1d", {}, "output_size", 4, 3, [1, 1, 8]),
+    ("dtype-not-computed", TORCH + "AvgPool2d", K2, "dtype", "float64", "int64"),
+    ("axes-beyond-runtime", "onnx.GlobalMaxPool", {}, "shape", [1] * 5, [1] * 6),
+    ("runtime-needs-room", "onnx.MaxUnpool", ONNX, "output_shape", [1, 1, 9, 9], [1, 1, 9, 8]),
+    ("dtype-at-rank-five", "tf.nn.max_pool", TF, "dtype", "float16", "float64", [1, 2, 2, 2, 1]),
+    ("channels-first-needs-gpu", "tf.nn.max_pool", TF | {"ksize": 1}, "data_format", "NHWC", "NCHW"),
+    ("same-shifted-in-3d", "keras.layers.MaxPooling3D", {"padding": "same"}, "strides", 2, 4, [1, 4, 4, 4, 1]),
+    ("explicit-padding-not-in-lite", "tf.nn.max_pool", TF, "padding", "SAME", pairs(1, 1)),
+    ("layer-dtype", "keras.layers.GlobalMaxPooling2D", {}, "dtype", "float32", "float16"),
+    ("gradient-uninitialised", "keras.layers.AdaptiveMaxPooling1D", {}, "output_size", 2, 1, [1, 8, 1]),
     ("plane-fits-indices", MINT + "max_pool2d", {"kernel_size": 1, "return_indices": True},
      "shape", [1, 1, 1, 2**31], [1, 1, 1, 2**31 + 1]),
     ("atlas-rounds-to-float16", MINT + "avg_pool2d", K2, "dtype", "float16", "float32"),
@@ -118,10 +137,40 @@ def test_boundary(row):
     found = judge(illegal)
     assert rule in raised(found)
     level = next(info.level for info in describe(operator).rules if info.id.endswith(f".{rule}"))
-    assert (found.valid, judge(illegal, strict=True).valid) == (level is not Level.ERROR, level is Level.NOTE)
+    assert (found.valid, judge(illegal, strict=True).valid) == (level is not Level.ERROR, level in NOTES)
     for violation in found.violations:
         if violation.rule.endswith(rule) and violation.suggestion is not None and violation.param != "input":
             assert rule not in raised(judge(illegal, **{violation.param: violation.suggestion}))
+
+
+# Notes that have no other side within one valid call.
+ONE_SIDED = [
+    ("axes-not-computed", "onnx.MaxPool", {"kernel_shape": [1] * 4}, [1] * 6),
+    ("runtime-needs-older-opset", "onnx.GlobalLpPool", {}, [1, 1, 2]),
+    ("ascend-only", MINT + "avg_pool2d", K2, [1, 2, 2]),
+    ("releases-take-rank-three", MINT + "max_pool2d", K2, [1, 2, 2]),
+]
+
+
+@pytest.mark.parametrize(("rule", "operator", "params", "shape"), ONE_SIDED)
+def test_a_note_that_always_holds(rule, operator, params, shape):
+    assert rule in {note.rule.split(".")[1] for note in verdict(operator, params, shape).notes}
+
+
+@pytest.mark.parametrize(
+    ("operator", "params", "shape", "dtype", "output"),
+    [
+        (TORCH + "AvgPool2d", K2, [1, 4, 4], "int64", ([1, 2, 2], "int64")),
+        (TORCH + "LPPool2d", K2 | {"norm_type": 2}, [1, 4, 4], "uint8", ([1, 2, 2], "float32")),
+        ("onnx.MaxPool", {"kernel_shape": [2] * 4}, [1, 1, 3, 3, 3, 3], "float32", ([1, 1, 2, 2, 2, 2], "float32")),
+    ],
+)
+def test_what_only_poolserve_lacks_is_valid_and_not_blamed_on_the_framework(operator, params, shape, dtype, output):
+    found = verdict(operator, params, shape, dtype)
+    assert (found.valid, (found.output.shape, found.output.dtype)) == (True, output)
+    with pytest.raises(RuleError, match="but poolserve") as raised_error:
+        plan_for(operator, params, shape, dtype)
+    assert [each.rule.split(".")[0] for each in raised_error.value.violations] == ["poolserve"]
 
 
 def own_boundaries(model):
@@ -159,7 +208,7 @@ def parameter_boundaries(kind, rank):
 
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_boundaries_of_each_parameter_dtype_and_rank_and_that_no_rule_lacks_one(operator):
-    tested = {row[0] for row in BOUNDARIES}
+    tested = {row[0] for row in BOUNDARIES + ONE_SIDED}
     for rule, legal, illegal in own_boundaries(OPERATORS[operator]):
         assert rule not in raised(verdict(operator, *legal)), legal
         assert rule in raised(verdict(operator, *illegal)), illegal

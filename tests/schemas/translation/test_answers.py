@@ -1,143 +1,152 @@
 """The answers that people who port models ask for."""
 
-import random
-
 import pytest
 
-from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.rules import RuleError
-from poolserve.schemas.translation import OperatorStep, TranslateRequest, translate
-from tests.schemas.calls import any_call, check_translation, translated, verdict
+from poolserve.schemas.translation import Translation
+from poolserve.schemas.validation import UnknownOperator
+from tests.schemas.ports import check_port, translated
 
 MAX, AVG, ASCEND = "torch.nn.MaxPool2d", "torch.nn.AvgPool2d", "ascend.Pooling"
+ADAPTIVE, MAX_3D = "torch.nn.AdaptiveAvgPool2d", "mindspore.nn.MaxPool3d"
 STEM, SAME = {"kernel_size": 3, "stride": 2}, {"ksize": 3, "strides": 2, "padding": "SAME"}
-ONNX_STEM = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [0, 0, 1, 1]}
-TO_NCHW, TO_NHWC, NCHW, NHWC = [0, 3, 1, 2], [0, 2, 3, 1], [2, 3, 8, 8], [2, 8, 8, 3]
+NODE, INDICES = {"kernel_shape": [3, 3], "strides": [2, 2]}, {"return_indices": True}
+NCHW, NHWC = [2, 3, 8, 8], [2, 8, 8, 3]
 
 
-def outline(result):
-    """Each step as its parameters, dtype, axes or shape."""
-    return [list(step.model_dump().values())[-1] for step in result.steps]
+def outline(answer):
+    """Each call as its operator's last name and its parameters, and each other step as its kind."""
+    steps = [step.model_dump() for step in answer.steps]
+    return [
+        (step["operator"].split(".")[-1], step["params"]) if "operator" in step else next(iter(step)) for step in steps
+    ]
+
+
+def turned(*steps):
+    return ["transpose", *steps, "transpose"]
 
 
 @pytest.mark.parametrize(
-    ("source", "params", "shape", "target", "steps"),
+    ("source", "params", "shape", "target", "any_size", "steps"),
     [
-        (MAX, STEM | {"ceil_mode": True}, NCHW, "onnx.MaxPool", [ONNX_STEM]),
-        (MAX, STEM | {"ceil_mode": True}, NCHW, "tf.nn.max_pool", [SAME | {"data_format": "NCHW"}]),
-        ("tf.nn.max_pool", SAME, NHWC, "onnx.MaxPool", [TO_NCHW, ONNX_STEM, TO_NHWC]),
-        ("tf.nn.max_pool", SAME, NHWC, "mindspore.nn.MaxPool2d", [STEM | {"pad_mode": "same", "data_format": "NHWC"}]),
-        ("tf.nn.avg_pool", SAME, NHWC, ASCEND, ["float16", TO_NCHW, STEM | {"pool": 1}, TO_NHWC, "float32"]),
-        ("torch.nn.AdaptiveAvgPool2d", {"output_size": 3}, [1, 7, 7], AVG, [STEM]),
-        ("torch.nn.AdaptiveMaxPool2d", {"output_size": 3}, [1, 5, 5], MAX, [STEM | {"padding": 1}]),
-        (AVG, STEM, [1, 7, 7], "torch.nn.AdaptiveAvgPool2d", [{"output_size": 3}]),
-        (AVG, {"kernel_size": 8}, NCHW, "onnx.GlobalAveragePool", [{}]),
-        ("onnx.GlobalMaxPool", {}, NCHW, ASCEND, ["float16", {"global_pooling": True}, "float32"]),
-        ("torch.nn.LPPool2d", STEM | {"norm_type": 1}, NCHW, AVG, [STEM | {"divisor_override": 1}]),
-        (AVG, STEM | {"divisor_override": 9}, NCHW, "mindspore.nn.AvgPool2d", [STEM]),
-        ("torch.nn.MaxPool1d", {"kernel_size": 2}, [2, 3, 8], "mindspore.mint.nn.functional.max_pool2d",
-         [[2, 3, 1, 8], {"kernel_size": [1, 2], "stride": [1, 2]}, [2, 3, 4]]),
-        (MAX, {"kernel_size": 128}, [1, 1, 256, 256], ASCEND,
-         ["float16", *({"kernel_size": k, "stride": k, "round_mode": 1} for k in (32, 4)), "float32"]),
+        (MAX, STEM | {"ceil_mode": True}, NCHW, "onnx", True, [("MaxPool", NODE | {"ceil_mode": 1})]),
+        ("onnx.MaxPool", NODE | {"ceil_mode": 1}, [1, 1, 9, 9], "torch", True,
+         [("MaxPool2d", STEM | {"ceil_mode": True})]),
+        ("onnx.MaxPool", {"kernel_shape": [2, 2], "strides": [2, 2]}, NCHW, "torch", True,
+         [("MaxPool2d", {"kernel_size": 2, "stride": 2})]),
+        (MAX, {"kernel_size": 3, "stride": 1, "padding": 1}, NCHW, "tf", True,
+         turned(("max_pool", SAME | {"strides": 1}))),
+        (MAX, STEM, NCHW, "tf", True, turned(("max_pool", SAME | {"padding": "VALID"}))),
+        (MAX, STEM | {"padding": 1}, NCHW, "keras", True,
+         ["pad", ("MaxPooling2D", {"pool_size": 3, "strides": 2, "data_format": "channels_first"})]),
+        ("tf.nn.max_pool", SAME, NHWC, "onnx", True, turned(("MaxPool", NODE | {"auto_pad": "SAME_UPPER"}))),
+        ("tf.nn.avg_pool", SAME, NHWC, "mindspore", True, turned(("AvgPool2d", STEM | {"pad_mode": "same"}))),
+        ("tf.nn.max_pool", SAME, NHWC, "torch", False, turned(("MaxPool2d", STEM | {"ceil_mode": True}))),
+        ("tf.nn.max_pool", {"ksize": 2, "strides": 1, "padding": "SAME"}, [1, 13, 13, 2], "torch", True,
+         ["pad", *turned(("MaxPool2d", {"kernel_size": 2, "stride": 1}))]),
+        ("torch.nn.MaxPool3d", {"kernel_size": 1}, [1, 2, 4, 4, 4], "mindspore", True,
+         [("MaxPool3d", {"kernel_size": 1, "stride": 1, "pad_mode": "valid"})]),
+        (ADAPTIVE, {"output_size": 1}, NCHW, "onnx", True, [("GlobalAveragePool", {})]),
+        (ADAPTIVE, {"output_size": 1}, NCHW, "tf", True, ["reduce"]),
+        (ADAPTIVE, {"output_size": [None, 1]}, NCHW, "onnx", True, ["reduce"]),
+        (ADAPTIVE, {"output_size": 4}, NCHW, "mindspore", True, [("AdaptiveAvgPool2d", {"output_size": 4})]),
+        (ADAPTIVE, {"output_size": 3}, [1, 2, 7, 7], "onnx", False, [("AveragePool", NODE)]),
+        (ADAPTIVE, {"output_size": 7}, [1, 2, 12, 12], "onnx", False,
+         ["pad", "take", "take", ("AveragePool", NODE | {"strides": [3, 3]}), "scale"]),
+        ("keras.layers.GlobalAveragePooling2D", {}, NHWC, "torch", True,
+         ["transpose", ("AdaptiveAvgPool2d", {"output_size": 1}), "squeeze"]),
+        ("onnx.GlobalMaxPool", {}, NCHW, ASCEND, True, ["cast", ("Pooling", {"global_pooling": True}), "cast"]),
+        (AVG, STEM | {"divisor_override": 5}, NCHW, "onnx", True, [("AveragePool", NODE), "scale"]),
+        ("onnx.MaxPool", NODE | INDICES, [1, 1, 8, 8], "torch", True, [("MaxPool2d", STEM | INDICES), "indices"]),
+        ("torch.nn.LPPool2d", STEM | {"norm_type": 2}, NCHW, "onnx", True, [("LpPool", NODE)]),
+        ("torch.nn.LPPool2d", STEM | {"norm_type": 3}, NCHW, "onnx", True,
+         ["power", ("AveragePool", NODE), "scale", "power"]),
+        (MAX, {"kernel_size": 128}, [1, 1, 256, 256], ASCEND, True,
+         ["cast", *(("Pooling", {"kernel_size": k, "stride": k, "round_mode": 1}) for k in (32, 4)), "cast"]),
+        (MAX, {"kernel_size": 67}, [1, 1, 140, 140], ASCEND, True,
+         ["cast", ("Pooling", {"kernel_size": 67, "round_mode": 1}), "slice", "cast"]),
     ],
 )  # fmt: skip
-def test_exact_translations_are_the_natural_ones(source, params, shape, target, steps):
-    result = check_translation(source, target, params, shape, "float32")
-    assert (result.verdict, outline(result)) == ("exact", steps)
+def test_the_answer_is_what_an_engineer_would_write(source, params, shape, target, any_size, steps):
+    answer = check_port(source, target, params, shape)
+    assert (answer.verdict, answer.any_size, outline(answer)) == ("exact", any_size, steps)
+    assert ("holds only" in answer.reason) != any_size
+    assert Translation.model_validate_json(answer.model_dump_json()) == answer
 
 
 @pytest.mark.parametrize(
-    ("source", "params", "shape"),
+    ("params", "dtype", "target", "caveats", "why"),
     [
-        (MAX, {"kernel_size": [2, 301], "stride": 1, "padding": [0, 150]}, [1, 1, 3, 400]),
-        (MAX, {"kernel_size": 1, "stride": 4}, NCHW),
-        (AVG, {"kernel_size": [1, 300], "stride": [1, 100], "padding": [0, 100], "ceil_mode": True}, [1, 1, 2, 950]),
-        (AVG, {"kernel_size": 3, "stride": 1, "padding": 1}, [1, 1, 4, 1000]),
-        (AVG, {"kernel_size": 32}, [1, 1, 64, 64]),
-        ("torch.nn.AvgPool3d", STEM, [1, 2, 5, 5, 5]),
-        (ASCEND, {"kernel_h": 1, "kernel_w": 300}, [1, 1, 1, 400]),
+        (STEM, "float32", "torch", [], ""),
+        (STEM, "float32", "tf", ["nan", "negative-infinity"], "TensorFlow 2.22 may drop it"),
+        (STEM, "float32", ASCEND, ["cast"], "beyond +-65504 do not fit"),
+        (STEM, "int8", "mindspore", [], "cast from int8 to float32 loses nothing"),
+        (STEM, "int32", ASCEND, ["cast"], "integers beyond +-2048"),
+        (STEM, "int64", "onnx", ["cast"], "beyond +-9007199254740992"),
     ],
 )
-def test_a_window_past_ascends_limits_becomes_steps_within_them(source, params, shape):
-    result = check_translation(source, ASCEND, params, shape, "float16", strict=source != ASCEND)
-    assert result.verdict == "exact"
-    assert "Note" not in result.reason
-    assert all(
-        verdict(ASCEND, step.params, strict=True).valid for step in result.steps if isinstance(step, OperatorStep)
-    )
+def test_caveats_name_the_input_that_still_differs(params, dtype, target, caveats, why):
+    answer = check_port(MAX, target, params, NCHW, dtype)
+    assert (answer.verdict, [caveat.id for caveat in answer.caveats]) == ("exact", caveats)
+    assert why in answer.model_dump_json()
 
 
 @pytest.mark.parametrize(
-    ("source", "params", "dtype", "target", "expected", "why"),
+    ("source", "params", "target", "expected", "why"),
     [
-        (MAX, STEM, "float32", ASCEND, "exact", "cast to float16 rounds"),
-        (MAX, STEM, "int8", ASCEND, "exact", "loses nothing"),
-        (MAX, STEM, "int32", ASCEND, "approximate", "beyond +-2048"),
-        (MAX, STEM, "int64", "onnx.MaxPool", "approximate", "beyond +-9007199254740992"),
-        (MAX, STEM | {"return_indices": True}, "float32", "onnx.MaxPool", "approximate", "over the whole tensor"),
-        (MAX, STEM | {"return_indices": True}, "float32", "tf.nn.max_pool", "approximate", "indices are missing"),
-        (MAX, STEM | {"return_indices": True}, "float32", "mindspore.mint.nn.functional.max_pool2d", "exact", "int32"),
-        (AVG, STEM | {"padding": 1, "count_include_pad": False}, "float16", ASCEND, "approximate",
-         "Along H, outputs differ at 0 because the divisors do: at 0, the sum is divided by 6 in the source and by 9"),
-        (AVG, STEM | {"divisor_override": 5}, "float32", "onnx.AveragePool", "approximate", "same factor"),
-        ("torch.nn.AdaptiveAvgPool2d", {"output_size": 5}, "float32", AVG, "approximate", "because the windows do"),
-        ("torch.nn.LPPool2d", STEM | {"norm_type": 3}, "float32", "onnx.LpPool", "approximate", "negative"),
-        ("torch.nn.LPPool2d", STEM | {"norm_type": 1.5}, "float32", "onnx.LpPool", "impossible", "power is 1.5"),
-        ("torch.nn.MaxUnpool2d", STEM, "float32", "onnx.MaxUnpool", "approximate", "indices count differently"),
-        ("onnx.MaxUnpool", {"kernel_shape": [2, 2]}, "float32", "torch.nn.MaxUnpool2d", "exact", "indices are equal"),
-        (MAX, STEM, "float32", AVG, "impossible", "computes an average"),
-        (MAX, STEM | {"dilation": 2}, "float16", ASCEND, "impossible", "no dilation"),
-        (MAX, STEM, "float32", "onnx.GlobalMaxPool", "impossible", "no kernel"),
+        (MAX, STEM | INDICES, "tf", "approximate", "values differ by 0, but all indices are missing"),
+        ("torch.nn.LPPool2d", STEM | {"norm_type": 3}, "onnx.LpPool", "approximate", "by up to twice the target's"),
+        ("onnx.MaxPool", NODE | {"pads": [3, 0, 0, 0]}, "tf", "approximate", "may give -3.4028e+38"),
+        ("torch.nn.LPPool2d", STEM | {"norm_type": 1.5}, "onnx.LpPool", "impossible", "Name its framework"),
+        ("torch.nn.MaxUnpool2d", STEM, "keras", "impossible", "computes unpooling"),
+        (MAX, STEM, AVG, "impossible", "computes an average"),
+        (ADAPTIVE, {"output_size": 0}, "onnx", "impossible", "is empty"),
     ],
-)  # fmt: skip
-def test_the_reason_says_what_differs(source, params, dtype, target, expected, why):
-    result = check_translation(source, target, params, NCHW, dtype)
-    assert result.verdict == expected
-    assert why in result.reason
+)
+def test_the_reason_says_what_differs_and_by_how_much(source, params, target, expected, why):
+    answer = check_port(source, target, params, NCHW)
+    assert answer.verdict == expected
+    assert why in answer.reason
 
 
-def test_a_prime_stride_past_the_limit_is_impossible_on_ascend():
-    result = translated(MAX, ASCEND, {"kernel_size": 67}, [1, 1, 512, 512], "float16")
-    assert result.verdict == "impossible"
-    assert "from 1 to 63" in result.reason
+@pytest.mark.parametrize("size", [None, -1, "side", "-1"])
+def test_a_size_that_varies(size):
+    answer = translated("tf.nn.max_pool", "torch", SAME, ["N", size, size, 3])
+    assert (answer.any_size, outline(answer)) == (True, ["pad", *turned(("MaxPool2d", STEM))])
+    answer = translated(ADAPTIVE, "onnx", {"output_size": 7}, [1, 3, size, size])
+    assert (answer.verdict, answer.code) == ("impossible", None)
+    assert "every size" in answer.reason
 
 
-def test_an_invalid_source_is_refused():
-    with pytest.raises(RuleError, match="padding is 2"):
-        translated(MAX, ASCEND, STEM | {"padding": 2}, NCHW)
+def test_a_sizes_name_stays_text_in_the_code():
+    name = "\"]) ; raise SystemExit # '\n\N{CJK UNIFIED IDEOGRAPH-9AD8}"
+    exec(translated(MAX, "onnx", STEM, [name, 3, "H", 8]).code, scope := {})
+    assert [size.dim_param for size in scope["model"].graph.input[0].type.tensor_type.shape.dim] == [name, "", "H", "W"]
 
 
-@pytest.mark.parametrize("source", OPERATORS)
-def test_huge_and_empty_calls_get_steps_of_the_right_shape(source):
-    rng = random.Random(source)
-    for _ in range(10):
-        params, shape, dtype = any_call(rng, source)
-        params = {
-            name: rng.choice([value, 0, 1000, 10**9]) if type(value) is int else value for name, value in params.items()
-        }
-        shape = [rng.choice([0, 1, shape[0]]), *(rng.choice([size, 10**4, 10**12]) for size in shape[1:])]
-        if (found := verdict(source, params, shape, dtype)).valid:
-            alike = [name for name in OPERATORS if OPERATORS[source].reductions[0] in OPERATORS[name].reductions]
-            result = translated(source, rng.choice(alike), params, shape, dtype)
-            for step in result.steps:
-                shape, dtype = shape_after(step, shape, dtype)
-            assert result.verdict == "impossible" or shape == found.output.shape
+def test_notes_on_the_source_are_carried():
+    answer = translated("onnx.MaxPool", "torch", NODE | {"auto_pad": "VALID", "ceil_mode": 1}, NCHW)
+    assert "obeys ceil_mode under VALID" in answer.notes[0].message
 
 
-def shape_after(step, shape, dtype):
-    match step.model_dump():
-        case {"cast": cast}:
-            return shape, cast
-        case {"transpose": order}:
-            return [shape[dim] for dim in order], dtype
-        case {"reshape": reshaped}:
-            return reshaped, dtype
-    return verdict(step.operator, step.params, shape, dtype).output.shape, dtype
+def test_a_huge_pad_is_cut_down_to_the_taps_that_matter():
+    answer = translated(MAX, "keras", {"kernel_size": 10**9 + 1, "stride": 3, "padding": 5 * 10**8}, [1, 1, 4, 4])
+    assert max(number for step in answer.steps for pair in getattr(step, "pad", [(0,)]) for number in pair) < 10
 
 
-@pytest.mark.parametrize(("target", "tried"), [("ascend.Pooling", "a chain"), ("tf.nn.max_pool", "axis by axis")])
-def test_impossible_names_only_the_search_that_was_made(target, tried):
-    params, x = {"kernel_size": 3, "stride": 1, "dilation": 2}, {"shape": [1, 1, 20, 20], "dtype": "float16"}
-    answer = translate(TranslateRequest(source="torch.nn.MaxPool2d", target=target, params=params, input=x))
-    assert answer.verdict == "impossible"
-    assert f"in one step or {tried}," in answer.reason
+@pytest.mark.parametrize(
+    ("source", "params", "shape", "message"),
+    [
+        (MAX, STEM | {"padding": 2}, NCHW, "padding is 2"),
+        (MAX, STEM | {"padding": 2}, [None] * 4, "padding is 2"),
+        (MAX_3D, {"kernel_size": 2}, [1, 1, 4, 4, 4], r"kernel_size \(2\) in the 2.0.0-alpha document, and 1 in every"),
+    ],
+)
+def test_an_invalid_or_ambiguous_source_is_refused(source, params, shape, message):
+    with pytest.raises(RuleError, match=message):
+        translated(source, "torch", params, shape)
+
+
+def test_an_unknown_target_names_the_frameworks():
+    with pytest.raises(UnknownOperator, match="torch, mindspore, tf, keras or onnx"):
+        translated(MAX, "jax", STEM, NCHW)

@@ -1,0 +1,171 @@
+"""Keras 3's pooling layers, which put channels last by default. Its usual build runs on TensorFlow."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+from poolserve.kernels.dtypes import FLOATS, NUMBERS
+from poolserve.kernels.plan import Divisor, Reduction
+from poolserve.schemas.frameworks import torch_style as style
+from poolserve.schemas.frameworks.tensorflow import pooling_kernels, same_shifted_in_3d
+from poolserve.schemas.operator.common_rules import INTEGERS, output_not_empty
+from poolserve.schemas.operator.declaration import Example, Framework, Rules, WindowSpec
+from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows, ceil_div
+from poolserve.schemas.operator.inputs import Input
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.parameters import Choice, Flag, Integers, Ints, Json, like, per_axis
+from poolserve.schemas.operator.rules import Fault, Level, gap, rule
+
+KERAS = Framework(
+    "Keras", "keras", "https://www.tensorflow.org/api_docs/python/tf/keras/layers/{last}", "Keras 3.16 on TensorFlow"
+)
+FORMATS = ("channels_last", "channels_first")
+PADDING = "`valid` adds no padding; `same` adds enough for ceil(size / stride) windows."
+
+DataFormat = Annotated[str | None, Choice("Where the channels are; None is last.", FORMATS, nullable=True)]
+
+
+@rule("A layer casts other floats to float32, unless it is made with their dtype.", level=Level.NOTE)
+def layer_dtype(op: "Layer", x: Input) -> Fault | None:
+    if x.dtype not in FLOATS or x.dtype == "float32":
+        return None
+    return Fault(
+        "input", f"this is the result of a layer made with dtype='{x.dtype}'; by default Keras casts to float32"
+    )
+
+
+@gap("A maximum's gradient is wrong where a window can be as long as the input.", "output_size")
+def gradient_uninitialised(op: "AdaptivePooling", x: Input) -> Fault | None:
+    if op.reductions[0] is not Reduction.MAX or all(ceil_div(axis.size, axis.out) < axis.size for axis in x.axes):
+        return None
+    return Fault("output_size", f"{KERAS.build} gives a wrong gradient where an input or output size is 1")
+
+
+class Layer(Operator):
+    framework = KERAS
+    has_channels_last = True
+    rules: ClassVar[Rules] = (layer_dtype,)
+    example_params: ClassVar[Json] = {}
+    averaged_integers: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def at_rank(cls, name: str, rank: int, reduction: Reduction) -> type[Self]:
+        is_max = reduction is Reduction.MAX
+        settings: dict[str, Any] = {
+            "example": Example(cls.example_params, (1, *[4] * rank, 1)),
+            "summary": cls.summary.format("maximum" if is_max else "average"),
+            "dtypes": NUMBERS if is_max else FLOATS,
+            "uncomputed_dtypes": ("bfloat16", *(() if is_max else cls.averaged_integers)),
+        }
+        return cls.named(
+            f"keras.layers.{name}{rank}D", rank=rank, ranks=(rank + 2,), reductions=(reduction,), **settings
+        )
+
+    def dims(self, ndim: int) -> range:
+        return range(2, ndim) if self.given("data_format") == "channels_first" else range(1, ndim - 1)
+
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        return pooling_kernels(self.rank, self.reductions[0])
+
+    def keeps_non_finite(self, x: Input) -> bool:
+        return self.reductions[0] is Reduction.AVG and self.rank < 3
+
+    def options(self, x: Input) -> Json:
+        return {"divisor": Divisor.REAL}
+
+    @classmethod
+    def spell(cls, spec: WindowSpec) -> Json:
+        return {"data_format": None if spec.channels_last else "channels_first"}
+
+
+class Pooling(Layer):
+    summary = "The {} of each window's real cells."
+    roundings = (Rounding.FLOOR, Rounding.SAME_UPPER)
+    rules = (output_not_empty, same_shifted_in_3d, *Layer.rules)
+    example_params: ClassVar[Json] = {"pool_size": 2}
+    always_spelled = ("pool_size",)
+
+    pool_size: Annotated[Ints, Integers(style.KERNEL, 1, lengths=style.one_each)] = 2
+    strides: Annotated[
+        Ints | None, Integers(f"{style.STRIDE} None means `pool_size`.", 1, lengths=style.one_each, nullable=True)
+    ] = None
+    padding: Annotated[str, Choice(PADDING, ("valid", "same"), any_case=True)] = "valid"
+    data_format: DataFormat = None
+
+    def windows(self, x: Input) -> Sequence[Windows]:
+        rounding = Rounding.SAME_UPPER if self.padding.lower() == "same" else Rounding.FLOOR
+        kernels, strides = per_axis(self.pool_size, self.rank), per_axis(self.strides or self.pool_size, self.rank)
+        return [Sliding(kernel, stride, rounding=rounding) for kernel, stride in zip(kernels, strides, strict=True)]
+
+    def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
+        return "pool_size", like(self.pool_size, kernels)
+
+    @classmethod
+    def spell(cls, spec: WindowSpec) -> Json:
+        padding = "same" if spec.rounding is Rounding.SAME_UPPER else "valid"
+        return super().spell(spec) | {
+            "pool_size": spec.packed("kernel"),
+            "strides": spec.packed("stride"),
+            "padding": padding,
+        }
+
+
+class SizedPooling(Pooling):
+    pool_size: Annotated[Ints, Integers(style.KERNEL, 1, lengths=style.one_each)]
+
+
+class GlobalPooling(Layer):
+    summary = "The {} of each whole plane."
+    averaged_integers = INTEGERS
+
+    data_format: DataFormat = None
+    keepdims: Annotated[bool, Flag("Keep the pooled axes, with size 1.")] = False
+
+    def windows(self, x: Input) -> Sequence[Windows]:
+        return [Adaptive(1)] * self.rank
+
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        return self.dtypes + self.uncomputed_dtypes
+
+    def takes_empty_batch(self, x: Input) -> bool:
+        return self.reductions[0] is Reduction.AVG
+
+    def keeps_non_finite(self, x: Input) -> bool:
+        return True
+
+    def output_dtype(self, x: Input) -> str:
+        if x.dtype not in INTEGERS:
+            return x.dtype
+        return "float64" if x.dtype.endswith("64") else "float32"
+
+    def keeps_pooled_axes(self) -> bool:
+        return self.keepdims
+
+    @classmethod
+    def spell(cls, spec: WindowSpec) -> Json:
+        return super().spell(spec) | {"keepdims": True}
+
+
+class AdaptivePooling(Layer):
+    summary = "The {} of each of a given number of windows, spread over the input. It is new in Keras 3.13."
+    rules = (gradient_uninitialised, *Layer.rules)
+    example_params: ClassVar[Json] = {"output_size": 3}
+
+    output_size: Annotated[Ints, Integers("The output's size.", 1, lengths=style.one_each)]
+    data_format: DataFormat = None
+
+    def windows(self, x: Input) -> Sequence[Windows]:
+        return list(map(Adaptive, per_axis(self.output_size, self.rank)))
+
+    @classmethod
+    def spell(cls, spec: WindowSpec) -> Json:
+        return super().spell(spec) | {"output_size": spec.packed("out")}
+
+
+RANKS = (1, 2, 3)
+WORDS = {"Max": Reduction.MAX, "Average": Reduction.AVG}
+OPERATORS: list[type[Layer]] = [
+    *(Pooling.at_rank("MaxPooling", rank, Reduction.MAX) for rank in RANKS),
+    *(SizedPooling.at_rank("AveragePooling", rank, Reduction.AVG) for rank in RANKS),
+    *(GlobalPooling.at_rank(f"Global{word}Pooling", rank, kind) for word, kind in WORDS.items() for rank in RANKS),
+    *(AdaptivePooling.at_rank(f"Adaptive{word}Pooling", rank, kind) for word, kind in WORDS.items() for rank in RANKS),
+]

@@ -1,0 +1,121 @@
+"""How each Python framework spells the operations around a pooling call."""
+
+from typing import NamedTuple
+
+
+class Dialect(NamedTuple):
+    """Format strings. `x` is the tensor; `flat_pads` runs from the last axis, and `index` is a subscript."""
+
+    module: str
+    cast: str
+    transpose: str
+    reshape: str
+    unsqueeze: str
+    squeeze: str
+    pad: str
+    take: str
+    arange: str
+    ones_like: str
+    max: str
+    mean: str
+    sum: str
+    index_table: str = "{name}"
+    table: str = "{name}"
+    size: str = "{x}.shape[{axis}]"
+    not_negative: str = "max({x}, 0)"  # of a size
+    slice: str = "{x}[{index}]"
+    abs: str = "abs({x})"
+    integer_transpose: str = ""  # what must follow a transpose of integers
+    layer_dtype: bool = False  # whether a layer must be told its input's dtype, unless that is float32
+
+
+_TORCH = Dialect(
+    "torch",
+    cast="{x}.to(torch.{dtype})",
+    transpose="{x}.permute{order}",
+    reshape="{x}.reshape({shape})",
+    unsqueeze="{x}.unsqueeze({axis})",
+    squeeze="{x}.squeeze({axes})",
+    pad="torch.nn.functional.pad({x}, {flat_pads}, value={value})",
+    take="{x}[{index}]",
+    arange="torch.arange({x}, device=x.device)",
+    ones_like="torch.ones_like({x})",
+    max="{x}.amax({axes}, keepdim={keepdims})",
+    mean="{x}.mean({axes}, keepdim={keepdims})",
+    sum="{x}.sum({axes}, keepdim={keepdims})",
+    index_table="torch.as_tensor({name}, device=x.device)",
+    table="y.new_tensor({name})",
+    integer_transpose=".contiguous()",  # or its maximum counts cells in the tensor's own small dtype, and refuses
+)
+_MINDSPORE = Dialect(
+    "mindspore",
+    cast="{x}.astype(mindspore.{dtype})",
+    transpose="{x}.permute{order}",
+    reshape="{x}.reshape({shape})",
+    unsqueeze="{x}.unsqueeze({axis})",
+    squeeze="{x}.squeeze({axes})",
+    pad="mindspore.ops.pad({x}, {flat_pads}, value={value})",
+    take="mindspore.ops.gather({x}, {cells}, {axis})",
+    arange="mindspore.ops.arange({x})",
+    ones_like="mindspore.ops.ones_like({x})",
+    max="mindspore.ops.amax({x}, {axes}, {keepdims})",
+    mean="mindspore.ops.mean({x}, {axes}, {keepdims})",
+    sum="mindspore.ops.sum({x}, {axes}, {keepdims})",
+    index_table="mindspore.Tensor({name})",
+    table="mindspore.Tensor({name}, y.dtype)",
+)
+_TENSORFLOW = Dialect(
+    "tensorflow as tf",
+    cast="tf.cast({x}, tf.{dtype})",
+    transpose="tf.transpose({x}, {order})",
+    reshape="tf.reshape({x}, {shape})",
+    unsqueeze="tf.expand_dims({x}, {axis})",
+    squeeze="tf.squeeze({x}, {axes})",
+    pad="tf.pad({x}, {pads}, constant_values={value})",
+    take="tf.gather({x}, {cells}, axis={axis})",
+    arange="tf.range({x})",
+    ones_like="tf.ones_like({x})",
+    max="tf.reduce_max({x}, {axes}, keepdims={keepdims})",
+    mean="tf.reduce_mean({x}, {axes}, keepdims={keepdims})",
+    sum="tf.reduce_sum({x}, {axes}, keepdims={keepdims})",
+    size="tf.shape({x})[{axis}]",
+    not_negative="tf.maximum({x}, 0)",
+)
+_KERAS = Dialect(
+    "keras",
+    cast='keras.ops.cast({x}, "{dtype}")',
+    transpose="keras.ops.transpose({x}, {order})",
+    reshape="keras.ops.reshape({x}, {shape})",
+    unsqueeze="keras.ops.expand_dims({x}, {axis})",
+    squeeze="keras.ops.squeeze({x}, {axes})",
+    pad="keras.ops.pad({x}, {pads}, constant_values={value})",
+    take="keras.ops.take({x}, {cells}, axis={axis})",
+    arange="keras.ops.arange({x})",
+    ones_like="keras.ops.ones_like({x})",
+    max="keras.ops.max({x}, {axes}, keepdims={keepdims})",
+    mean="keras.ops.mean({x}, {axes}, keepdims={keepdims})",
+    sum="keras.ops.sum({x}, {axes}, keepdims={keepdims})",
+    table="keras.ops.convert_to_tensor({name}, y.dtype)",
+    size="keras.ops.shape({x})[{axis}]",
+    not_negative="keras.ops.maximum({x}, 0)",
+    layer_dtype=True,
+)
+NUMPY = Dialect(
+    "poolserve",
+    cast="{x}.astype(np.{dtype})",
+    transpose="{x}.transpose{order}",
+    reshape="{x}.reshape({shape})",
+    unsqueeze="np.expand_dims({x}, {axis})",
+    squeeze="{x}.squeeze({axes})",
+    pad="np.pad({x}, {pads}, constant_values={value})",
+    take="{x}.take({cells}, axis={axis})",
+    arange="np.arange({x})",
+    ones_like="np.ones_like({x})",
+    max="{x}.max({axes}, keepdims={keepdims})",
+    mean="{x}.mean({axes}, keepdims={keepdims})",
+    sum="{x}.sum({axes}, keepdims={keepdims})",
+    table="{name}.astype(y.dtype)",
+)
+
+# By the first part of an operator's name.
+DIALECTS = {"torch": _TORCH, "mindspore": _MINDSPORE, "tf": _TENSORFLOW, "keras": _KERAS, "ascend": NUMPY}

@@ -1,0 +1,188 @@
+"""Choose among the routes: the first that works, in the order in which a porter would want them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from poolserve.kernels.dtypes import FLOATS, holds_all, is_float
+from poolserve.kernels.plan import Indexing, Reduction
+from poolserve.schemas.operator.geometry import Adaptive
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.translation import routes, scaling, unpooling
+from poolserve.schemas.translation.calls import Goal, Route, direct
+from poolserve.schemas.translation.layer import Layer
+from poolserve.schemas.translation.lines import Workload
+from poolserve.schemas.translation.steps import (
+    CastStep,
+    IndexNumbering,
+    IndexStep,
+    PadStep,
+    PowerStep,
+    ScaleStep,
+    SqueezeStep,
+    Step,
+    TakeStep,
+    joined,
+)
+from poolserve.schemas.translation.targets import Target
+
+
+class Port(NamedTuple):
+    steps: list[Step]
+    calls: tuple[Review, ...]
+    work: Workload  # as it was done: its lines say which sizes may vary, and it has no indices if they are missing
+    dtype: str  # in which it was done
+    target: Target
+
+    @property
+    def any_size(self) -> bool:
+        return all(line.varies for line in self.work.lines.values())
+
+
+class Attempt(NamedTuple):
+    way: routes.Way
+    operators: tuple[type[Operator], ...]
+    work: Workload
+    must_be_native: bool = False
+
+
+def best_port(layer: Layer, target: Target) -> Port | None:
+    """Missing indices are the last resort, and before that a cast that loses something."""
+    works = [layer.work(any_size=True)] * layer.can_vary + [layer.work(any_size=False)]
+    works = list(dict.fromkeys(works))
+    without_indices = [replace(work, indexing=None) for work in works if layer.plan.index_dtype]
+    for variants in filter(None, (works, without_indices)):
+        for dtypes in _dtypes(layer, target):
+            for attempt in _attempts(variants, target):
+                for dtype in dtypes:
+                    if port := _port(layer, target, attempt, dtype):
+                        return port
+    return None
+
+
+def _dtypes(layer: Layer, target: Target) -> Iterator[list[str]]:
+    """Those that lose nothing, the source's first; then each of the others, the widest first."""
+    own, taken = layer.plan.dtype.name, {name for operator in target.operators for name in operator.dtypes}
+    floats: list[str] = [name for name in ("float32", "float64", "float16") if name in taken and name != own]
+    lossless = [name for name in floats if holds_all(own, name)]
+    yield [own] * (own in taken) + lossless[: 1 + (not is_float(own))] * (own != "float32")
+    yield from ([name] for name in reversed(FLOATS) if name in floats and name not in lossless)
+
+
+def _attempts(works: list[Workload], target: Target) -> Iterator[Attempt]:
+    """`works` is the work at any size, and then at the given one."""
+    reduction, rank = works[0].reduction, len(works[0].lines)
+    operators = target.operators
+    if target.is_framework and not any(isinstance(line.window, Adaptive) for line in works[0].lines.values()):
+        # An adaptive layer can match sliding windows at one size, but nobody would write it.
+        operators = tuple(each for each in operators if each.roundings != (None,))
+    own = tuple(each for each in operators if each.rank in (rank, 0)) or operators
+    others = tuple(each for each in operators if each not in own)
+    if reduction is Reduction.UNPOOL:
+        yield from (Attempt(unpooling.unpooled, each, work) for each in (own, others) for work in works)
+        return
+    if reduction is Reduction.LP and target.is_framework:
+        yield from (Attempt(direct, own, work, must_be_native=True) for work in works)
+    if reduction is Reduction.LP and (target.is_framework or all(Reduction.LP not in each.reductions for each in own)):
+        works = [replace(work, reduction=Reduction.MAX if math.isinf(work.power) else Reduction.AVG) for work in works]
+    for work in works:
+        yield Attempt(direct, own, work, must_be_native=True)
+        if target.is_framework:
+            yield Attempt(routes.reduced, (), work)
+    if not all(line.axis.out for line in works[0].lines.values()):
+        return
+    for work in works:
+        yield from (Attempt(way, each, work) for each in (own, others) for way in (direct, routes.padded) if each)
+    for way in (routes.staged, routes.taken, routes.in_passes):
+        yield from (Attempt(way, own + others, work) for work in works)
+
+
+def _port(layer: Layer, target: Target, attempt: Attempt, dtype: str) -> Port | None:
+    work, norm, goal = attempt.work, layer.plan.norm, Goal(attempt.operators, dtype)
+    if norm and dtype == "float16" and work.reduction is Reduction.AVG and _takes(goal, "float32"):
+        return None  # the powers would overflow
+    if work.reduction is Reduction.LP and attempt.way is not direct and not _is_divisible(layer, attempt):
+        return None
+    if work.reduction is Reduction.MAX:
+        work = replace(work, fill=_fill(layer, dtype))
+    way = partial(direct, wanted_factor=layer.factor) if attempt.way is direct else attempt.way
+    route = way(goal, work) if attempt.must_be_native else scaling.completed(way, goal, work, layer.factor)
+    if not route or (attempt.must_be_native and route.factor * layer.factor != 1):
+        return None
+    if attempt.must_be_native and work.reduction is Reduction.LP and drops_signs(layer, route.calls):
+        return None
+    if work.indexing and not is_float(dtype) and any(starts_with_padding(step) for step in route.steps):
+        return None  # an integer pad could tie with a real cell, and win the index
+    own = layer.plan.dtype.name
+    steps = _with_indices(layer, work, route) if work.indexing else _with_powers(layer, work, route)
+    before = [CastStep(cast="float16")] * layer.plan.through_float16
+    before += [CastStep(cast=dtype)] * (dtype != (before[0].cast if before else own))
+    dropped = [] if layer.review.operator.keeps_pooled_axes() else list(work.lines)
+    steps = [*before, *steps, SqueezeStep(squeeze=dropped), *[CastStep(cast=own)] * (dtype != own)]
+    return Port(joined(steps), route.calls, work, dtype, target)
+
+
+def _takes(goal: Goal, dtype: str) -> bool:
+    return any(dtype in operator.dtypes for operator in goal.operators)
+
+
+def _is_divisible(layer: Layer, attempt: Attempt) -> bool:
+    """Whether a norm can be padded with zeros and, if that is asked, be taken of partial norms."""
+    return 0 < attempt.work.power < math.inf and (attempt.way is not routes.in_passes or _is_absolute(layer.review))
+
+
+def _is_absolute(call: Review) -> bool:
+    norm = call.plan().norm
+    return norm is not None and (norm.absolute or norm.power % 2 == 0)
+
+
+def drops_signs(layer: Layer, calls: tuple[Review, ...]) -> bool:
+    """Whether a call takes the norm of absolute values, where the source does not."""
+    return not _is_absolute(layer.review) and any(map(_is_absolute, calls))
+
+
+def _fill(layer: Layer, dtype: str) -> int | float:
+    """What pads a maximum. An integer's own minimum is kept for where it can be the result."""
+    if is_float(dtype) and not layer.has_empty_window:
+        return -np.inf
+    return layer.lowest
+
+
+def starts_with_padding(step: Step) -> bool:
+    return isinstance(step, PadStep) and any(not isinstance(pad, tuple) or pad[0] for pad in step.pad)
+
+
+def _with_powers(layer: Layer, work: Workload, route: Route) -> list[Step]:
+    """A norm that no operator takes is the root of a sum of powers, or the largest of absolute values."""
+    if not (norm := layer.plan.norm):
+        return list(route.steps)
+    absolute = norm.absolute and norm.power % 2 != 0
+    if work.reduction is Reduction.LP:
+        return [PowerStep(power=(1, 1), absolute=absolute and not _is_absolute(route.calls[0])), *route.steps]
+    if math.isinf(norm.power):
+        sign = ScaleStep(scale=(1 if norm.power > 0 else -1, 1))
+        return [PowerStep(power=(1, 1), absolute=True), sign, *route.steps, sign]
+    return [PowerStep(power=(norm.power, 1), absolute=absolute), *route.steps, PowerStep(power=(1, norm.power))]
+
+
+def _with_indices(layer: Layer, work: Workload, route: Route) -> list[Step]:
+    axes, theirs = list(work.lines), route.calls[0].plan().indexing
+    assert work.indexing
+    assert theirs
+    source, target = (_numbering(each, len(axes)) for each in (work.indexing, theirs))
+    if work.reduction is Reduction.UNPOOL:
+        growths = list(map(unpooling.growth, work.lines.values()))
+        step = IndexStep(indices=target, given=source, pooled_axes=axes, unpooled=growths)
+        return [*[step] * (source != target), *route.steps]
+    is_moved = any(isinstance(step, PadStep | TakeStep) for step in route.steps)
+    return [*route.steps, *[IndexStep(indices=source, given=target, pooled_axes=axes)] * (is_moved or source != target)]
+
+
+def _numbering(indexing: Indexing, rank: int) -> IndexNumbering:
+    order = "column-major" if indexing.column_major and rank > 1 else "row-major"
+    return IndexNumbering(over="tensor" if indexing.whole_tensor else "plane", order=order, dtype=indexing.dtype.name)

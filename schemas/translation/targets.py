@@ -1,0 +1,33 @@
+"""What a translation may use: one operator, or all of a framework's."""
+
+from typing import NamedTuple
+
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.rules import listed
+from poolserve.schemas.validation import UnknownOperator, find_operator
+
+FRAMEWORKS = ("torch", "mindspore", "tf", "keras", "onnx")
+OTHER_NAMES = {"pytorch": "torch", "tensorflow": "tf", "tf.keras": "keras"}
+
+
+class Target(NamedTuple):
+    name: str
+    operators: tuple[type[Operator], ...]
+
+    @property
+    def is_framework(self) -> bool:
+        return self.name in FRAMEWORKS
+
+
+def find_target(name: str) -> Target:
+    """A framework, an operator, or the start of several operators' names, such as `mindspore.mint`."""
+    word = OTHER_NAMES.get(name.lower(), name.lower())
+    if word in FRAMEWORKS:
+        return Target(word, tuple(model for model in OPERATORS.values() if model.framework.prefix == word))
+    if found := tuple(model for model in OPERATORS.values() if model.name.startswith(f"{word}.")):
+        return Target(word, found)
+    try:
+        return Target(name, (find_operator(name),))
+    except UnknownOperator as error:
+        raise UnknownOperator(f"{error}. A target may also be {listed(FRAMEWORKS)}") from None

@@ -1,0 +1,48 @@
+"""`valid` with no note means that the real framework runs the call, and gives poolserve's result."""
+
+import random
+
+import pytest
+
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.translation.code import Ends, write
+from poolserve.schemas.translation.steps import OperatorStep
+from tests.real.runner import FRAMEWORKS, Refused
+from tests.schemas.calls import SCALE, any_call, difference, expected, random_inputs
+
+pytestmark = pytest.mark.slow
+
+
+def fault(runner, operator, params, shape, dtype):
+    """What the framework does that the verdict does not say, and whether it ran the call."""
+    review = Review(OPERATORS[operator], params, shape, dtype, advice=True)
+    if (
+        review.violations
+        or review.uncomputed
+        or review.gaps
+        or any("empty-window" in note.rule for note in review.notes)
+    ):
+        return None, False
+    plan = review.plan()
+    index_dtype = plan.index_dtype and plan.index_dtype.name
+    ends = Ends(dtype, shape, plan.output_shape, "indices" in plan.inputs, index_dtype)
+    inputs = random_inputs(plan, seed=0)
+    try:
+        got, _ = runner.run(write([OperatorStep(operator=operator, params=params)], ends, operator), inputs)
+    except Refused as error:
+        return str(error), True
+    return difference(got, expected(plan, inputs), plan), True
+
+
+@pytest.mark.parametrize(
+    "operator", [name for name, model in OPERATORS.items() if model.framework.prefix in FRAMEWORKS]
+)
+def test_a_call_that_is_valid_without_a_note_runs_and_agrees(runners, operator):
+    rng, faults, ran = random.Random(f"{operator} {SCALE}"), [], 0
+    while ran < 25 * SCALE:
+        params, shape, dtype = any_call(rng, operator)
+        shape[0] *= rng.random() > 0.05
+        found, did_run = fault(runners[OPERATORS[operator].framework.prefix], operator, params, shape, dtype)
+        faults, ran = faults + [f"{params} {shape} {dtype}: {found}"] * bool(found), ran + did_run
+    assert not faults, "\n".join(faults)

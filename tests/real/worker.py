@@ -1,0 +1,90 @@
+"""Runs a port's code in a real framework: python -m tests.real.worker FRAMEWORK
+
+It needs only NumPy and the framework, and not poolserve. Each line in is a request, and each line out its answer.
+"""
+
+import json
+import os
+import sys
+
+import numpy as np
+
+from tests.cases.record import decode, encode
+
+
+def in_onnx(names, arrays, weights):
+    import onnx
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    onnx.checker.check_model(names["model"], full_check=True)
+    session = onnxruntime.InferenceSession(names["model"].SerializeToString(), providers=["CPUExecutionProvider"])
+    outputs = session.run(None, dict(zip(("x", "indices"), arrays, strict=False)))
+    for output, declared in zip(outputs, names["model"].graph.output, strict=True):
+        sizes = [
+            each.dim_value or size for each, size in zip(declared.type.tensor_type.shape.dim, output.shape, strict=True)
+        ]
+        assert sizes == list(output.shape), f"the model declares {sizes}, but gives {output.shape}"
+    return outputs, None
+
+
+def in_torch(names, arrays, weights):
+    import torch
+
+    torch.set_num_threads(1)
+    x, *operands = map(torch.from_numpy, arrays)
+    outputs = several(names["pool"](x.requires_grad_(weights is not None), *operands))
+    gradient = None if weights is None else torch.autograd.grad(outputs[0], x, torch.from_numpy(weights))[0].numpy()
+    return [each.detach().numpy() for each in outputs], gradient
+
+
+def in_mindspore(names, arrays, weights):
+    import mindspore
+
+    tensors = list(map(mindspore.Tensor, arrays))
+    outputs = [each.asnumpy() for each in several(names["pool"](*tensors))]
+    if weights is None:
+        return outputs, None
+
+    def loss(x):
+        return (several(names["pool"](x, *tensors[1:]))[0] * mindspore.Tensor(weights)).sum()
+
+    return outputs, mindspore.grad(loss)(tensors[0]).asnumpy()
+
+
+def in_tensorflow(names, arrays, weights):
+    import tensorflow as tf
+
+    x = tf.constant(arrays[0])
+    if weights is None:
+        return [np.asarray(names["pool"](x))], None
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = names["pool"](x)
+    return [y.numpy()], tf.convert_to_tensor(tape.gradient(y, x, tf.constant(weights))).numpy()
+
+
+def several(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+RUNNERS = {"onnx": in_onnx, "torch": in_torch, "mindspore": in_mindspore, "tf": in_tensorflow, "keras": in_tensorflow}
+
+
+def answer(framework, request):
+    try:
+        exec(request["code"], names := {})
+        weights = request["weights"] and decode(request["weights"]).copy()
+        outputs, gradient = RUNNERS[framework](names, [decode(each).copy() for each in request["inputs"]], weights)
+    except ImportError:
+        raise
+    except Exception as error:
+        return {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"}
+    return {"outputs": list(map(encode, outputs)), "gradient": None if gradient is None else encode(gradient)}
+
+
+if __name__ == "__main__":
+    with os.fdopen(os.dup(1), "w", buffering=1) as replies:
+        os.dup2(2, 1)  # the frameworks print to stdout
+        for line in sys.stdin:
+            print(json.dumps(answer(sys.argv[1], json.loads(line))), file=replies)
