@@ -24,11 +24,11 @@ class PoolMethod(Protocol[One, Two]):
     """`Session.pool` for type checkers: it gives a pair when it is asked for indices."""
 
     @overload
-    def __call__(self, operator: str, x: ArrayLike, *, return_indices: Literal[True], **params: Any) -> Two: ...
+    def __call__(self, operator: Any, x: ArrayLike, *, return_indices: Literal[True], **params: Any) -> Two: ...
     @overload
     def __call__(
         self,
-        operator: str,
+        operator: Any,
         x: ArrayLike,
         indices: ArrayLike | None = None,
         *,
@@ -42,7 +42,7 @@ class PoolMethod(Protocol[One, Two]):
         **params: Any,
     ) -> One: ...
     @overload
-    def __call__(self, operator: str, x: ArrayLike, *, return_indices: bool, **params: Any) -> One | Two: ...
+    def __call__(self, operator: Any, x: ArrayLike, *, return_indices: bool, **params: Any) -> One | Two: ...
 
 
 class BaseClient:

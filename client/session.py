@@ -13,9 +13,10 @@ from poolserve.kernels.plan import Array
 from poolserve.schemas import questions
 from poolserve.schemas.call import Call, Tensors, as_result
 from poolserve.schemas.catalog import OperatorInfo, OperatorList, OperatorSummary
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.rules import Record
 from poolserve.schemas.translation import Translation
-from poolserve.schemas.validation import Verdict, find_operator
+from poolserve.schemas.validation import Verdict
 
 Pair = tuple[Array, Array]
 Progress = Callable[[float], object]
@@ -35,7 +36,7 @@ class Session:
     def pool(
         self,
         /,
-        operator: str,
+        operator: Any,
         x: Any,
         indices: Any = None,
         *,
@@ -64,14 +65,14 @@ class Session:
                 return as_result(outputs, x) if out is None else out
 
     def validate(
-        self, /, operator: str, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
+        self, /, operator: Any, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
     ) -> Steps[Verdict]:
         """As `poolserve.validate`. An invalid call does not raise."""
-        request = questions.validate_request(operator, shape, dtype, strict, params)
-        return self._ask(f"/v1/validate/{find_operator(operator).name}", Verdict.model_validate_json, request)
+        name, request = questions.validate_request(operator, shape, dtype, strict, params)
+        return self._ask(f"/v1/validate/{name}", Verdict.model_validate_json, request)
 
     def translate(
-        self, /, source: str, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
+        self, /, source: Any, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
     ) -> Steps[Translation]:
         """As `poolserve.translate`."""
         request = questions.translate_request(source, target, shape, dtype, strict, params)

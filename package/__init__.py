@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from poolserve.app.core.functions import describe, operators, pool, translate, validate
+    from poolserve.schemas.layers.names import UnknownOperator
     from poolserve.schemas.operator.rules import RuleError
-    from poolserve.schemas.validation import UnknownOperator
 
 __all__ = ["RuleError", "UnknownOperator", "describe", "operators", "pool", "translate", "validate"]
-_ERRORS = {"RuleError": "schemas.operator.rules", "UnknownOperator": "schemas.validation"}
+_ERRORS = {"RuleError": "schemas.operator.rules", "UnknownOperator": "schemas.layers.names"}
 
 if not TYPE_CHECKING:
 

@@ -5,7 +5,6 @@ Which tensors a call has is the plan's business alone (`Plan.inputs` and `Plan.o
 """
 
 import functools
-import json
 import pickle
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,9 +13,14 @@ import numpy as np
 
 from poolserve.kernels import dtypes
 from poolserve.kernels.plan import Array, Plan, Shape
+from poolserve.schemas.layers import resolve
+from poolserve.schemas.layers.names import find_operator, usual_dtype
+from poolserve.schemas.operator.common_rules import advised_cast
+from poolserve.schemas.operator.parameters import plain
 from poolserve.schemas.operator.review import Review
+from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.tensors import arrays, elements
-from poolserve.schemas.validation import find_operator
+from poolserve.schemas.tensors.spelled import dtype_name
 
 Tensors = dict[str, Array]
 
@@ -47,17 +51,6 @@ def _signature(operator: str, pickled: bytes, shape: Shape, dtype: str, strict: 
     return Signature(operator, params, strict, review.plan(), review.x.dims)
 
 
-def plain(value: Any) -> Any:
-    """As it would arrive in JSON: tuples become lists, and NumPy's and torch's values become Python's."""
-    return json.loads(json.dumps(value, default=_as_builtin))
-
-
-def _as_builtin(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a parameter cannot be a {type(value).__name__}")
-
-
 class Call:
     """A signature with tensors that fit it. They may still have any strides, byte order and castable dtype."""
 
@@ -68,18 +61,24 @@ class Call:
 
     @classmethod
     def from_python(
-        cls, operator: str, params: Mapping[str, Any], x: Any, cast: Any, strict: bool, **operands: Any
+        cls, layer: Any, params: Mapping[str, Any], x: Any, cast: Any, strict: bool, **operands: Any
     ) -> "Call":
-        """From arrays or torch tensors. An operand that is None was not given."""
-        inputs = {"input": arrays.as_array(x)}
-        dtype = arrays.dtype_name(x.dtype) if arrays.is_torch(x) else dtypes.name_of(inputs["input"].dtype)
+        """From any form of a layer, and arrays, lists or torch tensors. An operand that is None was not given."""
+        operator, params = resolve(layer, params)
+        cast = None if cast is None else dtype_name(cast)
+        inputs = {"input": x if type(x) is np.ndarray else arrays.as_array(x, cast or usual_dtype(operator))}
+        dtype = dtype_name(x.dtype) if arrays.is_torch(x) else dtypes.name_of(inputs["input"].dtype)
         if cast is not None:
             elements.find_dtype(inputs["input"].dtype.name, "the input's dtype")
-            dtype = arrays.dtype_name(cast)
         for name, operand in operands.items():
             if operand is not None:
-                inputs[name] = arrays.as_array(operand)
-        return cls(signature_of(operator, params, inputs["input"].shape, dtype, strict), inputs)
+                inputs[name] = arrays.as_array(operand, "int64")
+        try:
+            return cls(signature_of(operator, params, inputs["input"].shape, cast or dtype, strict), inputs)
+        except RuleError as error:
+            if advised := advised_cast(error.violations):
+                error.add_note(f"pass cast={advised!r}")
+            raise
 
     def _check_operands(self) -> None:
         operator, wanted = self.signature.operator, self.plan.inputs

@@ -6,10 +6,10 @@ from pydantic import Field
 
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import Level, Record
 from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.validation import find_operator
 
 
 class OperatorSummary(Record):

@@ -1,36 +1,51 @@
-"""Python's arguments for `validate` and `translate`, as the requests that the service takes."""
+"""The requests of `validate` and `translate`, from Python's arguments or from JSON as people write it."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from poolserve.schemas.call import plain
-from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.tensors.arrays import dtype_name
-from poolserve.schemas.validation import ValidateRequest, find_operator
+from poolserve.schemas.layers import resolve
+from poolserve.schemas.layers.names import usual_dtype
+from poolserve.schemas.operator.parameters import Json, plain
+from poolserve.schemas.tensors import nested
+from poolserve.schemas.tensors.spelled import dtype_name
+from poolserve.schemas.text import parse_shape
+from poolserve.schemas.validation import ValidateRequest
 
 if TYPE_CHECKING:
     from poolserve.schemas.translation import TranslateRequest
 
 
-def validate_request(operator: str, shape: Any, dtype: Any, strict: bool, params: dict[str, Any]) -> ValidateRequest:
-    spec = None if shape is None and dtype is None else _tensor_spec(operator, shape, dtype)
-    return ValidateRequest(params=plain(params), input=spec, strict=strict)
+def validate_request(layer: Any, shape: Any, dtype: Any, strict: bool, params: Json) -> tuple[str, ValidateRequest]:
+    operator, params = resolve(layer, params)
+    spec = None if shape is None and dtype is None else _from_python(operator, shape, dtype)
+    return operator, ValidateRequest.model_validate({"params": plain(params), "input": spec, "strict": strict})
 
 
 def translate_request(
-    source: str, target: str, shape: Any, dtype: Any, strict: bool, params: dict[str, Any]
+    layer: Any, target: str, shape: Any, dtype: Any, strict: bool, params: Json
 ) -> "TranslateRequest":
     from poolserve.schemas.translation import TranslateRequest  # slow to import, and validation does without
     from poolserve.schemas.translation.targets import find_target
 
-    spec, target = _tensor_spec(source, shape, dtype), find_target(target).name
-    return TranslateRequest(source=source, target=target, params=plain(params), input=spec, strict=strict)
+    source, params = resolve(layer, params)
+    fields = {"source": source, "target": find_target(target).name, "params": plain(params), "strict": strict}
+    return TranslateRequest.model_validate(fields | {"input": _from_python(source, shape, dtype)})
 
 
-def _tensor_spec(operator: str, shape: Any, dtype: Any) -> TensorSpec:
-    """`shape` may also be a tensor. Without a dtype, it is that tensor's, or the operator's usual one."""
+def _from_python(operator: str, shape: Any, dtype: Any) -> Json:
+    """`shape` may also be a tensor, which then has the dtype if none is given."""
     if shape is None:
         raise TypeError("a dtype is checked only together with a shape")
-    usual = find_operator(operator).example.dtype
     if getattr(shape, "ndim", 0) > 1:
-        usual, shape = shape.dtype, shape.shape
-    return TensorSpec(shape=plain(list(shape)), dtype=dtype_name(usual if dtype is None else dtype))
+        shape, dtype = shape.shape, shape.dtype if dtype is None else dtype
+    sizes = parse_shape(shape) if isinstance(shape, str) else plain(list(shape))
+    return input_fields(operator, {"shape": sizes, "dtype": None if dtype is None else dtype_name(dtype)})
+
+
+def input_fields(operator: str, given: Mapping[str, Any]) -> Json:
+    """Without a dtype it is the operator's usual one. Nested lists of numbers stand for their own shape."""
+    others = {name: value for name, value in given.items() if name != "data"}
+    shape = given.get("shape") or given.get("data", given.get("shape"))
+    if isinstance(shape, list) and shape and isinstance(shape[0], list):
+        shape = list(nested.flatten(shape)[0])
+    return others | {"shape": shape, "dtype": usual_dtype(operator) if given.get("dtype") is None else given["dtype"]}

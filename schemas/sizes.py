@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StrictInt, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StringConstraints
 
 from poolserve.kernels.plan import Shape
 from poolserve.schemas.operator.geometry import Sliding, Windows
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Record
+from poolserve.schemas.tensors.spelled import dtype_name
 
 USUAL = 64
 LARGEST = 2**16  # three such axes still fit in a tensor
@@ -30,7 +31,7 @@ Size = Annotated[StrictInt | Annotated[str, StringConstraints(max_length=200)] |
 
 class TensorSpec(Record):
     shape: list[Size] = Field(description="A size that varies is null, -1 or a name.", examples=[[1, 3, 32, 32]])
-    dtype: str = Field(examples=["float32"])
+    dtype: Annotated[str, AfterValidator(dtype_name)] = Field(examples=["float32"])
 
 
 def varies(size: int | str | None) -> bool:

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.rules import show
 from poolserve.schemas.sizes import varies
-from poolserve.schemas.validation import find_operator
 
 LONGEST = 2000  # far above any real value; longer text goes to the rules unread
 WORDS = {"true": True, "false": False, "none": None, "null": None}

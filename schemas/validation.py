@@ -7,17 +7,11 @@ from numpy.typing import DTypeLike
 from pydantic import BeforeValidator, Field, StrictBool
 
 from poolserve.kernels.plan import Plan, Reduction
-from poolserve.schemas import OPERATORS
 from poolserve.schemas.explanation import Resolved, explain
-from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.operator.rules import Note, Record, Violation, closest, show
+from poolserve.schemas.operator.rules import Note, Record, Violation
 from poolserve.schemas.sizes import TensorSpec, least_size, output_shape, review_of, varies
-
-
-class UnknownOperator(LookupError):
-    pass
-
 
 STRICT = "Hold Ascend's limits in every case. If false, those that its document states conditionally are only notes."
 Strict = Annotated[StrictBool, Field(description=STRICT)]
@@ -38,13 +32,6 @@ class Verdict(Record):
     resolved: Resolved | None = None
     unchecked: list[str] = Field(description="The rules that need an `input`, if none was given.")
     notes: list[Note]
-
-
-def find_operator(name: str) -> type[Operator]:
-    if name in OPERATORS:
-        return OPERATORS[name]
-    endings = [known for known in OPERATORS if known.lower().endswith(f".{name.lower()}")]
-    raise UnknownOperator(f"there is no operator {show(name)}; the closest is {closest(name, endings or OPERATORS)}")
 
 
 def plan_for(

@@ -17,12 +17,13 @@ from poolserve.schemas import OPERATORS
 from poolserve.schemas.call import Tensors
 from poolserve.schemas.operator.parameters import TRUTH
 from poolserve.schemas.tensors import documents
+from poolserve.schemas.tensors.spelled import dtype_name
 from poolserve.schemas.text import parse_params
 
 Model = TypeVar("Model", bound=BaseModel)
 
 TENSORS = ("input", *sorted({name for model in OPERATORS.values() for name in model.operands}))
-_OPTIONS = ("device", "cast", "strict")
+OPTIONS = ("device", "cast", "strict")
 _TRUTH = TRUTH | {"1": True, "0": False}
 
 
@@ -56,17 +57,34 @@ class PoolRequest:
 
 @functools.lru_cache(256)
 def read_query(operator: str, query: bytes) -> PoolRequest:
+    return read_fields(operator, query_fields(query))
+
+
+def query_fields(query: bytes) -> list[tuple[str, str]]:
     if len(query) > MAX_PARAMS_BYTES:
         raise Problem(414, f"the query string is longer than {MAX_PARAMS_BYTES} bytes")
     text = query.decode(errors="replace")
     if bare := [pair for pair in text.split("&") if pair and "=" not in pair]:  # a bare flag would silently be false
         raise Problem(422, f"{reprlib.repr(bare[0])} in the query is not NAME=VALUE, such as ceil_mode=true")
-    return read_fields(operator, parse_qsl(text, keep_blank_values=True))
+    return parse_qsl(text, keep_blank_values=True)
 
 
 def read_fields(operator: str, fields: list[tuple[str, str]]) -> PoolRequest:
-    options = merge((name, value.strip().lower()) for name, value in fields if name in _OPTIONS and value)
-    return PoolRequest(parse_params(operator, [pair for pair in fields if pair[0] not in _OPTIONS]), options)
+    options = merge((name, option_text(name, value)) for name, value in fields if name in OPTIONS and value)
+    return PoolRequest(parse_params(operator, [pair for pair in fields if pair[0] not in OPTIONS]), options)
+
+
+def option_text(name: str, value: object) -> str:
+    return dtype_name(str(value)) if name == "cast" else str(value).strip().lower()
+
+
+def parameters_in(fields: Mapping[str, Any], reserved: Iterable[str]) -> dict[str, Any]:
+    """Those of a JSON object: in `params`, and beside it under any name that means nothing else."""
+    params = {} if fields.get("params") is None else fields["params"]
+    if not isinstance(params, dict):
+        raise Problem(400, "params must be an object")
+    beside = fields.keys() - {"params", *reserved}
+    return merge(params.items(), ((name, fields[name]) for name in fields if name in beside)) if beside else params
 
 
 def merge(*groups: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -78,8 +96,12 @@ def merge(*groups: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return merged
 
 
-async def read_model(exchange: Exchange, model: type[Model]) -> Model:
+async def read_object(exchange: Exchange) -> dict[str, Any]:
     """A request without tensors, read like any other JSON: whatever its Content-Type, and within the limits."""
-    if len(await exchange.body.peek(MAX_PARAMS_BYTES + 1)) > MAX_PARAMS_BYTES:
+    if len(start := await exchange.body.peek(MAX_PARAMS_BYTES + 1)) > MAX_PARAMS_BYTES:
         raise Problem(413, f"the body is longer than {MAX_PARAMS_BYTES} bytes; send the input's shape, not its data")
-    return model.model_validate(await exchange.parse_json(await exchange.body.read()))
+    return await exchange.parse_json(await exchange.body.read()) if start else {}
+
+
+async def read_model(exchange: Exchange, model: type[Model]) -> Model:
+    return model.model_validate(await read_object(exchange))

@@ -1,6 +1,6 @@
 """A route without FastAPI's wrapping, which is a large part of the time of a small request."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from starlette.responses import Response
 from starlette.routing import Route
@@ -10,10 +10,12 @@ from poolserve.app.http.exchange import Exchange
 
 
 class OperatorRoute(Route):
-    """Serves POST at a path that holds `{operator}`. `answer` gets the exchange and the query string."""
+    """Serves a path that holds `{operator}`. `answer` gets the exchange and the query string."""
 
-    def __init__(self, path: str, answer: Callable[[Exchange, bytes], Awaitable[Response]]) -> None:
-        super().__init__(path, self, methods=["POST"])
+    def __init__(
+        self, path: str, answer: Callable[[Exchange, bytes], Awaitable[Response]], methods: Sequence[str] = ("POST",)
+    ) -> None:
+        super().__init__(path, self, methods=list(methods))
         self._answer = answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -12,13 +13,29 @@ from poolserve.app.cli.commands import check, operators, pool, serve, translate,
 from poolserve.app.cli.terminal import Status, Stop, say
 
 app = typer.Typer(
-    help="Pooling exactly as PyTorch, MindSpore, Ascend, ONNX and TensorFlow define it.",
+    help="Pooling exactly as PyTorch, MindSpore, Ascend, ONNX, TensorFlow and Keras define it.",
     epilog="Exit codes: 0 done, 1 invalid or impossible, 2 wrong usage, 3 failed, 4 approximate, 130 interrupted.",
     add_completion=False,
     rich_markup_mode=None,
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+
+
+def _say_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        say(f"poolserve {version('poolserve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_say_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
 
 app.command(cls=serve.LazyFlags)(serve.serve)
 for command in pool.pool, validate.validate, translate.translate, operators.operators, check.check:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from poolserve.app.cli.terminal import Status, Stop
+from poolserve.schemas.layers import likeliest
+from poolserve.schemas.layers.names import usual_dtype
 from poolserve.schemas.operator.rules import show
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import parse_params, parse_shape
-from poolserve.schemas.validation import find_operator
 
 _NAME = re.compile(r"(?:^|[\s,]+)([^\s,=]+) ?=")
 _NOT_PARAMETERS = {
@@ -36,7 +37,7 @@ def read_params(operator: str, words: list[str] | None) -> dict[str, Any]:
         raise Stop(f"{show(stray)} is not NAME=VALUE, such as kernel_size=3", Status.USAGE)
     if misplaced := _NOT_PARAMETERS.intersection(parts[::2]):
         raise Stop(f"{min(misplaced)} is no operator's parameter; --help says how to give it", Status.USAGE)
-    return parse_params(operator, zip(parts[::2], parts[1::2], strict=True))
+    return parse_params(likeliest(operator), zip(parts[::2], parts[1::2], strict=True))
 
 
 def read_shape(text: str, parse: Callable[[str], list[Any]] = parse_shape) -> list[Any]:
@@ -48,11 +49,12 @@ def read_shape(text: str, parse: Callable[[str], list[Any]] = parse_shape) -> li
 
 def read_spec(operator: str, shape: str | None, dtype: str | None, like: Path | None) -> TensorSpec | None:
     """`shape` and `dtype` win over those of the file."""
-    sizes, usual = None, find_operator(operator).example.dtype
+    sizes, usual = None, usual_dtype(likeliest(operator))
     if like:
         from poolserve.app.cli.files import read_tensors
+        from poolserve.app.cli.formats import Expected
 
-        x = read_tensors(like)["input"]
+        x = read_tensors(like, Expected((usual,)))["input"]
         sizes, usual = list(x.shape), x.dtype.name
     if shape is not None:
         sizes = read_shape(shape)

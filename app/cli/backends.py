@@ -9,10 +9,11 @@ import typer
 from poolserve.app.cli import reports
 from poolserve.app.cli.terminal import Status, Stop, say_json
 from poolserve.app.core import functions
+from poolserve.schemas.operator.common_rules import advised_cast
 
 
 @contextlib.contextmanager
-def connect(url: str | None, api_key: str | None, as_json: bool) -> Iterator[Any]:
+def connect(url: str | None, api_key: str | None, as_json: bool, dtype_option: str = "--dtype") -> Iterator[Any]:
     """Also turns the errors that users can cause into a message and an exit code."""
     try:
         with _client(url, api_key) if url else contextlib.nullcontext(functions) as backend:
@@ -26,8 +27,8 @@ def connect(url: str | None, api_key: str | None, as_json: bool) -> Iterator[Any
         if not violations:
             raise stop from None
         reports.violations(violations, err=True)
-        for note in getattr(error, "__notes__", ()):
-            reports.hint(note)
+        if dtype := advised_cast(violations):
+            reports.hint(f"try {dtype_option} {dtype}")
         raise typer.Exit(stop.status) from None
 
 

@@ -10,11 +10,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
+from poolserve.app.cli import formats
 from poolserve.app.cli.terminal import Stop
 from poolserve.kernels.plan import Array
-from poolserve.schemas.tensors import elements, npy, npz
+from poolserve.schemas.tensors import elements
 
 STANDARD_STREAM = Path("-")
 
@@ -29,14 +28,15 @@ def blamed_on(path: Path, verb: str) -> Iterator[None]:
         raise Stop(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_tensors(path: Path, role: str = "input") -> dict[str, Array]:
+def read_tensors(path: Path, expected: formats.Expected, role: str = "input") -> dict[str, Array]:
     """The tensor for this role and, beside an input, any indices: max pooling's file can be read to unpool it."""
     with blamed_on(path, "read"):
-        content = _content(path)
-        if not npz.is_npz(content):
-            return {role: npy.read(content)}
-        archive = npz.Archive(content)
-        return {found: archive.read(name) for found, name in archive.roles(role).items()}
+        tensors = formats.read(_content(path), path.suffix.lower(), role, expected)
+        x = tensors[role]
+        if expected.shape not in (None, x.shape) or expected.dtype not in (None, x.dtype.name):
+            found = f"it holds {x.dtype.name} {list(x.shape)}"
+            raise elements.TensorError(f"{found}; --shape and --dtype describe a raw dump, and --cast converts")
+        return tensors
 
 
 def _content(path: Path) -> elements.Piece:
@@ -59,10 +59,7 @@ def check_writable(path: Path) -> None:
 
 def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
     with blamed_on(path, "write"), _replacing(path) as file:
-        if len(arrays) > 1 or path.suffix.lower() == ".npz":
-            np.savez(file, allow_pickle=False, **arrays)
-        else:
-            file.writelines(npy.write(arrays["output"]))
+        formats.write(file, path.suffix.lower(), arrays)
         file.flush()
 
 

@@ -6,14 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 OperatorName = Annotated[
-    str, Argument(metavar="OPERATOR", help="Such as torch.nn.MaxPool2d; see `poolserve operators`.")
+    str, Argument(metavar="OPERATOR", help="A name from `poolserve operators`, or a call: 'torch.nn.MaxPool2d(3, 2)'.")
 ]
 Params = Annotated[list[str] | None, Argument(metavar="NAME=VALUE", help="Such as kernel_size=3,3 stride=2.")]
 Shape = Annotated[
     str | None, Option("--shape", metavar="SHAPE", help="The input's shape, such as 1,3,224,224 or N,3,H,W.")
 ]
 DType = Annotated[str | None, Option("--dtype", metavar="DTYPE", help="By default float32, or float16 for Ascend.")]
-Like = Annotated[Path | None, Option("--like", metavar="FILE", help="Take the shape and dtype from an npy file.")]
+Like = Annotated[Path | None, Option("--like", metavar="FILE", help="Take the shape and dtype from a tensor's file.")]
 Url = Annotated[str | None, Option("--url", metavar="URL", envvar="POOLSERVE_URL", help="Use this service.")]
 Key = Annotated[str | None, Option("--api-key", metavar="KEY", envvar="POOLSERVE_API_KEY", help="The service's key.")]
 Strict = Annotated[bool, Option(help="Hold Ascend's limits also where its document states them conditionally.")]

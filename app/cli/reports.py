@@ -7,12 +7,14 @@ from poolserve.app.cli.terminal import Status, Stop, say, say_code
 from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
 from poolserve.kernels.plan import PositionError
 from poolserve.schemas.explanation import ResolvedAxis
+from poolserve.schemas.layers.names import UnknownOperator
+from poolserve.schemas.operator.common_rules import advised_cast
 from poolserve.schemas.operator.parameters import span
 from poolserve.schemas.operator.rules import Level, Note, RuleError, Violation, listed
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.tensors.elements import CastError, LimitError
 from poolserve.schemas.text import value_text
-from poolserve.schemas.validation import UnknownOperator, Verdict
+from poolserve.schemas.validation import Verdict
 
 if TYPE_CHECKING:
     from poolserve.schemas.catalog import OperatorInfo, OperatorSummary
@@ -73,6 +75,8 @@ def verdict(found: Verdict, given: TensorSpec | None) -> None:
     shapes = f"{spec_text(given)} -> {spec_text(found.output)}" if given and found.output else ""
     headline("valid" if found.valid else "invalid", shapes)
     violations(found.violations, indent=2)
+    if dtype := advised_cast(found.violations):
+        say(f"try --dtype {dtype}", indent=4)
     if resolved := found.resolved:
         for axis in resolved.axes:
             say(axis.formula, f"{axis.name}: ", indent=2)

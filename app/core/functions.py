@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def pool(
-    operator: str,
+    operator: Any,
     x: Any,
     indices: Any = None,
     *,
@@ -30,6 +30,8 @@ def pool(
     **params: Any,
 ) -> Any:
     """The pooled tensor or, with `return_indices=True`, that and its indices. `indices` is for unpooling.
+
+    `operator` is a name, a call as text, or a live torch, MindSpore or Keras layer, here and in the other functions.
 
     A NumPy array gives NumPy arrays, and a torch tensor gives torch tensors. `out` receives the result, `progress` is
     told the fraction done, and `threads` bounds the cores that a large job uses.
@@ -70,14 +72,14 @@ if hasattr(os, "register_at_fork"):
 
 
 def validate(
-    operator: str, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
+    operator: Any, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
 ) -> validation.Verdict:
     """Every rule that the call breaks, or what it gives. A tensor can stand for the shape and the dtype."""
-    return validation.validate(operator, questions.validate_request(operator, shape, dtype, strict, params))
+    return validation.validate(*questions.validate_request(operator, shape, dtype, strict, params))
 
 
 def translate(
-    source: str, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
+    source: Any, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
 ) -> "Translation":
     """Steps and code that give the result of `source` in `target`, which is a framework or an operator."""
     from poolserve.schemas import translation  # slow to import

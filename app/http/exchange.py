@@ -13,9 +13,9 @@ from poolserve.app.http.memory.budget import Lease
 from poolserve.app.http.pace import Pace
 from poolserve.app.http.problems import ClientGone
 from poolserve.app.http.service import Service
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.tensors import documents
 from poolserve.schemas.tensors.elements import LimitError
-from poolserve.schemas.validation import find_operator
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -60,8 +60,7 @@ class Exchange:
 
     def begin(self, operator: str) -> None:
         """Refuse an unknown operator, or any while draining, before the body is read."""
-        find_operator(operator)
-        self.operator = operator
+        self.operator = find_operator(operator).name
         self.service.check_accepting()
 
     async def parse_json(self, text: memoryview, find_tensors: documents.FindTensors | None = None) -> dict[str, Any]:

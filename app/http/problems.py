@@ -11,10 +11,10 @@ from starlette.exceptions import HTTPException
 from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
 from poolserve.kernels.plan import PositionError
 from poolserve.schemas.call import OperandError
+from poolserve.schemas.layers.names import UnknownOperator
 from poolserve.schemas.operator.rules import RuleError, Violation
 from poolserve.schemas.tensors.documents import TextTooLong
 from poolserve.schemas.tensors.elements import CastError, LimitError, TensorError
-from poolserve.schemas.validation import UnknownOperator
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {

@@ -85,7 +85,7 @@ class Service:
         try:
             signature = signature_of(operator, params, shape, dtype, strict)
         except RuleError as error:
-            if cast := advised_cast(error):
+            if cast := advised_cast(error.violations):
                 error.add_note(f"add ?cast={cast} to the URL")
             raise
         plan, settings = signature.plan, self.settings

@@ -19,8 +19,8 @@ MINDSPORE = Framework("MindSpore", "mindspore", f"{DOCS}/nn/{{name}}.html", "Min
 PAD_OPTIONS = ("padding", "dilation", "return_indices", "ceil_mode")
 PAD_MODES = ("valid", "same", "pad")
 PAD_MODE = "`valid` adds no padding, `same` adds enough for ceil(size / stride) windows, and `pad` adds `padding`."
-KERNEL_3D = f"{style.KERNEL} With `pad_mode`, None means 1."
-STRIDE_3D = f"{style.STRIDE} None means 1 with `pad_mode`, and `kernel_size` without."
+KERNEL_3D = f"{style.KERNEL} With `pad_mode`, it is 1 if left out."
+STRIDE_3D = f"{style.STRIDE} Left out, it is 1 with `pad_mode`, and `kernel_size` without."
 
 DataFormat = Annotated[str, Choice("Where the channels are. At rank 3, NHWC means (H, W, C).", ("NCHW", "NHWC"))]
 PositiveDivisor = Annotated[int | None, Integers(style.DIVISOR, 1, nullable=True)]
@@ -88,6 +88,13 @@ def kernel_without_pad_mode(op: "MaxPool3d", x: Input) -> Fault | None:
     )
 
 
+@rule("With `pad_mode`, these may be left out but are not None.", "kernel_size", "stride", each=True, cause=Cause.TYPE)
+def not_none_with_pad_mode(op: "MaxPool3d", x: Input, name: str) -> Fault | None:
+    if not op.pad_mode or getattr(op, name) is not None or name not in op.model_fields_set:
+        return None
+    return Fault(name, f"{name} is None, but with pad_mode it must be an integer or a list, or be left out", 1)
+
+
 @gap("Without `pad_mode`, releases default the stride to 1 and take no padding, dilation, indices or ceil.", "pad_mode")
 def releases_differ(op: "MaxPool3d", x: Input) -> Fault | None:
     if op.pad_mode:
@@ -126,8 +133,8 @@ def negative_integers_lost(op: "MaxLayer", x: Input) -> Fault | None:
 
 
 @gap("On the CPU, a sliding average is only as precise as float32.")
-def float64_average_rounded(op: "AvgLayer", x: Input) -> Fault | None:
-    if x.dtype != "float64":
+def float64_average_rounded(op: TorchStyle, x: Input) -> Fault | None:
+    if x.dtype != "float64" or op.reductions[0] is Reduction.MAX:
         return None
     return Fault("input", "on the CPU, MindSpore 2.10 averages float64 with only float32's precision")
 
@@ -214,7 +221,7 @@ class MaxPool3d(MaxLayer):
     """Its document is of 2.0.0-alpha. Every release since has `pad_mode`, and giving that selects their signature."""
 
     summary = "The maximum of each window. With `pad_mode` it is as in every release, and without as in 2.0.0-alpha."
-    rules = (kernel_without_pad_mode, *MaxLayer.rules, releases_differ)
+    rules = (kernel_without_pad_mode, not_none_with_pad_mode, *MaxLayer.rules, releases_differ)
     source_rules = (stride_or_pad_mode,)
 
     kernel_size: Annotated[Ints | None, _for_3d(KERNEL_3D, 1, nullable=True)] = None  # type: ignore[assignment]

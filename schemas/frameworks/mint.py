@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from poolserve.kernels.plan import Indexing, Reduction
+from poolserve.schemas.frameworks import torch
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.mindspore import DOCS
 from poolserve.schemas.frameworks.torch_style import TorchStyle, divisor_not_zero, padding_within_half_kernel
@@ -35,9 +36,7 @@ def atlas_rounds_to_float16(op: "AvgPool2d", x: Input) -> Fault | None:
 
 @rule("MindSpore's CPU build lacks these functions.", level=Level.NOTE)
 def ascend_only(op: TorchStyle, x: Input) -> Fault | None:
-    return Fault(
-        None, "this function is for Ascend: MindSpore 2.10 has no CPU kernel for it, as it has for mindspore.nn"
-    )
+    return Fault(None, "mint is for Ascend: on a CPU, use mindspore.nn, as MindSpore 2.10 lacks most of mint")
 
 
 @rule("The document has rank 4 only, but releases also take rank 3.", level=Level.NOTE)
@@ -84,4 +83,26 @@ class AvgPool2d(TorchStyle):
 OPERATORS = [
     MaxPool2d.at_rank("mindspore.mint.nn.functional.max_pool2d", 2, ranks=(4,)),
     AvgPool2d.at_rank("mindspore.mint.nn.functional.avg_pool2d", 2),
+]
+
+
+class MaxPoolLayer(MaxPool2d):
+    kernel_size: style.Kernel = 1
+
+
+def _like_torch(model: type[TorchStyle], name: str, rank: int) -> type[TorchStyle]:
+    """These have torch's parameters and arithmetic."""
+    settings = {"framework": MINT, "rules": (*model.rules, ascend_only), "uncomputed_dtypes": ()}
+    return model.at_rank(f"mindspore.mint.nn.{name}{rank}d", rank, source=f"{DOCS}/mindspore.mint.html", **settings)
+
+
+UNLISTED = [
+    MaxPoolLayer.at_rank("mindspore.mint.nn.MaxPool2d", 2, ranks=(3, 4)),
+    _like_torch(torch.AvgPool1d, "AvgPool", 1),
+    _like_torch(torch.AvgPool, "AvgPool", 3),
+    _like_torch(torch.AdaptiveAvgPool1d, "AdaptiveAvgPool", 1),
+    *(_like_torch(torch.AdaptiveAvgPool, "AdaptiveAvgPool", rank) for rank in (2, 3)),
+    _like_torch(torch.AdaptiveMaxPool1d, "AdaptiveMaxPool", 1),
+    _like_torch(torch.AdaptiveMaxPool, "AdaptiveMaxPool", 2),
+    _like_torch(torch.MaxUnpool, "MaxUnpool", 2),
 ]

@@ -22,6 +22,8 @@ MAX_DTYPES = tuple(name for name in NUMBERS if name not in ("uint32", "uint64"))
 MAX_3D_DTYPES = ("float16", "float32", "bfloat16")
 PAIR = Integers("", 0, lengths=lambda _: (2,), scalar=False)
 
+DataFormat = Annotated[str | None, Choice("The axes' order; None is channels last.", FORMATS, nullable=True)]
+
 
 @dataclass(frozen=True)
 class ChoiceOrPairs(Choice):
@@ -137,10 +139,29 @@ def pooling_kernels(rank: int, reduction: Reduction) -> tuple[str, ...]:
     return (*(MAX_DTYPES if reduction is Reduction.MAX else FLOATS), "bfloat16")
 
 
-class Pool(Operator):
+class Node(Operator):
+    """Subclasses declare `data_format`."""
+
     framework = TENSORFLOW
-    example = Example({"ksize": 2, "strides": 2, "padding": "VALID"}, (1, 4, 4, 1))
     ranks = (3, 4, 5)
+    uncomputed_dtypes = ("bfloat16",)
+
+    @property
+    def channels_first(self) -> bool:
+        return str(self.given("data_format")).startswith("NC")
+
+    def dims(self, ndim: int) -> range:
+        return range(2, ndim) if self.channels_first else range(1, ndim - 1)
+
+    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
+        return pooling_kernels(len(x.shape) - 2, self.reductions[0])
+
+    def keeps_non_finite(self, x: Input) -> bool:
+        return self.reductions[0] is Reduction.AVG and len(x.axes) < 3
+
+
+class Pool(Node):
+    example = Example({"ksize": 2, "strides": 2, "padding": "VALID"}, (1, 4, 4, 1))
     roundings = (Rounding.SAME_UPPER, Rounding.FLOOR)
     has_channels_last = True
     rules: ClassVar[Rules] = (
@@ -151,19 +172,11 @@ class Pool(Operator):
         same_shifted_in_3d,
         output_not_empty,
     )
-    uncomputed_dtypes = ("bfloat16",)
 
     ksize: Annotated[Ints | None, Integers(f"The window: {PER_AXIS}", 1, lengths=lambda _: range(1, 6), nullable=True)]
     strides: Annotated[Ints | None, Integers(f"The step: {PER_AXIS}", 1, lengths=lambda _: range(1, 6), nullable=True)]
     padding: Annotated[str | tuple[tuple[int, int], ...], Choice(PADDING, ("VALID", "SAME"))]
-    data_format: Annotated[str | None, Choice("The axes' order; None is channels last.", FORMATS, nullable=True)] = None
-
-    @property
-    def channels_first(self) -> bool:
-        return self.data_format is not None and self.data_format.startswith("NC")
-
-    def dims(self, ndim: int) -> range:
-        return range(2, ndim) if self.channels_first else range(1, ndim - 1)
+    data_format: DataFormat = None
 
     def per_dim(self, name: str, ndim: int) -> list[int]:
         """`ksize` or `strides` with an entry for each of the input's axes."""
@@ -180,12 +193,6 @@ class Pool(Operator):
         rounding = Rounding.SAME_UPPER if self.padding == "SAME" else Rounding.FLOOR
         return [Sliding(kernels[dim], strides[dim], 1, *pads[dim], rounding) for dim in x.dims]
 
-    def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
-        return pooling_kernels(len(x.shape) - 2, self.reductions[0])
-
-    def keeps_non_finite(self, x: Input) -> bool:
-        return self.reductions[0] is Reduction.AVG and len(x.axes) < 3
-
     def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
         return "ksize", like(self.ksize, kernels)
 
@@ -194,14 +201,13 @@ class Pool(Operator):
         pairs = list(map(list, zip(spec.each("before"), spec.each("after"), strict=True)))
         explicit = [[0, 0], *pairs, [0, 0]] if spec.channels_last else [[0, 0], [0, 0], *pairs]
         padding = "SAME" if spec.rounding is Rounding.SAME_UPPER else explicit if any(map(any, pairs)) else "VALID"
+        # With three pooled axes, TensorFlow's gradient fails unless the format is named.
+        is_usual = spec.channels_last and len(pairs) < 3
         return {
             "ksize": spec.packed("kernel"),
             "strides": spec.packed("stride"),
             "padding": padding,
-            # With three pooled axes, TensorFlow's gradient fails unless the format is named.
-            "data_format": None
-            if spec.channels_last and len(pairs) < 3
-            else _format(len(pairs), not spec.channels_last),
+            "data_format": None if is_usual else _format(len(pairs), not spec.channels_last),
         }
 
 
@@ -237,4 +243,63 @@ class MaxPool(Pool):
         return range(3, 4) if depthwise else super().dims(ndim)
 
 
+@rule("A dilation over 1 needs strides of 1 and 'VALID', and a stride is at most the window.", "strides")
+def general_pool_is_supported(op: "GeneralPool", x: Input) -> Fault | None:
+    is_same, windows = op.padding == "SAME", op.windows(x)
+    if any(each.dilation > 1 for each in windows) and (is_same or any(each.stride > 1 for each in windows)):
+        return Fault("dilations", f"dilations is {show(op.dilations)}, which needs strides of 1 and padding 'VALID'")
+    if any(each.stride > each.kernel for each in windows):
+        return Fault("strides", f"strides is {show(op.strides)}, but may not exceed window_shape")
+    return None
+
+
+@rule("Each list has one entry for each pooled axis.", "window_shape", "strides", "dilations", each=True)
+def one_for_each_axis(op: "GeneralPool", x: Input, name: str) -> Fault | None:
+    if (value := getattr(op, name)) is None or len(value) == len(x.shape) - 2:
+        return None
+    return Fault(name, f"{name} has length {len(value)}, but rank {len(x.shape)} needs {len(x.shape) - 2}", spoils=True)
+
+
+def _per_axis(about: str, nullable: bool = True) -> Integers:
+    return Integers(about, 1, lengths=lambda _: (1, 2, 3), scalar=False, nullable=nullable)
+
+
+class GeneralPool(Node):
+    summary = "The maximum or average of each window's real cells."
+    example = Example({"window_shape": [2, 2], "pooling_type": "MAX"}, (1, 4, 4, 1))
+    reductions = (Reduction.MAX, Reduction.AVG)
+    roundings = ()  # ports are written with the plainer two
+    rules = (
+        format_matches_input,
+        one_for_each_axis,
+        general_pool_is_supported,
+        channels_first_needs_gpu,
+        output_not_empty,
+    )
+
+    window_shape: Annotated[tuple[int, ...], _per_axis("The window's size on each pooled axis.", nullable=False)]
+    pooling_type: Annotated[str, Choice("What is taken of each window.", ("MAX", "AVG"))]
+    strides: Annotated[tuple[int, ...] | None, _per_axis("The step between windows; 1 if left out.")] = None
+    padding: Annotated[str, Choice(PADDING, ("VALID", "SAME"))] = "VALID"
+    data_format: DataFormat = None
+    dilations: Annotated[tuple[int, ...] | None, _per_axis("The step between a window's taps; 1 if left out.")] = None
+
+    def windows(self, x: Input) -> Sequence[Sliding]:
+        ones, rounding = (1,) * len(x.sizes), Rounding.SAME_UPPER if self.padding == "SAME" else Rounding.FLOOR
+        taps = zip(self.window_shape, self.strides or ones, self.dilations or ones, strict=True)
+        return [Sliding(*each, rounding=rounding) for each in taps]
+
+    def options(self, x: Input) -> Json:
+        return {"reduction": Reduction(self.pooling_type.lower()), "divisor": Divisor.REAL}
+
+    def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
+        return "window_shape", kernels
+
+
 OPERATORS: list[type[Pool]] = [MaxPool.named("tf.nn.max_pool"), AvgPool.named("tf.nn.avg_pool")]
+UNLISTED: list[type[Node]] = [GeneralPool.named("tf.nn.pool")]
+UNLISTED += [
+    model.named(f"tf.nn.{name}{rank}d", ranks=(rank + 2,), example=Example(Pool.example.params, (1, *[4] * rank, 1)))
+    for name, model in (("max_pool", MaxPool), ("avg_pool", AvgPool))
+    for rank in (1, 2, 3)
+]

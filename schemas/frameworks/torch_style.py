@@ -102,7 +102,7 @@ class TorchStyle(Operator):
 class AdaptiveStyle(TorchStyle):
     """Subclasses declare `output_size`."""
 
-    roundings = (None,)
+    roundings: ClassVar[Roundings] = (None,)
     example_params: ClassVar[Json] = {"output_size": 2}
 
     @classmethod

@@ -1,6 +1,7 @@
 """Rules that several frameworks share."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,10 @@ from poolserve.schemas.operator.declaration import Declaration
 from poolserve.schemas.operator.geometry import Sliding, empty_window
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import span
-from poolserve.schemas.operator.rules import Cause, Fault, Level, RuleError, closest, gap, listed, rule, show
+from poolserve.schemas.operator.rules import Cause, Fault, Level, Violation, closest, gap, listed, rule, show
 
 INTEGERS = tuple(name for name in NUMBERS if name not in FLOATS)
 MAX_CELLS = 2**59  # so that a size in bytes fits in int64
-_CAST_ADVICE = "it can be cast to"
 
 
 @rule("Every parameter is one that the operator has.", cause=Cause.TYPE)
@@ -47,8 +47,8 @@ def input_dtype(op: Declaration, x: Input) -> Fault | None:
 
 
 def wrong_dtype(x: Input, why: str, taken: tuple[str, ...]) -> Fault:
-    cast = nearest_dtype(x.dtype, taken)
-    hint = f"; {_CAST_ADVICE} {cast}" * (x.dtype in (*NUMBERS, "bool"))
+    cast = None if x.dtype.startswith("complex") else nearest_dtype(x.dtype, taken)
+    hint = f"; it can be cast to {cast}" * (x.dtype in (*NUMBERS, "bool"))
     return Fault("input", f"the input is {show(x.dtype)}, {why}{hint}", cast)
 
 
@@ -73,10 +73,9 @@ def empty_batch_refused(op: Declaration, x: Input) -> Fault | None:
     return Fault("input", f"{op.framework.build} refuses this call with a batch of 0 on the CPU")
 
 
-def advised_cast(error: RuleError) -> str | None:
+def advised_cast(violations: Iterable[Violation]) -> str | None:
     """The dtype that would mend the input, for an interface to name its own option."""
-    advice = (each for each in error.violations if each.message.endswith(f"; {_CAST_ADVICE} {each.suggestion}"))
-    return next((each.suggestion for each in advice), None)
+    return next((each.suggestion for each in violations if each.param == "input" and each.suggestion in NUMBERS), None)
 
 
 @rule("The input's rank is {ranks}.")
@@ -114,7 +113,26 @@ def output_fits_memory(op: Declaration, x: Input) -> Fault | None:
     return _oversized("output", x.output_shape) if min(x.output_shape) >= 0 else None
 
 
-INPUT_RULES = (input_dtype, input_rank, input_not_empty, input_fits_memory)
+@rule("An input that looks channels-last is read as channels-first, or the reverse.", level=Level.NOTE)
+def layout_looks_swapped(op: Declaration, x: Input) -> Fault | None:
+    is_last = x.dims.stop < len(x.shape)
+    if len(x.dims) < 2 or not (is_last or x.dims.start):
+        return None
+    # From the channels as they are read, to the pooled axis that would hold them in the other layout.
+    channels, *between, far = x.shape[x.dims.start :][::-1] if is_last else x.shape[x.dims.start - 1 :]
+    like_colours = far <= 4 and min(channels, *between) >= 8
+    like_a_square = channels == between[-1] != far and channels.bit_count() > 1 and far.bit_count() == 1
+    if not like_colours and not like_a_square:
+        return None
+    read, looks = ("last", "first") if is_last else ("first", "last")
+    mend = "transpose it" + ", or give data_format" * op.has_channels_last
+    found = (
+        f"the input {show(x.shape)} looks channels-{looks}, but is read as channels-{read}, with {channels} channels"
+    )
+    return Fault("input", f"{found}; if that is wrong, {mend}")
+
+
+INPUT_RULES = (input_dtype, input_rank, input_not_empty, input_fits_memory, layout_looks_swapped)
 
 
 @rule("Each pooled axis has at least one output cell.")

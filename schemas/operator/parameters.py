@@ -1,6 +1,7 @@
 """The kinds of parameter. Each gives its own rules, its JSON schema and its reading of typed text."""
 
 import contextlib
+import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
@@ -19,6 +20,17 @@ INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}  # JSON has no numbe
 
 def json_number(number: float) -> float | str:
     return INFINITIES.get(number) or (int(number) if number.is_integer() and abs(number) <= MAX_PARAMETER else number)
+
+
+def plain(value: Any) -> Any:
+    """As it would arrive in JSON: tuples become lists, and NumPy's and torch's values become Python's."""
+    return json.loads(json.dumps(value, default=_as_builtin))
+
+
+def _as_builtin(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a parameter cannot be a {type(value).__name__}")
 
 
 def items(value: Any) -> tuple[Any, ...]:

@@ -7,24 +7,35 @@ import numpy as np
 
 from poolserve.kernels import dtypes
 from poolserve.kernels.plan import Array
+from poolserve.schemas.tensors import nested
+from poolserve.schemas.tensors.elements import find_dtype
+from poolserve.schemas.tensors.spelled import dtype_name
 
 
 def is_torch(value: object) -> bool:
     return type(value) is not np.ndarray and isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def dtype_name(dtype: Any) -> str:
-    """Of a NumPy dtype, a torch dtype or a name."""
-    return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtypes.name_of(dtype)
+def as_array(value: Any, usual: str) -> Array:
+    """A view wherever that is possible. A torch tensor may need a gradient, or lie on another device.
 
-
-def as_array(value: Any) -> Array:
-    """A view wherever that is possible. A torch tensor may need a gradient, or lie on another device."""
+    Lists of numbers are read as in JSON, in the `usual` dtype.
+    """
+    if type(value) in (list, tuple) and type(_first_cell(value)) in (int, float):
+        return nested.read(_plain_lists(value), find_dtype(usual), keeps_integers=True)
     if not is_torch(value):
         return np.asarray(value)
     lacks_numpy_dtype = value.is_floating_point() and dtype_name(value.dtype) not in dtypes.DTYPES
     array: Array = (value.float() if lacks_numpy_dtype else value).numpy(force=True)
     return array
+
+
+def _first_cell(value: Any) -> Any:
+    return _first_cell(value[0]) if type(value) in (list, tuple) and value else value
+
+
+def _plain_lists(value: Any) -> Any:
+    return list(map(_plain_lists, value)) if type(value) in (list, tuple) else getattr(value, "tolist", lambda: value)()
 
 
 def like(given: object, array: Array) -> Any:

@@ -30,7 +30,7 @@ MEDIA_TYPE = "application/json"
 MAX_PARSED_BYTES = 1 << 16  # parsed text can take forty times its size, so only tensors' data may be longer
 _LONG_LIST = 1 << 14
 
-_BULK_START = re.compile(rb'"(?:(?:b64|npy)"\s*:\s*"|data"\s*:\s*\[)')
+_BULK_START = re.compile(rb'"(?:(?:b64|npy)"\s*:\s*"|(?:data|input|indices)"\s*:\s*\[)')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _STEPS_IN_AND_OUT = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
@@ -75,7 +75,7 @@ class Document:
         if self._is_too_long:
             raise TextTooLong(
                 f"the JSON holds over {MAX_PARSED_BYTES} bytes that are neither base64 nor lists of numbers in a "
-                'tensor, such as "input": {"dtype": "float32", "data": [[1, 2]]}'
+                'tensor, such as "input": [[1, 2]]'
             )
         try:
             fields = pydantic_core.from_json(self._text)
@@ -131,18 +131,27 @@ def _depth(text: bytes) -> int:
 def form_of(tensor: object) -> Form:
     forms = [form for form in FORMS if isinstance(tensor, dict) and tensor.get(form) is not None]
     if len(forms) != 1:
-        raise TensorError("a tensor must be an object with exactly one of b64, npy and data")
+        raise TensorError("a tensor must be a list of numbers, or an object with exactly one of b64, npy and data")
     return forms[0]
 
 
-def read_tensor(tensor: Any) -> Array:
-    """A TENSOR object from `Document.parse`, whose buffer it may overwrite, or from any JSON parser."""
+def as_tensor(value: Any) -> Any:
+    """A bare list, or what stands for a long one until `Document.parse` is done, is a tensor's `data`."""
+    return {"data": value} if type(value) is list or (type(value) is str and value.startswith("\0")) else value
+
+
+def read_tensor(tensor: Any, usual: str | None = None) -> Array:
+    """A TENSOR object from `Document.parse`, whose buffer it may overwrite, or from any JSON parser.
+
+    `usual` is the dtype of `data` that names none.
+    """
     form = form_of(tensor)
     if unknown := tensor.keys() - {"dtype", "shape", *FORMS}:
         raise TensorError(f"a tensor has no field {reprlib.repr(min(unknown))}")
     dtype, shape = tensor.get("dtype"), tensor.get("shape")
     if form == "data":
-        return nested.read(tensor["data"], find_dtype(dtype), None if shape is None else check_shape(shape))
+        shape = None if shape is None else check_shape(shape)
+        return nested.read(tensor["data"], find_dtype(usual if dtype is None else dtype), shape, dtype is None)
     text = tensor[form].encode() if isinstance(tensor[form], str) else tensor[form]
     if not isinstance(text, Piece):
         raise TensorError(f"{form} must be a base64 string")
@@ -150,7 +159,7 @@ def read_tensor(tensor: Any) -> Array:
         little_endian, shape = find_dtype(dtype).newbyteorder("<"), check_shape(shape)
         return view(b64.decode(text), shape, little_endian)
     array = npy.read(b64.decode(text))
-    if dtype not in (None, array.dtype.name) or shape not in (None, list(array.shape)):
+    if (dtype is not None and find_dtype(dtype).name != array.dtype.name) or shape not in (None, list(array.shape)):
         raise TensorError(f"the npy file holds {array.dtype.name} {list(array.shape)}, not the dtype and shape given")
     return array
 

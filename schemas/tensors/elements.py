@@ -8,6 +8,7 @@ import numpy as np
 from poolserve.kernels.dtypes import DTYPES, NUMBERS, DType, is_integer
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.tensors import reorder
+from poolserve.schemas.tensors.spelled import dtype_name
 
 Piece = bytes | memoryview
 
@@ -33,7 +34,7 @@ class LimitError(ValueError):
 
 
 def find_dtype(name: object, field: str = "dtype") -> DType:
-    if not isinstance(name, str) or name not in DTYPES:
+    if not isinstance(name, str) or (name := dtype_name(name)) not in DTYPES:
         given = "missing" if name is None else reprlib.repr(name)
         raise TensorError(f"{field} is {given}, but must be one of {', '.join(NUMBERS)}")
     return DTYPES[name]

@@ -23,12 +23,12 @@ _SPECIALS = {"nan", "infinity", "+infinity", "-infinity", "inf", "+inf", "-inf"}
 _JSON_NAMES = {bool: "true or false", type(None): "null", dict: "an object", str: "text"}
 
 
-def read(data: object, dtype: DType, shape: Shape | None = None) -> Array:
+def read(data: object, dtype: DType, shape: Shape | None = None, keeps_integers: bool = False) -> Array:
     """From lists, or a view of their JSON text. With `shape`, they may also be one flat list.
 
-    Integers stay exact, and nothing wraps or is truncated.
+    Integers stay exact, and nothing wraps or is truncated. With `keeps_integers`, a float dtype may not round one.
     """
-    array = _from_text(data, dtype) if isinstance(data, memoryview) else _from_lists(data, dtype)
+    array = (_from_text if isinstance(data, memoryview) else _from_lists)(data, dtype, keeps_integers)
     if shape is None or shape == array.shape:
         return array
     if (array.ndim > 1 and array.size) or math.prod(shape) != array.size:
@@ -36,7 +36,7 @@ def read(data: object, dtype: DType, shape: Shape | None = None) -> Array:
     return array.reshape(shape)
 
 
-def _from_text(text: memoryview, dtype: DType) -> Array:
+def _from_text(text: Any, dtype: DType, keeps_integers: bool) -> Array:
     """A step at a time, so that the numbers never all exist as Python objects."""
     array, filled = np.empty(len(text) // 2, dtype), 0  # room for the most values; unused pages cost nothing
     punctuation = []
@@ -48,7 +48,7 @@ def _from_text(text: memoryview, dtype: DType) -> Array:
             values = pydantic_core.from_json(b"[%b]" % numbers)
         except ValueError:
             raise TensorError(_NOT_NUMBERS) from None
-        array[filled : filled + len(values)] = _from_lists(values, dtype)
+        array[filled : filled + len(values)] = _from_lists(values, dtype, keeps_integers)
         filled += len(values)
     if filled != math.prod(shape := _shape_of(b"".join(punctuation))):
         raise TensorError(_NOT_NUMBERS)
@@ -89,18 +89,24 @@ def _shape_of(punctuation: bytes) -> Shape:
     return tuple(reversed(shape))
 
 
-def _from_lists(data: object, dtype: DType) -> Array:
-    shape, values, kinds = _flatten(data)
+def _from_lists(data: Any, dtype: DType, keeps_integers: bool) -> Array:
+    shape, values, kinds = flatten(data)
     allowed = {int, bool} if dtype.name == "bool" else {int, float, str} if is_float(dtype) else {int, float}
     if odd := kinds - allowed:
         raise TensorError(f"data holds {_JSON_NAMES[odd.pop()]} where {dtype.name} needs a number")
     try:
-        return (_integers if is_integer(dtype) else _floats)(values, kinds, dtype).reshape(shape)
+        array = (_integers if is_integer(dtype) else _floats)(values, kinds, dtype)
     except (OverflowError, CastError):
         raise TensorError(f"data holds a number outside the range of {dtype.name}") from None
+    if keeps_integers and int in kinds and is_float(dtype):
+        for at in np.flatnonzero(abs(array) >= 2 ** (np.finfo(dtype).nmant + 1)):
+            if type(values[at]) is int and values[at] != int(array[at]):
+                mend = 'name a dtype, such as {"dtype": "int64", "data": [...]}, or cast to one'
+                raise TensorError(f"data holds {values[at]}, which the default {dtype.name} would round; {mend}")
+    return array.reshape(shape)
 
 
-def _flatten(data: object) -> tuple[Shape, list[Any], set[type]]:
+def flatten(data: object) -> tuple[Shape, list[Any], set[type]]:
     shape: list[int] = []
     level: list[Any] = [data]
     while list in (kinds := set(map(type, level))):

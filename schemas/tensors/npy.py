@@ -16,7 +16,7 @@ from poolserve.schemas.tensors.elements import Piece, TensorError, check_shape, 
 MAGIC = b"\x93NUMPY"
 MEDIA_TYPE = "application/x-npy"
 MAX_HEADER = 10_000  # NumPy's own bound
-_parsing = threading.Lock()  # NumPy uses Python's parser, which up to 3.11.7 fails if threads overlap in it
+PARSER_LOCK = threading.Lock()  # NumPy uses Python's parser, which up to 3.11.7 fails if threads overlap in it
 
 # NumPy reads the headers that Python 2 wrote, but warns of them.
 warnings.filterwarnings("ignore", "Reading `.npy` .* required additional header parsing", module="poolserve")
@@ -57,7 +57,7 @@ def _parse_header(header: bytes) -> Header:
     # Format 3.0 differs from 2.0 only in how the field names of structured dtypes are encoded.
     parse = numpy_format.read_array_header_1_0 if header[6] == 1 else numpy_format.read_array_header_2_0
     try:
-        with _parsing:
+        with PARSER_LOCK:
             shape, fortran_order, dtype = parse(io.BytesIO(header[8:]))
     except Exception:  # NumPy evaluates the text and lets through whatever that raises.
         raise TensorError("the npy header does not hold a readable descr, fortran_order and shape") from None

@@ -4,10 +4,14 @@ There is no table of pairs. The source (`layer`) becomes work, with a line for e
 tries `routes` in order of preference. Each ends in `calls` that the target spells itself, in one of its `layouts`.
 """
 
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
 
+from poolserve.schemas.layers import resolve
+from poolserve.schemas.layers.names import find_operator
+from poolserve.schemas.operator.common_rules import layout_looks_swapped
 from poolserve.schemas.operator.geometry import Adaptive
 from poolserve.schemas.operator.rules import Note, Record
 from poolserve.schemas.sizes import TensorSpec, varies
@@ -16,14 +20,14 @@ from poolserve.schemas.translation.layer import Layer
 from poolserve.schemas.translation.reasons import Caveat
 from poolserve.schemas.translation.search import Port, best_port
 from poolserve.schemas.translation.steps import Step
-from poolserve.schemas.translation.targets import Target, find_target
-from poolserve.schemas.validation import Params, Strict, find_operator
+from poolserve.schemas.translation.targets import find_target
+from poolserve.schemas.validation import Params, Strict
 
 __all__ = ["Caveat", "Step", "TranslateRequest", "Translation", "translate"]
 
 
 class TranslateRequest(Record):
-    source: str = Field(examples=["torch.nn.MaxPool2d"])
+    source: str = Field(description="An operator's name, or a call.", examples=["torch.nn.MaxPool2d"])
     target: str = Field(description="An operator, or torch, mindspore, tf, keras or onnx.", examples=["onnx"])
     params: Params = Field(default_factory=dict, examples=[{"kernel_size": 3, "stride": 2, "ceil_mode": True}])
     input: TensorSpec
@@ -42,13 +46,16 @@ class Translation(Record):
 
 def translate(request: TranslateRequest) -> Translation:
     """Raises `RuleError` if the source's own call is not valid."""
-    source, target = find_operator(request.source), find_target(request.target)
-    layer = Layer(source, request.params, request.input, request.strict)
+    (source, params), target = resolve(request.source, request.params), find_target(request.target)
+    at_size = partial(Layer, find_operator(source), params, strict=request.strict)
+    layer = at_size(request.input)
     if not (port := best_port(layer, target)):
-        reason = reasons.obstacle(layer, target, _holds_at_one_size(request, layer, target))
+        fixed = TensorSpec(shape=list(layer.x.shape), dtype=layer.x.dtype)
+        holds_at_one_size = any(map(varies, request.input.shape[1:])) and bool(best_port(at_size(fixed), target))
+        reason = reasons.obstacle(layer, target, holds_at_one_size)
         return Translation(verdict="impossible", reason=reason, notes=layer.review.notes)
     differences = list(reasons.differences(layer, port))
-    notes = [note for review in (layer.review, *port.calls) for note in review.notes]
+    on_calls = [note for call in port.calls for note in call.notes if layout_looks_swapped.name not in note.rule]
     return Translation(
         verdict="approximate" if differences else "exact",
         steps=port.steps,
@@ -56,15 +63,8 @@ def translate(request: TranslateRequest) -> Translation:
         code=code.write(port.steps, _ends(layer, port), target.operators[0].name),
         any_size=port.any_size,
         caveats=list(reasons.caveats(layer, port)),
-        notes=list({note.message: note for note in notes}.values()),
+        notes=list({note.message: note for note in layer.review.notes + on_calls}.values()),
     )
-
-
-def _holds_at_one_size(request: TranslateRequest, layer: Layer, target: Target) -> bool:
-    if not any(map(varies, request.input.shape[1:])):
-        return False
-    fixed = TensorSpec(shape=list(layer.x.shape), dtype=layer.x.dtype)
-    return best_port(Layer(find_operator(request.source), request.params, fixed, request.strict), target) is not None
 
 
 def _ends(layer: Layer, port: Port) -> code.Ends:

@@ -14,7 +14,7 @@ from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Json
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.translation.layouts import Layout, layouts
-from poolserve.schemas.translation.lines import Line, Workload, division, shapes
+from poolserve.schemas.translation.lines import Assignment, Line, division, shapes
 from poolserve.schemas.translation.steps import OperatorStep, Step
 
 
@@ -57,7 +57,7 @@ def through(layout: Layout, review: Review, params: Json, factor: Fraction = Fra
     return Route((*layout.before, step, *layout.after), factor, (review,))
 
 
-def direct(goal: Goal, work: Workload, wanted_factor: Fraction = Fraction(1)) -> Route | None:
+def direct(goal: Goal, work: Assignment, wanted_factor: Fraction = Fraction(1)) -> Route | None:
     """One call. Of those with the right windows, the first that leaves no scaling to do, or else the first."""
     first = None
     for route in _calls(goal, work, wanted_factor):
@@ -69,7 +69,7 @@ def direct(goal: Goal, work: Workload, wanted_factor: Fraction = Fraction(1)) ->
     return first
 
 
-def _calls(goal: Goal, work: Workload, wanted_factor: Fraction) -> Iterator[Route]:
+def _calls(goal: Goal, work: Assignment, wanted_factor: Fraction) -> Iterator[Route]:
     is_adaptive = any(isinstance(line.window, Adaptive) for line in work.lines.values())
     for operator in sorted(goal.operators, key=lambda operator: (None in operator.roundings) != is_adaptive):
         if work.reduction not in operator.reductions or goal.dtype not in operator.dtypes:
@@ -83,7 +83,7 @@ def _calls(goal: Goal, work: Workload, wanted_factor: Fraction) -> Iterator[Rout
                         yield route
 
 
-def _guesses(operator: type[Operator], work: Workload, layout: Layout, wanted_factor: Fraction) -> Iterator[Json]:
+def _guesses(operator: type[Operator], work: Assignment, layout: Layout, wanted_factor: Fraction) -> Iterator[Json]:
     lines, seen = layout.lines, []
     own = [getattr(line.window, "rounding", None) for line in lines if not line.is_idle] or [Rounding.FLOOR]
     # The source's own rounding is kept where the target has it. For explicit pads, the target's order decides.
@@ -98,7 +98,9 @@ def _guesses(operator: type[Operator], work: Workload, layout: Layout, wanted_fa
                     yield params
 
 
-def _divisors(operator: type[Operator], work: Workload, lines: Sequence[Line], factor: Fraction) -> list[Divisor | int]:
+def _divisors(
+    operator: type[Operator], work: Assignment, lines: Sequence[Line], factor: Fraction
+) -> list[Divisor | int]:
     if work.reduction is not Reduction.AVG:
         return [Divisor.PADDED]
     options: list[Divisor | int] = [Divisor.PADDED, Divisor.REAL]
@@ -140,7 +142,7 @@ def _ratio(wanted: Line, got: Line) -> Fraction | None:
     return Fraction(1) if wanted.weight == got.weight else None
 
 
-def _checked(operator: type[Operator], params: Json, dtype: str, work: Workload, layout: Layout) -> Route | None:
+def _checked(operator: type[Operator], params: Json, dtype: str, work: Assignment, layout: Layout) -> Route | None:
     at_each_size = reviews(operator, params, layout, dtype)
     if not (review := next(at_each_size)) or len(review.x.windows) != len(layout.lines):
         return None
@@ -159,7 +161,7 @@ def _checked(operator: type[Operator], params: Json, dtype: str, work: Workload,
     return through(layout, review, params, factor)
 
 
-def _fills_alike(review: Review, work: Workload) -> bool:
+def _fills_alike(review: Review, work: Assignment) -> bool:
     """Real builds differ most on a window that holds no cell, so that is left only to one that is known to agree."""
     if all(empty_window(axis) is None for axis in review.x.axes):
         return True

@@ -13,7 +13,7 @@ from poolserve.schemas.operator.geometry import Sliding, Unpooling, ceil_div, em
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.sizes import LARGEST, TensorSpec, least_size, review_of, varies
-from poolserve.schemas.translation.lines import Dim, Kept, Line, Workload, division
+from poolserve.schemas.translation.lines import Assignment, Dim, Kept, Line, division
 
 
 class Layer:
@@ -54,11 +54,11 @@ class Layer:
         usual = -np.inf if is_float(self.plan.dtype) else np.iinfo(self.plan.dtype).min
         return next(filter(None, (review.plan().empty_maximum for review in self._probes)), usual)
 
-    def work(self, any_size: bool) -> Workload:
+    def work(self, any_size: bool) -> Assignment:
         dims: list[Dim] = [Kept(size, varies(given)) for size, given in zip(self.x.shape, self.spec.shape, strict=True)]
         for axis, window in zip(self.x.dims, self.x.windows, strict=True):
             sizes = [review.x.shape[axis] for review in (*self._probes, self.review)]
             is_free = any_size or varies(self.spec.shape[axis])
             dims[axis] = Line(window, tuple(sizes if is_free else sizes[:1]), self.divisor)
-        work = Workload(tuple(dims), self.plan.reduction, indexing=self.plan.indexing)
+        work = Assignment(tuple(dims), self.plan.reduction, indexing=self.plan.indexing)
         return replace(work, power=self.plan.norm.power) if self.plan.norm else work

@@ -131,7 +131,7 @@ Dim = Line | Kept
 
 
 @dataclass(frozen=True)
-class Workload:
+class Assignment:
     """Pooling to be done: each window's maximum, or its sum or norm over the product of the lines' weights."""
 
     dims: tuple[Dim, ...]
@@ -148,7 +148,7 @@ class Workload:
     def is_even(self) -> bool:
         return all(isinstance(line.weight, int) for line in self.lines.values())
 
-    def with_lines(self, lines: Mapping[int, Line]) -> "Workload":
+    def with_lines(self, lines: Mapping[int, Line]) -> "Assignment":
         return replace(self, dims=tuple(lines.get(axis, dim) for axis, dim in enumerate(self.dims)))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.operator.geometry import SAME, Rounding, Sliding, ceil_div
 from poolserve.schemas.operator.parameters import json_number
-from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Line, Workload
+from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Assignment, Line
 from poolserve.schemas.translation.steps import (
     AdaptiveWindows,
     PadStep,
@@ -21,18 +21,18 @@ LONGEST_PAD = 4096  # or the axis's size. A longer one is cut down to the taps t
 MOST_STAGES = 32
 
 
-def summed(work: Workload) -> tuple[Workload, int]:
+def summed(work: Assignment) -> tuple[Assignment, int]:
     """The work with no divisors, and the product of the weights that were the same for all windows."""
     even = math.prod(line.weight for line in work.lines.values() if isinstance(line.weight, int))
     return work.with_lines({axis: replace(line, divisor=None) for axis, line in work.lines.items()}), even
 
 
-def _pad_step(work: Workload, pads: dict[int, Pad]) -> PadStep:
+def _pad_step(work: Assignment, pads: dict[int, Pad]) -> PadStep:
     value = json_number(work.fill) if isinstance(work.fill, float) else work.fill
     return PadStep(pad=[pads.get(axis, (0, 0)) for axis in range(len(work.dims))], value=value)
 
 
-def with_counted_padding(work: Workload) -> tuple[PadStep, Workload]:
+def with_counted_padding(work: Assignment) -> tuple[PadStep, Assignment]:
     """The padding that an average counts becomes real cells, so that only real cells are left to count."""
     pads: dict[int, Pad] = {}
     lines = {}
@@ -49,7 +49,7 @@ def with_counted_padding(work: Workload) -> tuple[PadStep, Workload]:
     return _pad_step(work, pads), work.with_lines(lines)
 
 
-def with_padding(work: Workload) -> tuple[PadStep, Workload] | None:
+def with_padding(work: Assignment) -> tuple[PadStep, Assignment] | None:
     """For work with no divisors: all padding becomes real cells."""
     pads: dict[int, Pad] = {}
     lines = {}
@@ -79,7 +79,7 @@ def _trimmed(form: Sliding, line: Line) -> Sliding:
     return form._replace(kernel=form.kernel - first - last, before=before, after=after)
 
 
-def side_by_side(work: Workload, pad: PadStep) -> tuple[list[Step], Workload] | None:
+def side_by_side(work: Assignment, pad: PadStep) -> tuple[list[Step], Assignment] | None:
     """For work with no divisors, once `pad` is added: each window's cells are gathered, so that the windows tile."""
     pads = dict(enumerate(pad.pad))
     takes: list[Step] = []
@@ -104,7 +104,7 @@ def side_by_side(work: Workload, pad: PadStep) -> tuple[list[Step], Workload] | 
     return ([_pad_step(work, pads), *takes], work.with_lines(lines)) if takes else None
 
 
-def stages(work: Workload, largest: Sliding) -> tuple[list[Workload], list[int]] | None:
+def stages(work: Assignment, largest: Sliding) -> tuple[list[Assignment], list[int]] | None:
     """For work with no divisors and no padding: a chain of smaller windows, and then which outputs to keep."""
     chains, skips = {}, [1] * len(work.dims)
     for axis, line in work.lines.items():
@@ -112,7 +112,7 @@ def stages(work: Workload, largest: Sliding) -> tuple[list[Workload], list[int]]
         if not isinstance(form, Sliding) or form.dilation > 1:
             return None
         chains[axis], skips[axis] = _chain(form, largest, overlaps=work.reduction is Reduction.MAX)
-    works: list[Workload] = []
+    works: list[Assignment] = []
     for depth in range(max(map(len, chains.values()))):
         lines = {axis: line.done() if works else line for axis, line in (works[-1] if works else work).lines.items()}
         windows = {axis: chain[depth] if depth < len(chain) else IDENTITY for axis, chain in chains.items()}

@@ -10,24 +10,24 @@ from poolserve.kernels.dtypes import FLOATS
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.translation import rewrites
 from poolserve.schemas.translation.calls import Goal, Route, direct
-from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Line, Workload
+from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Assignment, Line
 from poolserve.schemas.translation.steps import PadStep, ReduceStep, SliceStep, Step, joined
 
-Way = Callable[[Goal, Workload], Route | None]
+Way = Callable[[Goal, Assignment], Route | None]
 
 
 def _after(steps: list[Step], route: Route | None, weight: int = 1) -> Route | None:
     return route and Route(tuple(joined(steps)), Fraction(1, weight)).then(route)
 
 
-def _unpadded(work: Workload) -> tuple[PadStep, Workload, int] | None:
+def _unpadded(work: Assignment) -> tuple[PadStep, Assignment, int] | None:
     """The step after which the work is a plain maximum or sum of unpadded windows, and the weight to divide by."""
     plain, weight = rewrites.summed(work)
     padded = rewrites.with_padding(plain) if work.is_even else None
     return padded and (*padded, weight)
 
 
-def reduced(goal: Goal, work: Workload) -> Route | None:
+def reduced(goal: Goal, work: Assignment) -> Route | None:
     """Whole axes need no pooling operator."""
     lines = {axis: line for axis, line in work.lines.items() if not line.is_idle}
     if work.indexing or {line.form for line in lines.values()} != {WHOLE} or work.reduction is Reduction.LP:
@@ -38,7 +38,7 @@ def reduced(goal: Goal, work: Workload) -> Route | None:
     return Route((ReduceStep(reduce=kind, axes=list(lines)),))
 
 
-def padded(goal: Goal, work: Workload) -> Route | None:
+def padded(goal: Goal, work: Assignment) -> Route | None:
     """Pad, and then one call. Where the divisors are uneven, only the padding that they count is added."""
     if not work.is_even:
         step, rest = rewrites.with_counted_padding(work)
@@ -51,7 +51,7 @@ def padded(goal: Goal, work: Workload) -> Route | None:
     return _after([step], direct(goal, rest, Fraction(1, weight)), weight)
 
 
-def staged(goal: Goal, work: Workload) -> Route | None:
+def staged(goal: Goal, work: Assignment) -> Route | None:
     """A chain of calls, for a target whose kernels and strides are limited."""
     largest = next((operator.largest_window for operator in goal.operators if operator.largest_window), None)
     found = _unpadded(work) if largest and not work.indexing else None
@@ -66,7 +66,7 @@ def staged(goal: Goal, work: Workload) -> Route | None:
     return _after([found[0]], route.then(Route((SliceStep(slice=skips),))), found[2])
 
 
-def taken(goal: Goal, work: Workload) -> Route | None:
+def taken(goal: Goal, work: Assignment) -> Route | None:
     """Each window's cells are put side by side, and pooled with a stride equal to the kernel."""
     if not (found := _unpadded(work)) or not (gathered := rewrites.side_by_side(found[1], found[0])):
         return None
@@ -74,7 +74,7 @@ def taken(goal: Goal, work: Workload) -> Route | None:
     return _after(steps, direct(goal, tiles, Fraction(1, weight)) or staged(goal, tiles), weight)
 
 
-def in_passes(goal: Goal, work: Workload) -> Route | None:
+def in_passes(goal: Goal, work: Assignment) -> Route | None:
     """Two axes at a time, or else one."""
     active = [axis for axis, line in reversed(work.lines.items()) if not line.is_idle]
     for width in (2, 1):
@@ -85,7 +85,7 @@ def in_passes(goal: Goal, work: Workload) -> Route | None:
     return None
 
 
-def _pass_by_pass(goal: Goal, work: Workload, groups: list[list[int]]) -> Route | None:
+def _pass_by_pass(goal: Goal, work: Assignment, groups: list[list[int]]) -> Route | None:
     route, waiting = Route(), {axis: Line(IDENTITY, line.sizes) for axis, line in work.lines.items()}
     for group in groups:
         part = work.with_lines(waiting | {axis: work.lines[axis] for axis in group})

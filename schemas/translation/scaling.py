@@ -7,7 +7,7 @@ from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.operator.geometry import Sliding, empty_window
 from poolserve.schemas.translation import rewrites
 from poolserve.schemas.translation.calls import Goal, Route
-from poolserve.schemas.translation.lines import Line, Workload
+from poolserve.schemas.translation.lines import Assignment, Line
 from poolserve.schemas.translation.routes import Way
 from poolserve.schemas.translation.steps import (
     AdaptiveWindows,
@@ -20,7 +20,7 @@ from poolserve.schemas.translation.steps import (
 )
 
 
-def completed(way: Way, goal: Goal, work: Workload, factor: Fraction) -> Route | None:
+def completed(way: Way, goal: Goal, work: Assignment, factor: Fraction) -> Route | None:
     """The way's route, and the steps after which its result is the work's times `factor`."""
     if route := way(goal, work):
         return _scaled(route, work, factor)
@@ -34,7 +34,7 @@ def completed(way: Way, goal: Goal, work: Workload, factor: Fraction) -> Route |
 
 
 def _scaled(
-    route: Route, work: Workload, factor: Fraction, counts: dict[int, ClippedWindows | AdaptiveWindows] | None = None
+    route: Route, work: Assignment, factor: Fraction, counts: dict[int, ClippedWindows | AdaptiveWindows] | None = None
 ) -> Route:
     steps = joined([ScaleStep(scale=(route.factor * factor).as_integer_ratio(), counts=counts or {})])
     if steps and work.reduction is Reduction.LP:  # it is the sum under the root that is scaled
@@ -53,7 +53,7 @@ def _counts(line: Line) -> ClippedWindows | AdaptiveWindows:
     )
 
 
-def _over_ones(way: Way, goal: Goal, work: Workload, factor: Fraction) -> Route | None:
+def _over_ones(way: Way, goal: Goal, work: Assignment, factor: Fraction) -> Route | None:
     """The counts at any size. A window with no cell would give 0 / 0."""
     pad, real = rewrites.with_counted_padding(work)
     forms = [line.form for line in real.lines.values() if isinstance(line.form, Sliding)]

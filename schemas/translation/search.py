@@ -16,7 +16,7 @@ from poolserve.schemas.operator.review import Review
 from poolserve.schemas.translation import routes, scaling, unpooling
 from poolserve.schemas.translation.calls import Goal, Route, direct
 from poolserve.schemas.translation.layer import Layer
-from poolserve.schemas.translation.lines import Workload
+from poolserve.schemas.translation.lines import Assignment
 from poolserve.schemas.translation.steps import (
     CastStep,
     IndexNumbering,
@@ -35,7 +35,7 @@ from poolserve.schemas.translation.targets import Target
 class Port(NamedTuple):
     steps: list[Step]
     calls: tuple[Review, ...]
-    work: Workload  # as it was done: its lines say which sizes may vary, and it has no indices if they are missing
+    work: Assignment  # as it was done: its lines say which sizes may vary, and it has no indices if they are missing
     dtype: str  # in which it was done
     target: Target
 
@@ -47,7 +47,7 @@ class Port(NamedTuple):
 class Attempt(NamedTuple):
     way: routes.Way
     operators: tuple[type[Operator], ...]
-    work: Workload
+    work: Assignment
     must_be_native: bool = False
 
 
@@ -74,7 +74,7 @@ def _dtypes(layer: Layer, target: Target) -> Iterator[list[str]]:
     yield from ([name] for name in reversed(FLOATS) if name in floats and name not in lossless)
 
 
-def _attempts(works: list[Workload], target: Target) -> Iterator[Attempt]:
+def _attempts(works: list[Assignment], target: Target) -> Iterator[Attempt]:
     """`works` is the work at any size, and then at the given one."""
     reduction, rank = works[0].reduction, len(works[0].lines)
     operators = target.operators
@@ -157,7 +157,7 @@ def starts_with_padding(step: Step) -> bool:
     return isinstance(step, PadStep) and any(not isinstance(pad, tuple) or pad[0] for pad in step.pad)
 
 
-def _with_powers(layer: Layer, work: Workload, route: Route) -> list[Step]:
+def _with_powers(layer: Layer, work: Assignment, route: Route) -> list[Step]:
     """A norm that no operator takes is the root of a sum of powers, or the largest of absolute values."""
     if not (norm := layer.plan.norm):
         return list(route.steps)
@@ -170,7 +170,7 @@ def _with_powers(layer: Layer, work: Workload, route: Route) -> list[Step]:
     return [PowerStep(power=(norm.power, 1), absolute=absolute), *route.steps, PowerStep(power=(1, norm.power))]
 
 
-def _with_indices(layer: Layer, work: Workload, route: Route) -> list[Step]:
+def _with_indices(layer: Layer, work: Assignment, route: Route) -> list[Step]:
     axes, theirs = list(work.lines), route.calls[0].plan().indexing
     assert work.indexing
     assert theirs

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import UnknownOperator, find_operator
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import listed
-from poolserve.schemas.validation import UnknownOperator, find_operator
 
 FRAMEWORKS = ("torch", "mindspore", "tf", "keras", "onnx")
 OTHER_NAMES = {"pytorch": "torch", "tensorflow": "tf", "tf.keras": "keras"}
@@ -28,6 +28,6 @@ def find_target(name: str) -> Target:
     if found := tuple(model for model in OPERATORS.values() if model.name.startswith(f"{word}.")):
         return Target(word, found)
     try:
-        return Target(name, (find_operator(name),))
+        return Target((model := find_operator(name)).name, (model,))
     except UnknownOperator as error:
         raise UnknownOperator(f"{error}. A target may also be {listed(FRAMEWORKS)}") from None

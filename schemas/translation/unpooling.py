@@ -8,10 +8,10 @@ from poolserve.schemas.operator.declaration import WindowSpec
 from poolserve.schemas.operator.geometry import Sliding, Unpooling, ceil_div
 from poolserve.schemas.translation.calls import Goal, Route, reviews, spelled, through
 from poolserve.schemas.translation.layouts import Layout, layouts
-from poolserve.schemas.translation.lines import Line, Workload, shapes
+from poolserve.schemas.translation.lines import Assignment, Line, shapes
 
 
-def unpooled(goal: Goal, work: Workload) -> Route | None:
+def unpooled(goal: Goal, work: Assignment) -> Route | None:
     able = [each for each in goal.operators if Reduction.UNPOOL in each.reductions and goal.dtype in each.dtypes]
     for operator in able:
         for layout in (layout for layout in layouts(work.dims, operator) if layout.keeps_planes):

@@ -83,7 +83,7 @@ def test_broken_rules_raise_with_the_violations_of_validate(connect, server):
 def test_mistakes_are_named(connect, server):
     client, x = connect(server.url), tensor()
     with pytest.raises(UnknownOperator, match=MAX):
-        client.pool("MaxPool2d", x, kernel_size=2)
+        client.pool("maxpool2d", x, kernel_size=2)
     with pytest.raises(ValueError, match="needs the tensor indices"):
         client.pool("torch.nn.MaxUnpool2d", x, kernel_size=2)
     with pytest.raises(ValueError, match="takes no indices"):

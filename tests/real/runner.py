@@ -27,7 +27,7 @@ class Runner:
         if self._process is None:
             command, pipe = [PYTHON, "-m", "tests.real.worker", self.framework], subprocess.PIPE
             streams = {"stdin": pipe, "stdout": pipe, "stderr": subprocess.DEVNULL}
-            variables = os.environ | QUIET | {"PYTHONPATH": str(HOME / f"for-{self.framework}")}
+            variables = os.environ | QUIET | {"PYTHONPATH": f"{HOME}/for-{self.framework}{os.pathsep}{ROOT}/.dev"}
             self._process = subprocess.Popen(command, cwd=ROOT, env=variables, text=True, **streams)
         request = {"code": code, "inputs": list(map(encode, inputs))}
         request["weights"] = None if weights is None else encode(weights)

@@ -1,6 +1,6 @@
 """Runs a port's code in a real framework: python -m tests.real.worker FRAMEWORK
 
-It needs only NumPy and the framework, and not poolserve. Each line in is a request, and each line out its answer.
+Each line in is a request, and each line out its answer.
 """
 
 import json

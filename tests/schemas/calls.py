@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from poolserve.kernels.plan import Reduction
-from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.parameters import Choice, Flag, Number, Switch
 from poolserve.schemas.validation import ValidateRequest, validate
 from tests import oracle
@@ -17,6 +17,7 @@ RANGES = {
     "kernel": (1, 5),
     "ksize": (1, 5),
     "pool_size": (1, 5),
+    "window": (1, 5),
     "stride": (1, 4),
     "pad": (0, 2),
     "dilation": (1, 3),
@@ -30,13 +31,17 @@ CHOICES = {
 
 
 def verdict(operator, params, shape=None, dtype=None, strict=True):
-    spec = None if shape is None else {"shape": shape, "dtype": dtype or OPERATORS[operator].example.dtype}
+    spec = None if shape is None else {"shape": shape, "dtype": dtype or find_operator(operator).example.dtype}
     return validate(operator, ValidateRequest(params=params, input=spec, strict=strict))
+
+
+def _has_ends(name, kind, rank):
+    return name.startswith("pad") and 2 * rank in kind.lengths(rank)
 
 
 def _value(rng, name, kind, rank):
     if name in CHOICES:
-        return rng.choice(CHOICES[name])
+        return rng.choice(CHOICES[name]) or (None if kind.nullable else 0)
     if isinstance(kind, Choice):
         pairs = [[rng.randint(0, 2), rng.randint(0, 2)] for _ in range(rank)]
         return rng.choice([*kind.words, *[[[0, 0], *pairs, [0, 0]]] * (name == "padding")])
@@ -45,12 +50,12 @@ def _value(rng, name, kind, rank):
     low, high = next(bounds for start, bounds in RANGES.items() if name.startswith(start))
     if kind.scalar and (not kind.lengths or rng.random() < 0.4):
         return rng.randint(low, high)
-    return [rng.randint(low, high) for _ in range(rank * 2 if name == "pads" else rank)]
+    return [rng.randint(low, high) for _ in range(rank * 2 if _has_ends(name, kind, rank) else rank)]
 
 
 def any_call(rng, operator, largest=9):
     """Parameters, shape and dtype of the right types, which may break other rules."""
-    model = OPERATORS[operator]
+    model = find_operator(operator)
     ndim = rng.choice(model.ranks[:3])
     rank = model.rank or ndim - 2
     params = {

@@ -7,8 +7,9 @@ import pytest
 
 from poolserve.kernels import cpu
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import UnknownOperator, find_operator
 from poolserve.schemas.operator.rules import RuleError
-from poolserve.schemas.validation import UnknownOperator, find_operator, plan_for
+from poolserve.schemas.validation import plan_for
 from tests.schemas.calls import any_call, verdict
 
 ASCEND, MAXPOOL = "ascend.Pooling", "torch.nn.MaxPool2d"
@@ -83,7 +84,7 @@ def test_a_refused_dtype_names_those_taken_and_the_cast():
 
 def test_unknown_names_get_the_closest():
     assert "the closest is kernel_size" in verdict(MAXPOOL, {"kernel_shape": 2}).violations[0].message
-    for typed in ("torch.nn.maxpool2d", "MaxPool2d", "torch.MaxPool2d"):
+    for typed in ("torch.nn.maxpool2d", "maxpool2d", "torch.MaxPool2d"):
         with pytest.raises(UnknownOperator, match=f"the closest is {MAXPOOL}"):
             find_operator(typed)
 

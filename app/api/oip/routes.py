@@ -12,7 +12,8 @@ from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.kernels.plan import Indexing, Slot
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.validation import find_operator, plan_for
+from poolserve.schemas.layers.names import find_operator
+from poolserve.schemas.validation import plan_for
 
 ModelName = Annotated[str, Path(json_schema_extra={"enum": list(OPERATORS)})]
 

@@ -2,22 +2,34 @@
 
 import math
 import reprlib
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from poolserve.app.api import pooling
-from poolserve.app.api.requests import TENSORS, PoolRequest, merge, read_fields, read_query
+from poolserve.app.api.requests import (
+    OPTIONS,
+    TENSORS,
+    PoolRequest,
+    merge,
+    option_text,
+    parameters_in,
+    read_fields,
+    read_query,
+)
 from poolserve.app.api.v1 import multipart
 from poolserve.app.http.exchange import SCAN_SPEEDUP, Exchange, offload_if_large
 from poolserve.app.http.memory.buffers import HUGE_PAGE, resident_size
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
 from poolserve.kernels.plan import Array
+from poolserve.schemas.layers.names import usual_dtype
 from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
 from poolserve.schemas.tensors.elements import TensorError
 
 _SLABS = 16
+_OF_INPUT = ("dtype", "shape")
+_RESERVED = (*TENSORS, *OPTIONS, *_OF_INPUT)
+_EXAMPLE = '{"input": [[[1, 2], [3, 4]]], "kernel_size": 2}'
 _JSON_LEAD = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space, and what a byte-order mark or UTF-16 puts first
 
 
@@ -34,7 +46,7 @@ async def read_request(exchange: Exchange, query: bytes) -> PoolRequest:
         file = await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))  # its first array then needs no copy
         wanted = replace(wanted, tensors=await _read_npz(exchange, file))
     elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
-        fields = await exchange.parse_json(await exchange.body.read(), lambda fields: map(fields.get, TENSORS))
+        fields = await exchange.parse_json(await exchange.body.read(), _find_tensors)
         wanted = await _read_json(exchange, wanted, fields)
     else:
         raise Problem(400, _name_unreadable(start))
@@ -49,11 +61,6 @@ def _name_unreadable(start: bytes) -> str:
     if npy.MAGIC.startswith(start):
         return "the npy file is cut short within its header" if start else "the body is empty"
     return "the body is not an npy or npz file or a multipart form, and does not start with the { of a JSON object"
-
-
-def _check_names(names: Iterable[str], known: tuple[str, ...], place: str) -> None:
-    if unknown := set(names) - set(known):
-        raise Problem(400, f"{place} holds {reprlib.repr(min(unknown))}, but may hold only {', '.join(known)}")
 
 
 async def _read_npy(exchange: Exchange, wanted: PoolRequest, header: npy.Header) -> Array:
@@ -115,7 +122,8 @@ async def _read_form(exchange: Exchange, query: PoolRequest, body: memoryview, c
                 raise Problem(400, f"the form holds {name} twice")
             named[name], tensors = found[name], tensors | found
         elif content[:6] == npy.MAGIC or len(content) > MAX_PARAMS_BYTES:
-            _check_names([name], TENSORS, "as a file, the form")
+            known = ", ".join(TENSORS)
+            raise Problem(400, f"as a file, the form holds {reprlib.repr(name)}, but may hold only {known}")
         elif content:  # a browser also sends the fields that were left empty
             fields.append((name, str(content, "utf-8", "replace")))
     form = read_fields(exchange.operator, fields)
@@ -126,16 +134,23 @@ async def _read_form(exchange: Exchange, query: PoolRequest, body: memoryview, c
     return PoolRequest(params, options, tensors | named)
 
 
+def _find_tensors(fields: dict[str, Any]) -> list[Any]:
+    fields |= {name: documents.as_tensor(fields[name]) for name in TENSORS if name in fields}
+    return list(map(fields.get, TENSORS))
+
+
 async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, Any]) -> PoolRequest:
-    _check_names(fields, (*TENSORS, "params", "strict"), "the JSON body")
-    params = {} if fields.get("params") is None else fields["params"]
-    if not isinstance(params, dict):
-        raise Problem(400, "params must be an object")
-    given = {name: fields[name] for name in TENSORS if fields.get(name) is not None}
+    given = {name: documents.as_tensor(fields[name]) for name in TENSORS if fields.get(name) is not None}
+    if "input" not in given:
+        raise Problem(400, f"the JSON body holds no tensor named input; a whole request is {_EXAMPLE}")
     forms = {name: documents.form_of(tensor) for name, tensor in given.items()}
+    if beside := [(name, fields[name]) for name in _OF_INPUT if name in fields]:
+        given["input"] = merge(given["input"].items(), beside)
+    options = [(name, option_text(name, fields[name])) for name in OPTIONS if fields.get(name) is not None]
+    params = merge(query.params.items(), parameters_in(fields, _RESERVED).items())
+    wanted = PoolRequest(params, merge(query.options.items(), options), {}, forms["input"])
     size = (exchange.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
-    tensors = {name: await offload_if_large(size, documents.read_tensor, tensor) for name, tensor in given.items()}
-    strict = [] if fields.get("strict") is None else [("strict", str(fields["strict"]).lower())]
-    return PoolRequest(
-        merge(query.params.items(), params.items()), merge(query.options.items(), strict), tensors, forms.get("input")
-    )
+    for name, tensor in given.items():
+        usual = (wanted.cast or usual_dtype(exchange.operator)) if name == "input" else "int64"
+        wanted.tensors[name] = await offload_if_large(size, documents.read_tensor, tensor, usual)
+    return wanted

@@ -1,24 +1,23 @@
 """The /v1 API, health and metrics."""
 
 import functools
-from typing import Literal, TypeVar
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
 from poolserve.app.api import pooling
-from poolserve.app.api.requests import merge, read_model, read_query
+from poolserve.app.api.requests import read_object
 from poolserve.app.api.routing import OperatorRoute
-from poolserve.app.api.v1 import forms, replies
+from poolserve.app.api.v1 import forms, questions, replies
 from poolserve.app.core.devices.base import DeviceInfo
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import as_json
 from poolserve.app.settings import Limits
 from poolserve.schemas import catalog, translation, validation
-
-Asked = TypeVar("Asked", validation.ValidateRequest, translation.TranslateRequest)
+from poolserve.schemas.layers import likeliest
 
 router = APIRouter()
 
@@ -38,22 +37,15 @@ async def _pool(exchange: Exchange, query: bytes) -> Response:
 
 
 async def _validate(exchange: Exchange, query: bytes) -> Response:
-    if any(pair and not pair.startswith((b"device=", b"strict=")) for pair in query.split(b"&")):
-        raise Problem(400, "validation reads its parameters from params in the JSON body, not from the query")
-    wanted = _with_strict(await read_model(exchange, validation.ValidateRequest), exchange.operator, query)
-    return as_json(validation.validate(exchange.operator, wanted))
-
-
-def _with_strict(wanted: Asked, operator: str, query: bytes) -> Asked:
-    """`strict` may also be in the query, as it is for pooling."""
-    if query and "strict" in (url := read_query(operator, query)).options:
-        in_body = [("strict", wanted.strict)] * ("strict" in wanted.model_fields_set)
-        wanted.strict = merge(in_body, [("strict", url.strict)])["strict"]
-    return wanted
+    fields = questions.read(exchange.operator, await read_object(exchange), query)
+    return as_json(validation.validate(exchange.operator, validation.ValidateRequest.model_validate(fields)))
 
 
 # openapi.py describes these once for each operator.
-operator_routes = [OperatorRoute("/v1/pool/{operator}", _pool), OperatorRoute("/v1/validate/{operator}", _validate)]
+operator_routes = [
+    OperatorRoute("/v1/pool/{operator}", _pool),
+    OperatorRoute("/v1/validate/{operator}", _validate, ("GET", "POST")),
+]
 
 
 @router.post("/v1/translate", response_model=translation.Translation, tags=["translate"])
@@ -61,8 +53,12 @@ async def translate(request: Request) -> Response:
     """Give steps and code that compute a layer in another framework, and say how exactly they do."""
     exchange = Exchange.of(request)
     exchange.service.check_accepting()
-    wanted = await read_model(exchange, translation.TranslateRequest)
-    wanted = _with_strict(wanted, wanted.source, request.scope["query_string"])
+    body = await read_object(exchange)
+    names = {name: body.pop(name, None) for name in ("source", "target")}
+    if not all(isinstance(name, str) for name in names.values()):
+        raise Problem(422, 'source and target must be text, such as "torch.nn.MaxPool2d(3, 2)" and "onnx"')
+    fields = questions.read(likeliest(names["source"]), body, request.scope["query_string"])
+    wanted = translation.TranslateRequest.model_validate(names | fields)
     return as_json(await exchange.search(functools.partial(translation.translate, wanted)))
 
 

@@ -6,7 +6,7 @@ from itertools import chain, dropwhile
 from typing import Any
 
 from poolserve.kernels.dtypes import is_float
-from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.translation.code.dialects import NUMPY, Dialect
 from poolserve.schemas.translation.code.writer import (
     ATOM,
@@ -91,10 +91,10 @@ class PythonWriter(Writer):
         elif step.operator.islower():
             arguments += keywords.values()
         else:
-            arguments += [keywords.pop(name) for name in OPERATORS[function].call_parameters if name in keywords]
+            arguments += [keywords.pop(name) for name in find_operator(function).call_parameters if name in keywords]
             typed = [f'dtype="{self.dtype}"'] * (self._dialect.layer_dtype and self.dtype != "float32")
             settings = [*keywords.values(), *typed]
-            role = "unpool" if OPERATORS[function].operands else "layer"
+            role = "unpool" if find_operator(function).operands else "layer"
             function = self._constant(
                 role, f"{function}{settings}", lambda name: call_text(f"{name} = {step.operator}", settings)
             )

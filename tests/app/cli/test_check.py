@@ -127,7 +127,7 @@ def test_layers_that_cannot_be_passed_are_listed(run):
     [
         ("x.npy", 3, "not an ONNX model"),
         ("absent.onnx", 3, "cannot read absent.onnx"),
-        ("m.onnx --target Pooling", 2, "ascend.Pooling"),
+        ("m.onnx --target ascend.Pool", 2, "ascend.Pooling"),
         ("m.onnx --shape 8,8", 2, "x 1x4x8x8"),
         ("m.onnx --shape z=1,4,8,8", 2, "x 1x4x8x8"),
     ],

@@ -63,7 +63,7 @@ def test_a_bad_file_is_named_with_its_fault(run, cause):
 def test_indices_go_to_an_npz_file_that_unpooling_reads(pool):
     assert pool(f"{HALVE} return_indices=true")[::2] == (
         2,
-        "error: an npy file cannot hold indices too: use -o y.npz\n",
+        "error: a .npy file cannot hold indices too: use -o y.npz\n",
     )
     reply = pool(f"{POOL} x.npy -o y.npz kernel_size=2 return_indices=true --json").json
     assert reply["indices"] == {"shape": [1, 2, 3, 4], "dtype": "int64"}

@@ -98,7 +98,7 @@ def test_questions(face):
     assert face.validate(MAX, tensor(dtype="float16"), kernel_size=(2, 2)).output.dtype == "float16"
     assert face.translate(MAX, "onnx.MaxPool", tensor(), kernel_size=2).steps[0].params["strides"] == [2, 2]
     with pytest.raises(poolserve.UnknownOperator, match=MAX):
-        face.validate("MaxPool2d", kernel_size=2)
+        face.validate("maxpool2d", kernel_size=2)
 
 
 def test_a_torch_tensor_gives_what_torch_gives(face, torch):
@@ -166,3 +166,16 @@ assert poolserve.pool({MAX!r}, [[[1.0, 2.0]]], kernel_size=(1, 2), cast="float32
 assert not {{"fastapi", "starlette", "httpx", "typer", "torch"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_layers_and_lists_as_people_have_them(face, torch):
+    layer, x = torch.nn.MaxPool2d(3, 2, ceil_mode=True), torch.from_numpy(tensor())
+    assert torch.equal(face.pool(layer, x), layer(x))
+    assert face.validate(layer, x).output.shape == list(layer(x).shape)
+    assert face.translate(layer, "onnx", "N,3,H,W", torch.half).steps[0].params["ceil_mode"] == 1
+    assert_array_equal(face.pool("F.avg_pool2d(x, 2)", [[[1, 2], [3, 4]]]), np.float32([[[2.5]]]), strict=True)
+    with pytest.raises(ValueError, match="would round"):
+        face.pool(layer, [[[2**24 + 1] * 3] * 3])
+    with pytest.raises(poolserve.RuleError) as refusal:
+        face.pool("ascend.Pooling", x, kernel_size=2)
+    assert refusal.value.__notes__ == ["pass cast='float16'"]

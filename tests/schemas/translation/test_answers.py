@@ -2,9 +2,9 @@
 
 import pytest
 
+from poolserve.schemas.layers.names import UnknownOperator
 from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.translation import Translation
-from poolserve.schemas.validation import UnknownOperator
 from tests.schemas.ports import check_port, translated
 
 MAX, AVG, ASCEND = "torch.nn.MaxPool2d", "torch.nn.AvgPool2d", "ascend.Pooling"

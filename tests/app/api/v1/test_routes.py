@@ -38,7 +38,7 @@ def test_validation_needs_no_tensor_and_no_content_type(server):
     [
         ("POST", VALIDATE, b"\xff\x00\x01", 400, "JSON"),
         ("POST", VALIDATE, b'{"params": {}, "input": {"shape": [NaN], "dtype": "float16"}}', 422, "input.shape"),
-        ("POST", f"{VALIDATE}?kernel_size=3", b"{}", 400, "query"),
+        ("POST", f"{VALIDATE}?cast=half", b"{}", 422, "dtype"),
         ("POST", VALIDATE, b" " * 100_000, 413, "shape"),
         ("POST", "/v1/validate/ascend.pooling2", b"{}", 404, "ascend.Pooling"),
         ("POST", "/v1/translate", b"{}", 422, "source"),

@@ -1,0 +1,89 @@
+"""The formats of a tensor's file: npy, npz, a JSON list, ONNX's TensorProto and raw bytes."""
+
+import importlib.util
+import math
+from collections.abc import Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pydantic_core
+
+from poolserve.kernels.dtypes import DTYPES, NUMBERS, DType
+from poolserve.kernels.plan import Array, Shape
+from poolserve.schemas.operator.rules import listed
+from poolserve.schemas.tensors import elements, nested, npy, npz
+from poolserve.schemas.tensors.elements import Piece, TensorError
+
+_RAW = (".bin", ".raw")
+_NOT_RAW = (".npy", ".npz", ".pb", ".json")
+ONE_TENSOR = (".npy", ".pb", ".json", *_RAW)
+
+
+class Expected(NamedTuple):
+    """What the user says of a file. A raw dump says nothing itself."""
+
+    usual: tuple[str, ...]  # the dtypes to try if none is given
+    shape: Shape | None = None
+    dtype: str | None = None
+
+
+def read(content: Piece, suffix: str, role: str, expected: Expected) -> dict[str, Array]:
+    dtypes = [elements.find_dtype(name) for name in ([expected.dtype] if expected.dtype else expected.usual)]
+    shape = None if expected.shape is None else elements.check_shape(expected.shape)
+    fitting = [dtype for dtype in dtypes if shape and math.prod(shape) * dtype.itemsize == len(content)]
+    if shape and fitting and suffix not in _NOT_RAW:
+        return {role: elements.view(content, shape, fitting[0].newbyteorder("<"))}
+    if npz.is_npz(content):
+        archive = npz.Archive(content)
+        return {found: archive.read(name) for found, name in archive.roles(role).items()}
+    if content[:6] == npy.MAGIC or suffix in (".npy", ".npz"):
+        return {role: npy.read(content)}
+    if suffix == ".pb":
+        return {role: _read_proto(content)}
+    if suffix == ".json" or (not shape and suffix not in _RAW and bytes(content[:64]).lstrip().startswith(b"[")):
+        return {role: _read_list(content, dtypes[0], expected)}
+    if not shape:
+        raise TensorError("it is not an npy, npz, .pb or .json file; for a raw dump, give --shape and --dtype")
+    others = [name for name in NUMBERS if DTYPES[name].itemsize * math.prod(shape) == len(content)]
+    fits = f"; they would fit --dtype {listed(others)}" if others else ""
+    needed = f"{dtypes[0].name} {list(shape)} needs {math.prod(shape) * dtypes[0].itemsize}"
+    raise TensorError(f"it has {len(content)} bytes, but {needed}{fits}")
+
+
+def _read_list(content: Piece, dtype: DType, expected: Expected) -> Array:
+    try:
+        data = pydantic_core.from_json(bytes(content).decode("utf-8-sig"))
+    except ValueError as error:
+        raise TensorError(f"it is not valid JSON: {error}") from None
+    return nested.read(data, dtype, expected.shape, keeps_integers=expected.dtype is None)
+
+
+def _onnx() -> Any:
+    if not importlib.util.find_spec("onnx"):
+        raise TensorError("a .pb file needs the onnx package: pip install 'poolserve[onnx]'")
+    return importlib.import_module("onnx")
+
+
+def _read_proto(content: Piece) -> Array:
+    onnx = _onnx()
+    try:
+        tensor = onnx.load_tensor_from_string(bytes(content))
+        if onnx.external_data_helper.uses_external_data(tensor):  # which could name any file
+            raise ValueError
+        array: Array = onnx.numpy_helper.to_array(tensor)
+    except Exception:  # protobuf, onnx and NumPy each raise their own
+        raise TensorError("it is not an ONNX TensorProto that holds its own data") from None
+    elements.find_dtype(array.dtype.name, "its dtype")
+    return array
+
+
+def write(file: BinaryIO, suffix: str, arrays: Mapping[str, Array]) -> None:
+    output = arrays["output"]
+    if len(arrays) > 1 or suffix == ".npz":
+        np.savez(file, allow_pickle=False, **arrays)
+    elif suffix == ".pb":
+        file.write(_onnx().numpy_helper.from_array(output, "output").SerializeToString())
+    elif suffix == ".json":
+        file.write(nested.write(output))
+    else:
+        file.writelines([elements.raw_bytes(output)] if suffix in _RAW else npy.write(output))

@@ -1,0 +1,69 @@
+"""Choose what a layer means. Where frameworks read the same text differently, it is refused."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+from poolserve.schemas.layers import live, parsing
+from poolserve.schemas.layers.names import Spelling, readings, spellings
+from poolserve.schemas.operator.parameters import Json, plain
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.operator.rules import RuleError, listed, show
+from poolserve.schemas.sizes import TensorSpec, review_of
+
+
+class Reading(NamedTuple):
+    spelling: Spelling
+    params: Json
+
+
+def of_object(layer: object, params: Mapping[str, Any]) -> tuple[str, Json]:
+    name, own = live.read(layer)
+    return name, parsing.WrittenCall(name, (), plain(own)).params(spellings()[name], plain(params))
+
+
+def of_text(text: str, params: Mapping[str, Any]) -> tuple[str, Json]:
+    call, found, errors = parsing.parse(text), [], []
+    for spelling in readings(call.name):
+        try:
+            found.append(Reading(spelling, call.params(spelling, plain(params))))
+        except RuleError as error:
+            errors.append(error)
+    faults = [len(Review(each.spelling.model, each.params).violations) for each in found]
+    if errors and 0 not in faults:
+        raise errors[0]
+    takers = [each for each, count in zip(found, faults, strict=True) if count == 0]
+    if len(takers) > 1:
+        _check_agreement(text, takers)
+    chosen = found[faults.index(min(faults))]
+    return chosen.spelling.model.name, chosen.params
+
+
+def _check_agreement(text: str, takers: list[Reading]) -> None:
+    meanings: dict[Hashable, tuple[Reading, str]] = {}
+    for reading in takers:
+        meaning, words = _meaning(reading)
+        meanings.setdefault(meaning, (reading, words))
+    if len(meanings) > 1:
+        ways = listed((f"{reading.spelling.name} has {words}" for reading, words in meanings.values()), "and")
+        arguments = ", ".join(f"{name}={show(value)}" for name, value in takers[0].params.items())
+        example = f"{takers[0].spelling.name}({arguments})"
+        raise parsing.refusal("layer-ambiguous", f"{show(text)} is ambiguous: {ways}. Name one, such as {example}")
+
+
+def _meaning(reading: Reading) -> tuple[Hashable, str]:
+    """What it computes at any size, and that in words."""
+    from poolserve.schemas.translation.lines import Line, division  # slow to import, and seldom needed
+
+    model = reading.spelling.model
+    rank = model.rank or len(model.example.shape) - 2
+    review = review_of(model, reading.params, TensorSpec(shape=[None] * (rank + 2), dtype=model.example.dtype), True)
+    if review.violations:
+        return model.name, "other rules"
+    x, plan = review.x, review.plan()
+    divisor, factor = division(x, plan)
+    lines = [Line(window, (size, size), divisor) for window, size in zip(x.windows, x.sizes, strict=True)]
+    weights = [line.weight for line in lines] if divisor else None
+    meaning = plan.channels_last, plan.indexing is None, factor, str(weights), *(line.form for line in lines)
+    sizes = {name: "x".join(str(getattr(axis, name)) for axis in x.axes) for name in ("kernel", "stride", "pad_before")}
+    words = f"kernel {sizes['kernel']}, stride {sizes['stride']}, padding {sizes['pad_before']}"
+    return meaning, words + ", channels last" * plan.channels_last + ", indices" * bool(plan.indexing)
