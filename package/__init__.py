@@ -1,4 +1,4 @@
-"""Max and average pooling, exactly as PyTorch, MindSpore, Ascend, ONNX and TensorFlow define it.
+"""Max and average pooling, exactly as PyTorch, MindSpore, Ascend, ONNX, TensorFlow and Keras define it.
 
 y = poolserve.pool("torch.nn.MaxPool2d", x, kernel_size=3, stride=2)
 """
@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from poolserve.app.core.functions import describe, operators, pool, translate, validate
+    from poolserve.app.core.models.checking import check
     from poolserve.schemas.layers.names import UnknownOperator
     from poolserve.schemas.operator.rules import RuleError
 
-__all__ = ["RuleError", "UnknownOperator", "describe", "operators", "pool", "translate", "validate"]
-_ERRORS = {"RuleError": "schemas.operator.rules", "UnknownOperator": "schemas.layers.names"}
+__all__ = ["RuleError", "UnknownOperator", "check", "describe", "operators", "pool", "translate", "validate"]
+_ELSEWHERE = {
+    "check": "app.core.models.checking",
+    "RuleError": "schemas.operator.rules",
+    "UnknownOperator": "schemas.layers.names",
+}
 
 if not TYPE_CHECKING:
 
@@ -20,7 +25,7 @@ if not TYPE_CHECKING:
         """Names are imported at their first use, so that the command line and the client load only what they need."""
         if name not in __all__:
             raise AttributeError(f"module 'poolserve' has no attribute {name!r}")
-        module = importlib.import_module(f"poolserve.{_ERRORS.get(name, 'app.core.functions')}")
+        module = importlib.import_module(f"poolserve.{_ELSEWHERE.get(name, 'app.core.functions')}")
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

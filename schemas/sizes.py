@@ -1,7 +1,7 @@
 """Inputs whose sizes may vary, and real shapes to stand in for them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StringConstraints
@@ -78,3 +78,7 @@ def _stand_ins(params: Mapping[str, Any], x: TensorSpec) -> Iterator[Shape]:
         tuple(new if varies(old) else int(old or 0) for old, new in zip(x.shape, each, strict=True)) for each in shapes
     )
     return iter(dict.fromkeys(filled))
+
+
+def dims_text(dims: Sequence[int | str | None] | None) -> str:
+    return "of any shape" if dims is None else "x".join("?" if size in (None, -1) else str(size) for size in dims)

@@ -58,7 +58,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
-    with blamed_on(path, "write"), _replacing(path) as file:
+    with blamed_on(path, "write"), replacing(path) as file:
         formats.write(file, path.suffix.lower(), arrays)
         file.flush()
 
@@ -68,7 +68,7 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[BinaryIO]:
     if _is_stream(path):
         with contextlib.nullcontext(sys.stdout.buffer) if path == STANDARD_STREAM else path.open("wb") as file:
             yield file

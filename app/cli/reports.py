@@ -11,7 +11,7 @@ from poolserve.schemas.layers.names import UnknownOperator
 from poolserve.schemas.operator.common_rules import advised_cast
 from poolserve.schemas.operator.parameters import span
 from poolserve.schemas.operator.rules import Level, Note, RuleError, Violation, listed
-from poolserve.schemas.sizes import TensorSpec
+from poolserve.schemas.sizes import TensorSpec, dims_text
 from poolserve.schemas.tensors.elements import CastError, LimitError
 from poolserve.schemas.text import value_text
 from poolserve.schemas.validation import Verdict
@@ -64,7 +64,7 @@ def call_text(operator: str, params: Mapping[str, Any]) -> str:
 
 
 def spec_text(spec: TensorSpec) -> str:
-    return f"{spec.dtype} {'x'.join('?' if size in (None, -1) else str(size) for size in spec.shape)}"
+    return f"{spec.dtype} {dims_text(spec.shape)}"
 
 
 def headline(word: str, text: str, err: bool = False) -> None:

@@ -45,13 +45,6 @@ def options_need_pad_mode(op: "Op", x: Input) -> Fault | None:
     return Fault("pad_mode", f"pad_mode is '{op.mode}', but only 'pad' takes {name}", "pad")
 
 
-@gap("With unequal pads, the CPU build can round, drop or divide its last window otherwise.")
-def unequal_pads_differ(op: "Op", x: Input) -> Fault | None:
-    if not op.given("ceil_mode") or all(before == after for before, after in op.pad_pairs()):
-        return None
-    return Fault("ceil_mode", "with unequal pads and ceil_mode, MindSpore 2.10 can give another result on the CPU")
-
-
 @gap("MindSpore computes an infinite norm as a power.", "norm_type")
 def norm_is_finite(op: torch.LPPool, x: Input) -> Fault | None:
     if math.isfinite(float(op.norm_type)):
@@ -108,7 +101,7 @@ class Op(style.TorchStyle):
         return [Sliding(*each, *pair, self.rounding()) for each, pair in zip(taps, self.pad_pairs(), strict=True)]
 
     def takes_empty_batch(self, x: Input) -> bool:
-        return False
+        return isinstance(self, Argmax) or self.name == "mindspore.ops.AvgPool"
 
     def keeps_non_finite(self, x: Input) -> bool:
         return self.reductions[0] is Reduction.AVG
@@ -174,7 +167,7 @@ class MaxPool3DWithArgmax(ArgmaxPrimitive):
 class Average(Op):
     summary = "The average of each window."
     reductions = (Reduction.AVG,)
-    rules: ClassVar[Rules] = (*Op.rules, unequal_pads_differ, mindspore.float64_average_rounded)
+    rules: ClassVar[Rules] = (*Op.rules, mindspore.float64_average_rounded)
 
 
 class AvgFunction1d(Average):
@@ -216,7 +209,7 @@ class MaxPool3D(Primitive):
     summary = "The maximum of each window."
     reductions = (Reduction.MAX,)
     renamed: ClassVar[Mapping[str, str]] = {"stride": "strides", "padding": "pad_list"}
-    rules = (options_need_pad_mode, *Op.rules, unequal_pads_differ)
+    rules = (options_need_pad_mode, *Op.rules)
 
     pad_mode: PadMode = "valid"
     pad_list: Annotated[Ints, Integers(ENDS, 0, lengths=lambda rank: (rank, 2 * rank))] = 0

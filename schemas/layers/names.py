@@ -19,7 +19,7 @@ _IMPORTED_AS = {
     "tf.keras.": "keras.",
     "tf_keras.": "keras.",
 }
-_KEYWORDS_ONLY = ("onnx", "ascend")
+_KEYWORDS_ONLY = ("onnx", "ascend", "ascend.onnx")
 _WINDOW = ("kernel_size", "stride", "padding", "dilation")
 _CEIL_FIRST, _INDICES_FIRST = (*_WINDOW, "ceil_mode", "return_indices"), (*_WINDOW, "return_indices", "ceil_mode")
 _ORDERS = {  # where a name's order is not its model's
@@ -89,9 +89,15 @@ def _in_full(name: str) -> str:
 def readings(name: str) -> list[Spelling]:
     """All that a name could mean, with or without its modules. Raises `UnknownOperator` if that is nothing."""
     full, known = _in_full(name), spellings()
-    if found := [known[full]] if full in known else [known[each] for each in known if each.endswith(f".{full}")]:
+    if found := [known[full]] if full in known else _ending_in(full):
         return found
     raise UnknownOperator(f"there is no operator {show(name)}; the closest is {_suggestion(full)}")
+
+
+def _ending_in(name: str) -> list[Spelling]:
+    """Ascend's limits on ONNX apply only if they are named."""
+    found = (each for each in spellings().values() if each.name.endswith(f".{name}"))
+    return [each for each in found if not each.name.startswith("ascend.onnx.")]
 
 
 def _suggestion(name: str) -> str:

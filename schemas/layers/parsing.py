@@ -17,6 +17,7 @@ _INFINITY = re.compile(r"(-?)(?:(?:\w+\.)?inf|float\('\+?(-?)inf(?:inity)?'\))",
 _PRINTED_WORDS = ("VALID", "SAME", "PAD", "NCHW", "NHWC")
 _NOT_PARAMETERS = {"name", "dtype", "trainable", "input_shape"}  # Keras and TensorFlow take these too
 _TENSOR_NAMES = {"x", "input", "inputs", "input_x", "value", "indices"}
+_NAME = re.compile(r"[\w.]+")
 _EXAMPLE = "torch.nn.MaxPool2d(3, 2)"
 _ALPHA_ORDER = ("kernel_size", "stride", "padding", "dilation", "return_indices", "ceil_mode")
 
@@ -77,7 +78,11 @@ def parse(text: str) -> WrittenCall:
     try:
         with PARSER_LOCK:
             tree = ast.parse(source)
-        calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _is_pool(node.func)]
+        every = [
+            node for node in ast.walk(tree) if isinstance(node, ast.Call) and _NAME.fullmatch(ast.unparse(node.func))
+        ]
+        # A name may be misspelt, and then gets a suggestion.
+        calls = [node for node in every if "pool" in ast.unparse(node.func).rpartition(".")[2].lower()] or every[:1]
         if len(calls) == 1:
             keywords = {each.arg or "**": _literal(each.value) for each in calls[0].keywords}
             return WrittenCall(ast.unparse(calls[0].func), tuple(map(_literal, calls[0].args)), keywords)
@@ -85,10 +90,6 @@ def parse(text: str) -> WrittenCall:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         why = "is not a whole Python call"
     raise refusal("layer-text", f"{show(text)} {why}; give a name or one call, such as {_EXAMPLE}")
-
-
-def _is_pool(function: ast.expr) -> bool:
-    return bool(re.fullmatch(r"([\w.]+\.)?\w*pool\w*", ast.unparse(function), re.IGNORECASE))
 
 
 def _literal(node: ast.expr) -> Any:

@@ -86,6 +86,7 @@ class Declaration(BaseModel):
     roundings: ClassVar[Roundings] = (None,)  # those that it can spell, the most natural first
     has_channels_last: ClassVar[bool] = False
     largest_window: ClassVar[Sliding | None] = None  # translation splits a larger kernel or stride into steps
+    widest: ClassVar[int | None] = None  # a port that holds at any size does so only up to this width
 
     def given(self, name: str, otherwise: Any = None) -> Any:
         """A parameter that only some operators of a family have."""

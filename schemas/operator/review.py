@@ -57,6 +57,11 @@ class Review:
         for rule in model.source_rules if as_source else ():
             self._run(rule)
 
+    @property
+    def runs(self) -> bool:
+        """Whether the call is legal, and both poolserve and the usual build get it right. It needs `advice`."""
+        return not (self.violations or self.uncomputed or self.gaps)
+
     def plan(self) -> Plan:
         if self.violations or self.uncomputed:
             raise RuleError(self.violations or self.uncomputed)

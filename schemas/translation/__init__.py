@@ -28,7 +28,9 @@ __all__ = ["Caveat", "Step", "TranslateRequest", "Translation", "translate"]
 
 class TranslateRequest(Record):
     source: str = Field(description="An operator's name, or a call.", examples=["torch.nn.MaxPool2d"])
-    target: str = Field(description="An operator, or torch, mindspore, tf, keras or onnx.", examples=["onnx"])
+    target: str = Field(
+        description="An operator, or torch, mindspore, tf, keras, onnx or ascend.onnx.", examples=["onnx"]
+    )
     params: Params = Field(default_factory=dict, examples=[{"kernel_size": 3, "stride": 2, "ceil_mode": True}])
     input: TensorSpec
     strict: Strict = True
@@ -60,14 +62,14 @@ def translate(request: TranslateRequest) -> Translation:
         verdict="approximate" if differences else "exact",
         steps=port.steps,
         reason=" ".join([*(differences or [reasons.agreement(layer)]), *reasons.remarks(layer, port)]),
-        code=code.write(port.steps, _ends(layer, port), target.operators[0].name),
+        code=code.write(port.steps, ends_of(layer, port), target.operators[0].name),
         any_size=port.any_size,
         caveats=list(reasons.caveats(layer, port)),
         notes=list({note.message: note for note in layer.review.notes + on_calls}.values()),
     )
 
 
-def _ends(layer: Layer, port: Port) -> code.Ends:
+def ends_of(layer: Layer, port: Port) -> code.Ends:
     """The first axis, and every size that the port does not depend on, goes by a name."""
     lines, inputs, outputs = port.work.lines, list[int | str](), list[int | str | None]()
     names = {axis: layer.x.axis_name(index).lower() for index, axis in enumerate(lines)}

@@ -14,7 +14,7 @@ from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Json
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.translation.layouts import Layout, layouts
-from poolserve.schemas.translation.lines import Assignment, Line, division, shapes
+from poolserve.schemas.translation.lines import Assignment, Dim, Line, division, shapes
 from poolserve.schemas.translation.steps import OperatorStep, Step
 
 
@@ -45,11 +45,11 @@ def spelled(operator: type[Operator], spec: WindowSpec) -> Json:
     }
 
 
-def reviews(operator: type[Operator], params: Json, layout: Layout, dtype: str) -> Iterator[Review | None]:
-    """At each of the layout's shapes: None where the call is illegal, or the usual build gets it wrong."""
-    for shape in shapes(layout.dims):
-        review = Review(operator, params, shape, dtype, advice=True)
-        yield None if review.violations or review.uncomputed or review.gaps else review
+def reviews(operator: type[Operator], params: Json, dims: tuple[Dim, ...], dtype: str) -> Iterator[Review]:
+    """At the given shape, and then at the others at which the call must be legal."""
+    for number, (*others, width) in enumerate(shapes(dims)):
+        width = min(width, operator.widest) if number and operator.widest else width
+        yield Review(operator, params, (*others, width), dtype, advice=True)
 
 
 def through(layout: Layout, review: Review, params: Json, factor: Fraction = Fraction(1)) -> Route:
@@ -143,8 +143,8 @@ def _ratio(wanted: Line, got: Line) -> Fraction | None:
 
 
 def _checked(operator: type[Operator], params: Json, dtype: str, work: Assignment, layout: Layout) -> Route | None:
-    at_each_size = reviews(operator, params, layout, dtype)
-    if not (review := next(at_each_size)) or len(review.x.windows) != len(layout.lines):
+    at_each_size = reviews(operator, params, layout.dims, dtype)
+    if not (review := next(at_each_size)).runs or len(review.x.windows) != len(layout.lines):
         return None
     plan = review.plan()
     divisor, own_factor = division(review.x, plan)
@@ -156,7 +156,7 @@ def _checked(operator: type[Operator], params: Json, dtype: str, work: Assignmen
         factor *= ratio
     if plan.norm and plan.norm.power != work.power:
         return None
-    if not all(each and _fills_alike(each, work) for each in (review, *at_each_size)):
+    if not all(each.runs and _fills_alike(each, work) for each in (review, *at_each_size)):
         return None
     return through(layout, review, params, factor)
 

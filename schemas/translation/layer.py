@@ -27,13 +27,16 @@ class Layer:
         self._probes = [self.review, *(review for review in others if not review.violations)]
 
     def _other_shapes(self) -> Iterator[Shape]:
-        """Sizes at which a target's rules could tell: the least, a large one, and both ends of a stride."""
+        """Sizes at which a target's rules could tell: the least, a large one, and some within a stride."""
         options = []
         for size, window in zip(self.x.sizes, self.x.windows, strict=True):
             # Below its dilation, a window can fall between the cells.
             stride, dilation = (window.stride, window.dilation) if isinstance(window, Sliding) else (1, 1)
             least, whole = max(least_size(window), dilation), ceil_div(size, stride) * stride
-            options.append((least, whole, whole + 1, LARGEST + 1))
+            # One cell more than the windows cover makes a last one hang over the most.
+            uncovered = window.extent - window.before - window.after + 1 if isinstance(window, Sliding) else 0
+            longest = whole + (uncovered - whole) % stride
+            options.append((least, whole, whole + 1, longest, LARGEST + 1))
         start, stop = self.x.dims.start, self.x.dims.stop
         for sizes in zip(*options, strict=True):
             yield (*self.x.shape[:start], *sizes, *self.x.shape[stop:])

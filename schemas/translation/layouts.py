@@ -51,7 +51,7 @@ def _transposes(order: Sequence[int]) -> tuple[Step, Step]:
 
 def _moved(dims: tuple[Dim, ...], target: type[Operator], channels_last: bool) -> Iterator[Layout]:
     pooled = [axis for axis, dim in enumerate(dims) if isinstance(dim, Line)]
-    rank = target.rank or max(len(pooled), len(dims) - 2)
+    rank = target.rank or max(len(pooled), len(dims) - 2, min(target.ranks) - 2)
     set_aside = [axis for axis in pooled if not _is_active(dims[axis])][: max(len(pooled) - rank, 0)]
     pooled = [axis for axis in pooled if axis not in set_aside]
     if len(pooled) > rank or len(dims) > rank + 2:
@@ -80,7 +80,10 @@ def _folded(dims: tuple[Dim, ...], target: type[Operator], channels_last: bool) 
     """Every axis that is left alone joins the batch. So does each of one line's windows, if they lie side by side."""
     order = sorted(range(len(dims)), key=lambda axis: _is_active(dims[axis]))
     lines = [_as_line(dims[axis]) for axis in order if _is_active(dims[axis])]
-    rank, outer = target.rank or len(lines), [_as_kept(dims[axis]) for axis in order[: len(dims) - len(lines)]]
+    rank, outer = (
+        target.rank or max(len(lines), min(target.ranks) - 2),
+        [_as_kept(dims[axis]) for axis in order[: len(dims) - len(lines)]],
+    )
     if not 0 < len(lines) <= min(rank, MOST_AXES) or any(dims[axis].varies for axis in order[bool(outer) :]):
         return
     there, back = _transposes(order)

@@ -20,13 +20,13 @@ NOUNS = {
     Reduction.UNPOOL: "unpooling",
 }
 SUMS = (Reduction.AVG, Reduction.LP)
-REDUCE_DROPS_NAN = ("onnx", "mindspore")
+REDUCE_DROPS_NAN = ("onnx", "ascend.onnx", "mindspore")
 
 
 class Caveat(Record):
     """A kind of input on which the real target still differs."""
 
-    id: str = Field(description="`nan`, `negative-infinity`, `cast` or `foreign-index`.")
+    id: str = Field(description="`nan`, `negative-infinity`, `cast`, `width` or `foreign-index`.")
     message: str
 
 
@@ -83,6 +83,9 @@ def caveats(layer: Layer, port: Port) -> Iterator[Caveat]:
             yield Caveat(id="negative-infinity", message=f"For a window of only -inf, {effect}.")
     if not holds_all(own, port.dtype):
         yield Caveat(id="cast", message=f"The cast to {port.dtype} {_cast_loss(own, port)}.")
+    widest = next(filter(None, (call.operator.widest for call in port.calls)), None)
+    if widest and list(port.work.lines.values())[-1].varies:
+        yield Caveat(id="width", message=f"Each call's input may be at most {widest} wide.")
     if any(isinstance(step, IndexStep) and step.unpooled and step.given.over == "tensor" for step in port.steps):
         message = "An index that points into another plane is taken within its own. Max pooling gives no such index."
         yield Caveat(id="foreign-index", message=message)

@@ -100,6 +100,9 @@ def _attempts(works: list[Assignment], target: Target) -> Iterator[Attempt]:
         yield from (Attempt(way, each, work) for each in (own, others) for way in (direct, routes.padded) if each)
     for way in (routes.staged, routes.taken, routes.in_passes):
         yield from (Attempt(way, own + others, work) for work in works)
+    if operators != target.operators and any(each.largest_window for each in operators):
+        # A window that no chain gives can still be a plane of its own, for a global pool.
+        yield from (Attempt(way, target.operators, works[-1]) for way in (direct, routes.taken, routes.in_passes))
 
 
 def _port(layer: Layer, target: Target, attempt: Attempt, dtype: str) -> Port | None:

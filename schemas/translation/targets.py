@@ -7,8 +7,8 @@ from poolserve.schemas.layers.names import UnknownOperator, find_operator
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import listed
 
-FRAMEWORKS = ("torch", "mindspore", "tf", "keras", "onnx")
-OTHER_NAMES = {"pytorch": "torch", "tensorflow": "tf", "tf.keras": "keras"}
+FRAMEWORKS = ("torch", "mindspore", "tf", "keras", "onnx", "ascend.onnx")
+OTHER_NAMES = {"pytorch": "torch", "tensorflow": "tf", "tf.keras": "keras", "ascend": "ascend.Pooling"}
 
 
 class Target(NamedTuple):
@@ -25,7 +25,7 @@ def find_target(name: str) -> Target:
     word = OTHER_NAMES.get(name.lower(), name.lower())
     if word in FRAMEWORKS:
         return Target(word, tuple(model for model in OPERATORS.values() if model.framework.prefix == word))
-    if found := tuple(model for model in OPERATORS.values() if model.name.startswith(f"{word}.")):
+    if found := tuple(model for model in OPERATORS.values() if f"{model.name}.".startswith(f"{word}.")):
         return Target(word, found)
     try:
         return Target((model := find_operator(name)).name, (model,))

@@ -17,8 +17,8 @@ def unpooled(goal: Goal, work: Assignment) -> Route | None:
         for layout in (layout for layout in layouts(work.dims, operator) if layout.keeps_planes):
             wanted = shapes(tuple(dim.done() if isinstance(dim, Line) else dim for dim in layout.dims))
             for params in (spelled(operator, spec) for spec in _specs(layout, wanted[0])):
-                found = list(reviews(operator, params, layout, goal.dtype))
-                if found[0] and [review and review.x.output_shape for review in found] == wanted:
+                found = list(reviews(operator, params, layout.dims, goal.dtype))
+                if [review.runs and review.x.output_shape for review in found] == wanted:
                     return through(layout, found[0], params)
     return None
 

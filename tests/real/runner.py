@@ -7,7 +7,7 @@ import subprocess
 from benchmarks.server import ROOT
 from tests.cases.record import decode, encode
 
-FRAMEWORKS = ("torch", "mindspore", "tf", "keras", "onnx")
+FRAMEWORKS = ("torch", "mindspore", "tf", "keras", "onnx", "ascend.onnx")
 HOME = ROOT / ".venv/frameworks"
 PYTHON = HOME / "bin/python"
 # oneDNN would hide what TensorFlow's plain CPU build lacks.

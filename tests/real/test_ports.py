@@ -25,7 +25,7 @@ def check_in(runner, source, target, params, shape, dtype, seed=0, varying=()):
         return runner.run(answer.code, inputs)[0]
 
     answer = check_port(source, target, params, shape, dtype, seed, run=run, varying=varying)
-    if answer.verdict == "exact" and dtype in FLOATS and runner.framework != "onnx":
+    if answer.verdict == "exact" and dtype in FLOATS and "onnx" not in runner.framework:
         check_gradient(runner, answer, plan_for(source, params, shape, dtype), seed)
     return answer
 

@@ -68,7 +68,14 @@ def several(result):
     return result if isinstance(result, tuple) else (result,)
 
 
-RUNNERS = {"onnx": in_onnx, "torch": in_torch, "mindspore": in_mindspore, "tf": in_tensorflow, "keras": in_tensorflow}
+RUNNERS = {
+    "onnx": in_onnx,
+    "ascend.onnx": in_onnx,
+    "torch": in_torch,
+    "mindspore": in_mindspore,
+    "tf": in_tensorflow,
+    "keras": in_tensorflow,
+}
 
 
 def answer(framework, request):

@@ -1,5 +1,4 @@
 import importlib.util
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,7 @@ from poolserve.app.cli.options import Json, Key, Url
 from poolserve.app.cli.terminal import Status, Stop, progress_bar, say, say_json
 
 if TYPE_CHECKING:
-    from poolserve.app.core.models.findings import Finding
+    from poolserve.app.core.models.findings import FoundLayer, Report
     from poolserve.app.core.models.onnx_layers import Model
 
 
@@ -18,39 +17,69 @@ def check(
     target: Annotated[
         str | None, Option("--target", metavar="TARGET", help="A framework or an operator to translate to.")
     ] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write the model for onnx or ascend.onnx.")
+    ] = None,
     shape: Annotated[list[str] | None, Option(metavar="[INPUT=]SHAPE", help="An input's shape; repeatable.")] = None,
+    with_code: Annotated[bool, Option("--code", help="Print each port's code too.")] = False,
     url: Url = None,
     api_key: Key = None,
     as_json: Json = False,
 ) -> Status:
-    """Validate and translate each pooling layer of an ONNX model."""
-    from poolserve.app.cli import backends, reports
+    """Validate and port each pooling layer of an ONNX model."""
+    from poolserve.app.cli import backends, findings
+    from poolserve.app.core.models.checking import NEEDS_EXTRA, report_on
+    from poolserve.schemas.translation.targets import find_target
 
     with backends.connect(url, api_key, as_json) as backend:
-        if not importlib.util.find_spec("onnx"):
-            raise Stop("reading a model needs the onnx package: pip install 'poolserve[onnx]'")
-        from poolserve.app.core.models.findings import judge
-        from poolserve.schemas.translation.targets import find_target
-
-        target, findings = target and find_target(target).name, []
+        if not all(map(importlib.util.find_spec, ["onnx", *["onnxruntime"] * bool(output)])):
+            raise Stop(f"{'writing' if output else 'reading'} a model {NEEDS_EXTRA}")
+        target = target and find_target(target).name
+        if output:
+            _check_output(model, output, target)
         with progress_bar(f"checking {model.name}") as progress:
             loaded = _load(model, shape or [])
-            for layer in (layers := list(loaded.layers())):
-                findings.append(judge(backend, layer, target))
-                progress(len(findings) / len(layers))
-        counts = Counter(each.verdict for each in findings)
-        counts = Counter({verdict: counts[verdict] for verdict in reports.VERDICTS if verdict in counts})
+            report = report_on(loaded, layers := loaded.layers(), backend, target, progress)
+        status = _status(report, target)
+        if not as_json:
+            findings.show(report, with_code)
+        replaced = _write(loaded, layers, report, str(target), output) if output and status is Status.OK else None
         if as_json:
-            say_json({"inputs": loaded.inputs, "assumed_batch": loaded.assumed_batch, "layers": findings})
-        else:
-            _report(loaded, findings, counts)
-    return reports.VERDICTS[["valid", *counts][-1]].status
+            say_json(dict(report) | {"written": None if replaced is None else str(output), "replaced": replaced})
+        elif output and replaced is None:
+            say(f"{output} is not written, as not every layer has an exact port", "error: ", "red", err=True)
+        elif output:
+            say(f"wrote {output}, with {replaced} of {len(layers)} pooling nodes replaced", err=True)
+    return status
+
+
+def _status(report: "Report", target: str | None) -> Status:
+    from poolserve.app.cli.reports import VERDICTS
+    from poolserve.app.core.models.findings import GRAPH_TARGETS
+
+    found = {"valid", *(each.verdict for each in report.layers)}
+    if report.unexamined and target and target not in GRAPH_TARGETS:  # in ONNX, plain nodes need no port
+        found.add("unknown")
+    return next(outcome.status for verdict, outcome in reversed(VERDICTS.items()) if verdict in found)
+
+
+def _check_output(model: Path, output: Path, target: str | None) -> None:
+    from poolserve.app.cli import files, models
+    from poolserve.app.core.models.findings import GRAPH_TARGETS
+
+    if target not in GRAPH_TARGETS:
+        raise Stop(f"a model is written only with --target {' or '.join(GRAPH_TARGETS)}", Status.USAGE)
+    if output == files.STANDARD_STREAM:
+        raise Stop("a model is not written to standard output, where the report goes; name a file", Status.USAGE)
+    models.check_apart(output, [model])
+    files.check_writable(output)
 
 
 def _load(path: Path, shapes: list[str]) -> "Model":
     from poolserve.app.cli.arguments import read_shape
     from poolserve.app.cli.files import blamed_on
-    from poolserve.app.core.models.onnx_layers import Model, ModelError, ShapeError
+    from poolserve.app.core.models.onnx_file import ModelError
+    from poolserve.app.core.models.onnx_layers import Model, ShapeError
     from poolserve.schemas.text import fixed_shape
 
     given = [(name, read_shape(sizes, fixed_shape)) for name, _, sizes in (text.rpartition("=") for text in shapes)]
@@ -63,25 +92,14 @@ def _load(path: Path, shapes: list[str]) -> "Model":
         raise Stop(f"cannot read {path}: {error}") from None
 
 
-def _report(model: "Model", findings: list["Finding"], counts: Counter[str]) -> None:
-    from poolserve.app.cli import reports
-    from poolserve.app.core.models.onnx_layers import dims_text
+def _write(model: "Model", layers: list["FoundLayer"], report: "Report", target: str, output: Path) -> int:
+    from poolserve.app.cli import models
+    from poolserve.app.core.models.onnx_ports import PortError
+    from poolserve.app.core.models.onnx_rewriting import rewritten
 
-    for name, dims in model.inputs.items():
-        say(dims_text(dims) + " (a dynamic batch, taken as 1)" * (name in model.assumed_batch), f"input {name}: ")
-    for each in findings:
-        say()
-        shapes = " -> ".join(reports.spec_text(spec) for spec in (each.input, each.output) if spec)
-        reports.headline(each.verdict, f"{each.name}  {shapes}".rstrip())
-        written_as = f" (written as {each.op_type})" * (not each.operator.endswith(f".{each.op_type}"))
-        say(reports.call_text(each.operator, each.params) + written_as, indent=2)
-        reports.steps(each.steps)
-        if each.reason:
-            say(each.reason, indent=2)
-        if each.verdict == "unknown" and each.input is None:
-            say("try --shape", indent=4)
-        reports.violations(each.violations, indent=2)
-        reports.caveats(each.caveats)
-        reports.notes(each.notes)
-    say()
-    say(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "none", "pooling layers: ")
+    try:
+        result, replaced = rewritten(model, layers, report.layers, target)
+    except PortError as error:
+        raise Stop(f"{output} is not written: {error}", Status.INVALID) from None
+    models.write(result, model.path, output)
+    return replaced

@@ -8,7 +8,9 @@ from poolserve.app.cli.terminal import Status, Stop, say_json
 
 def translate(
     source: Annotated[str, Argument(metavar="SOURCE", help="The operator that the parameters are for.")],
-    target: Annotated[str, Argument(metavar="TARGET", help="torch, mindspore, tf, keras, onnx or an operator.")],
+    target: Annotated[
+        str, Argument(metavar="TARGET", help="torch, mindspore, tf, keras, onnx, ascend.onnx or an operator.")
+    ],
     params: Params = None,
     shape: Shape = None,
     dtype: DType = None,

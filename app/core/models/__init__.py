@@ -1,1 +1,1 @@
-"""Whole models: finding their pooling layers and judging each."""
+"""Whole models: finding their pooling layers, judging each, and writing a model with its ports."""

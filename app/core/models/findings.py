@@ -1,14 +1,47 @@
-"""Judges one pooling layer of a model: whether it is legal, and what it becomes in a target."""
+"""Judges the pooling layers of a model: whether each is legal, and what it becomes in a target."""
 
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import Field
 
-from poolserve.app.core.models.onnx_layers import PoolingNode
 from poolserve.schemas import OPERATORS, validation
-from poolserve.schemas.operator.rules import Note, Record, Violation
+from poolserve.schemas.operator.geometry import empty_window
+from poolserve.schemas.operator.rules import Note, Record, RuleError, Violation
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.translation import Caveat, Step
+from poolserve.schemas.translation.calls import reviews
+from poolserve.schemas.translation.layer import Layer
+
+GRAPH_TARGETS = ("onnx", "ascend.onnx")  # those that a whole model can be written for
+
+
+@dataclass
+class FoundLayer:
+    name: str
+    op_type: str
+    operator: str
+    params: dict[str, Any]
+    input: TensorSpec | None
+    position: int = 0  # among all nodes of an ONNX model
+    opset: int = 0
+    may_grow: bool = False  # within a loop, whose later turns can have other sizes
+    unknown_because: str = ""
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        """Equal for layers that get the same answer."""
+        return json.dumps([self.op_type, self.operator, self.params, str(self.input), self.may_grow, str(self.notes)])
+
+    @property
+    def ported_input(self) -> TensorSpec:
+        """What a port has to take."""
+        assert self.input
+        shape = [None] * len(self.input.shape) if self.may_grow else self.input.shape
+        return TensorSpec(shape=list(shape), dtype=self.input.dtype)
 
 
 class Finding(Record):
@@ -26,26 +59,87 @@ class Finding(Record):
     caveats: list[Caveat] = Field(default_factory=list)
     violations: list[Violation] = Field(default_factory=list)
     notes: list[Note] = Field(default_factory=list)
+    objections: list[Note] | None = Field(None, description="For an ONNX target: why the node cannot stay as it is.")
 
 
-def judge(backend: Any, layer: PoolingNode, target: str | None) -> Finding:
-    """`backend` is `poolserve` itself or a client."""
+class Report(Record):
+    inputs: dict[str, list[int | None] | None] = Field(default_factory=dict)
+    assumed_batch: list[str] = Field(default_factory=list)
+    layers: list[Finding]
+    unexamined: list[str] = Field(default_factory=list, description="What may be pooling, but is in no pooling node.")
+
+
+def lacks_kernel(operator: str, opset: int) -> bool:
+    """Whether ONNX Runtime has the operator only in older opsets."""
+    return operator == "onnx.GlobalLpPool" and opset > 21
+
+
+def judge_all(
+    backend: Any, layers: Sequence[FoundLayer], target: str | None, progress: Callable[[float], object] | None = None
+) -> list[Finding]:
+    """`backend` is `poolserve` itself or a client. Layers that are alike are asked about once."""
+    answers: dict[str, Finding] = {}
+    findings = []
+    for layer in layers:
+        if (key := layer.key + layer.unknown_because) not in answers:
+            answers[key] = _judge(backend, layer, target)
+        findings.append(answers[key].model_copy(update={"name": layer.name}))
+        if progress:
+            progress(len(findings) / len(layers))
+    return findings
+
+
+def _judge(backend: Any, layer: FoundLayer, target: str | None) -> Finding:
     operator, params, x = layer.operator, layer.params, layer.input
     found = Finding(name=layer.name, op_type=layer.op_type, operator=operator, params=params, input=x)
-    if operator not in OPERATORS:
-        found.reason = f"poolserve has no operator {operator}."
+    if layer.unknown_because or operator not in OPERATORS:
+        found.reason = layer.unknown_because or f"poolserve has no operator {operator}."
         return found
     if params.keys() <= OPERATORS[operator].parameters().keys():
         verdict = backend.validate(operator, **dict(x or {}), **params)
     else:  # as a keyword, an unknown attribute could be taken for one of the call's own options
         verdict = validation.validate(operator, validation.ValidateRequest(params=params, input=x))
-    found.output, found.violations, found.notes = verdict.output, verdict.violations, verdict.notes
+    notes = [note for note in verdict.notes if note.rule != "poolserve.sizes-vary"]
+    found.output, found.violations, found.notes = verdict.output, verdict.violations, layer.notes + notes
     if not verdict.valid:
         found.verdict = "invalid"
     elif x is None:
-        found.reason = "Its shapes are not known. Give the shape of any input that has a ? in it."
+        found.reason = "Its input's rank or dtype is not known."
     elif target:
-        found = found.model_copy(update=dict(backend.translate(operator, target, **dict(x), **params)))
+        return _ported(backend, layer, target, found)
     else:
         found.verdict = "valid"
     return found
+
+
+def _ported(backend: Any, layer: FoundLayer, target: str, found: Finding) -> Finding:
+    try:
+        port = backend.translate(layer.operator, target, **dict(layer.ported_input), **layer.params)
+    except RuleError as error:  # the call is valid, so it is poolserve that lacks something
+        found.reason = f"It cannot be ported: {error}."
+        return found
+    found = found.model_copy(update=dict(port) | {"notes": layer.notes + port.notes})
+    if target in GRAPH_TARGETS and layer.operator.startswith("onnx."):
+        found.objections = _objections(layer, target)
+        if not found.objections:
+            kept = {"verdict": "exact", "reason": "The target takes it as it is.", "caveats": [], "steps": []}
+            return found.model_copy(update=kept | ({} if port.verdict == "exact" else {"code": None}))
+    if port.verdict == "impossible" and "every size" in port.reason and not layer.may_grow:
+        found.verdict = "unknown"
+    return found
+
+
+def _objections(layer: FoundLayer, target: str) -> list[Note]:
+    """At any size that the layer can have."""
+    if not layer.operator.endswith(f".{layer.op_type}"):
+        return []  # a reduction, which is no pooling node
+    name = f"{target}.{layer.op_type}"
+    if name not in OPERATORS or lacks_kernel(name, layer.opset):
+        return [Note(rule=f"{target}.no-such-operator", message=f"{target} has no {layer.op_type} here")]
+    source = Layer(OPERATORS[layer.operator], layer.params, layer.ported_input, strict=True)
+    for review in reviews(OPERATORS[name], layer.params, source.work(any_size=False).dims, source.x.dtype):
+        if not review.runs:
+            return [Note(rule=each.rule, message=each.message) for each in review.violations] + review.gaps
+        if target != "onnx" and "Unpool" not in name and any(empty_window(each) is not None for each in review.x.axes):
+            return [note for note in review.notes if note.rule.endswith("empty-window-value")]
+    return []

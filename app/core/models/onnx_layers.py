@@ -1,111 +1,152 @@
 """The pooling layers of an ONNX model, as calls of the `onnx.` operators."""
 
-import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import NodeProto, ValueInfoProto, helper
 
+from poolserve.app.core.models import onnx_file
+from poolserve.app.core.models.findings import FoundLayer
 from poolserve.app.core.models.onnx_shapes import Dims, Scope, dims_of
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.operator.rules import RuleError, listed, show
-from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.validation import plan_for
+from poolserve.schemas.operator.rules import Note, listed, show
+from poolserve.schemas.sizes import TensorSpec, dims_text, output_shape, review_of
+
+Shapes = Sequence[tuple[str, Sequence[int]]]  # each an input's name, which may be empty, and its shape
 
 # Exporters write global pooling as one of these over every axis after the channels.
 _REDUCTIONS = {"onnx.ReduceMean": "onnx.GlobalAveragePool", "onnx.ReduceMax": "onnx.GlobalMaxPool"}
-
-
-class ModelError(ValueError):
-    """The file is not a model that can be read."""
+_TORCH_POOL = re.compile(r"aten\.(_?\w*pool\w*)")
+_OTHER_BATCH = 3
+STALE_SHAPE = "poolserve.stale-shape"
 
 
 class ShapeError(ValueError):
     """A shape that was given fits no input of the model."""
 
 
-class PoolingNode(NamedTuple):
-    name: str
-    op_type: str
-    operator: str
-    params: dict[str, Any]
-    dims: Dims | None
-    dtype: str | None
-
-    @property
-    def input(self) -> TensorSpec | None:
-        """None unless all that the call needs is known."""
-        if not self.dtype or self.dims is None or None in (*self.dims, *self.params.values()):
-            return None
-        return TensorSpec(shape=[size or 0 for size in self.dims], dtype=self.dtype)
-
-
 class Model:
-    """`shapes` pairs an input's name, which may be empty, with its shape. A dynamic batch is otherwise 1."""
+    """A dynamic batch is taken as 1. Other sizes that are not given stay unknown."""
 
-    def __init__(self, path: Path, shapes: list[tuple[str, list[int]]]) -> None:
-        self._model = model = _load(path)
-        weights = {tensor.name for tensor in model.graph.initializer}
-        self._inputs = {value.name: value for value in model.graph.input if value.name not in weights}
-        overridden = [self._set_shape(*each) for each in shapes]
-        self._scope = Scope(model, str(path.parent), trusts_declared=not any(overridden))
-        self.assumed_batch = [name for name, value in self._inputs.items() if _assume_batch(value)]
+    def __init__(self, path: Path, shapes: Shapes) -> None:
+        self.path, self._model = path, onnx_file.load(path)
+        self.opset, graph = onnx_file.opset_of(self._model), self._model.graph
+        weights = {tensor.name for tensor in graph.initializer}
+        self._inputs = {value.name: value for value in graph.input if value.name not in weights}
+        self.given_shapes: dict[str, Sequence[int]] = {}
+        self.is_reshaped = any([self._set_shape(*each) for each in shapes])  # noqa: C419, as each must be set
+        self.assumed_batch = [name for name, value in self._inputs.items() if (dims_of(value.type) or [1])[0] is None]
+        self._set_batch(1)
         self.inputs = {name: dims_of(value.type) for name, value in self._inputs.items()}
+        self.sizes_vary = any(dims is None or None in dims for dims in self.inputs.values())
+        self.output_dims: dict[str, Dims | None] = {}
 
-    def layers(self) -> Iterator[PoolingNode]:
-        for name, node, scope in self._scope.walk(self._model.graph):
-            operator = f"{node.domain.removeprefix('ai.') or 'onnx'}.{node.op_type}"
-            if not node.input or not (operator in _REDUCTIONS or "pool" in node.op_type.lower()):
-                continue
-            kind = scope.types.get(node.input[0])
-            element = kind.tensor_type.elem_type if kind else 0
-            dtype = helper.tensor_dtype_to_np_dtype(element).name if element in helper.get_all_tensor_dtypes() else None
-            layer = PoolingNode(name, node.op_type, operator, _read_params(node, scope), dims_of(kind), dtype)
-            if operator not in _REDUCTIONS:
-                _correct_output(layer, node, scope)
-                yield layer
-            elif _is_global(layer, node, scope):
-                yield layer._replace(operator=_REDUCTIONS[operator], params={})
+    def _set_batch(self, size: int) -> None:
+        for name in self.assumed_batch:
+            self._inputs[name].type.tensor_type.shape.dim[0].dim_value = size
 
-    def _set_shape(self, name: str, shape: list[int]) -> bool:
+    def _set_shape(self, name: str, shape: Sequence[int]) -> bool:
         """Returns whether it changes a size that the model had fixed."""
         inputs = self._inputs
         alike = [each for each in inputs if len(dims_of(inputs[each].type) or shape) == len(shape)]
         matches = [each for each in alike if name in (each, "")]
-        if len(matches) != 1 or min(shape) < 1 or max(shape) >= 2**63:
+        if len(matches) != 1 or min(shape, default=1) < 1 or max(shape, default=1) >= 2**63:
             known = listed([f"{each} {dims_text(dims_of(inputs[each].type))}" for each in inputs] or ["none"], "and")
             raise ShapeError(f"{name}{'=' * bool(name)}{show(shape)} does not fit exactly one input of: {known}")
-        kind = inputs[matches[0]].type
-        changes = any(old not in (None, new) for old, new in zip(dims_of(kind) or (), shape, strict=False))
-        kind.CopyFrom(helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
+        changes = any(
+            old not in (None, new) for old, new in zip(dims_of(inputs[matches[0]].type) or (), shape, strict=False)
+        )
+        set_shape(inputs[matches[0]], shape)
+        self.given_shapes[matches[0]] = shape
         return changes
 
+    def layers(self) -> list[FoundLayer]:
+        """With a dynamic batch, the model is walked at two, as a reshape can move the batch into another axis."""
+        if not self.assumed_batch:
+            return list(self._walk())
+        self._set_batch(_OTHER_BATCH)
+        others = {layer.position: layer.input for layer in self._walk()}
+        self._set_batch(1)
+        found = list(self._walk())
+        for layer in found:
+            if layer.input and (other := others.get(layer.position)) and len(other.shape) == len(layer.input.shape):
+                pairs = zip(layer.input.shape[1:], other.shape[1:], strict=True)
+                layer.input.shape[1:] = [size if size == again else None for size, again in pairs]
+        return found
 
-def dims_text(dims: Dims | None) -> str:
-    return "of any shape" if dims is None else "x".join("?" if size is None else str(size) for size in dims)
+    def _walk(self) -> Iterator[FoundLayer]:
+        # What the file states can date from before its inputs were made dynamic.
+        scope = Scope(self._model, str(self.path.parent), trusts_declared=not (self.is_reshaped or self.sizes_vary))
+        graphs = list(onnx_file.graphs(self._model.graph))
+        read = {name for graph in graphs for node in graph.node for name in node.input}
+        read |= {value.name for graph in graphs for value in graph.output}
+        for position, (name, node, inner) in enumerate(scope.walk(self._model.graph)):
+            operator = f"{node.domain.removeprefix('ai.') or 'onnx'}.{node.op_type}"
+            if not node.input or not (operator in _REDUCTIONS or "pool" in node.op_type.lower()):
+                continue
+            params = _read_params(node, inner, gives_indices=any(each in read for each in node.output[1:] if each))
+            layer = FoundLayer(
+                name, node.op_type, operator, params, _input_of(node, inner, params), position, self.opset
+            )
+            layer.may_grow = inner.is_in_loop
+            if operator not in _REDUCTIONS:
+                _correct_output(layer, node, inner)
+                yield layer
+            elif _is_global(layer, node, inner):
+                layer.operator, layer.params = _REDUCTIONS[operator], {}
+                yield layer
+        self.output_dims = {value.name: dims_of(scope.types.get(value.name)) for value in self._model.graph.output}
+
+    def unexamined(self) -> list[str]:
+        """Pooling that an exporter has taken apart into other nodes."""
+        nodes = [node for graph in onnx_file.graphs(self._model.graph) for node in graph.node]
+        parts: dict[str, bool] = {}  # whether the nodes of a call hold a pooling one
+        for node in nodes:
+            if call := _torch_call(node):
+                parts[call] = (
+                    parts.get(call, False) or "pool" in node.op_type.lower() or node.op_type.startswith("Reduce")
+                )
+        if parts or self._model.producer_name != "pytorch" or any(node.metadata_props for node in nodes):
+            return [call for call, is_seen in parts.items() if not is_seen]
+        return [
+            f"{count} {kind} nodes" for kind in ("Gather", "ScatterND") if (count := _count_over_images(nodes, kind))
+        ]
 
 
-def _load(path: Path) -> onnx.ModelProto:
-    with contextlib.suppress(DecodeError):
-        model = onnx.load(path, "protobuf", load_external_data=False)
-        if model.HasField("graph"):
-            if not model.opset_import:  # as in the oldest files
-                model.opset_import.add(version=1)
-            return onnx.inliner.inline_local_functions(model) if model.functions else model
-    raise ModelError("it is not an ONNX model, or it is cut short")
+def _torch_call(node: NodeProto) -> str | None:
+    """The pooling call that torch's default exporter made this node for."""
+    notes = {each.key: each.value for each in node.metadata_props}
+    *scopes, call = notes.get("namespace", "").split("/")
+    if not (found := _TORCH_POOL.search(call)):
+        return None
+    module = scopes[-1].partition(":")[0] if scopes else ""
+    return f"{found[1].lstrip('_')} in {module or 'the model'} ({call.partition(':')[0]})"
 
 
-def _assume_batch(value: ValueInfoProto) -> bool:
-    if is_dynamic := (dims_of(value.type) or [1])[0] is None:
-        value.type.tensor_type.shape.dim[0].dim_value = 1
-    return is_dynamic
+def _count_over_images(nodes: list[NodeProto], kind: str) -> int:
+    """Not the gathers that pick from a shape or an embedding, which take the first axis."""
+    return sum(
+        node.op_type == kind and (kind != "Gather" or any(each.i > 1 for each in node.attribute)) for node in nodes
+    )
 
 
-def _read_params(node: NodeProto, scope: Scope) -> dict[str, Any]:
+def set_shape(value: ValueInfoProto, shape: Sequence[int | None]) -> None:
+    value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+
+
+def _input_of(node: NodeProto, scope: Scope, params: dict[str, Any]) -> TensorSpec | None:
+    kind = scope.types.get(node.input[0])
+    element, dims = kind.tensor_type.elem_type if kind else 0, dims_of(kind)
+    if dims is None and isinstance(kernel := params.get("kernel_shape"), list):
+        dims = [None] * (len(kernel) + 2)
+    if dims is None or element not in helper.get_all_tensor_dtypes():
+        return None
+    return TensorSpec(shape=list(dims), dtype=helper.tensor_dtype_to_np_dtype(element).name)
+
+
+def _read_params(node: NodeProto, scope: Scope, gives_indices: bool) -> dict[str, Any]:
     """Older opsets only lack attributes, whose defaults give their behaviour, and the first has a float `p`."""
     params: dict[str, Any] = {}
     for attribute in node.attribute:
@@ -116,7 +157,7 @@ def _read_params(node: NodeProto, scope: Scope) -> dict[str, Any]:
                 params[attribute.name] = int(number) if number.is_integer() else str(number)
             case int() | [int(), *_] as value:
                 params[attribute.name] = value
-    if node.op_type == "MaxPool" and any(node.output[1:]):
+    if node.op_type == "MaxPool" and gives_indices:
         params["return_indices"] = True
     if node.op_type == "MaxUnpool" and any(node.input[2:]):
         shape = scope.values.get(node.input[2])
@@ -124,18 +165,28 @@ def _read_params(node: NodeProto, scope: Scope) -> dict[str, Any]:
     return params
 
 
-def _is_global(layer: PoolingNode, node: NodeProto, scope: Scope) -> bool:
+def _is_global(layer: FoundLayer, node: NodeProto, scope: Scope) -> bool:
     axes = scope.values.get(node.input[1], ()) if len(node.input) > 1 else layer.params.get("axes", ())
-    rank = len(layer.dims or ())
+    rank = len(layer.input.shape) if layer.input else 0
     return rank >= 4 and sorted(axis % rank for axis in axes) == list(range(2, rank))
 
 
-def _correct_output(layer: PoolingNode, node: NodeProto, scope: Scope) -> None:
+def _correct_output(layer: FoundLayer, node: NodeProto, scope: Scope) -> None:
     """Before opset 22, ONNX's inference keeps a last window under `ceil_mode` that every runtime drops."""
-    if layer.operator in OPERATORS and (x := layer.input):
-        with contextlib.suppress(RuleError):
-            shape = plan_for(
-                layer.operator, layer.params, [size or 0 for size in layer.dims or ()], x.dtype
-            ).output_shape
-            for output in filter(scope.types.__contains__, node.output):
-                scope.types[output] = helper.make_tensor_type_proto(scope.types[output].tensor_type.elem_type, shape)
+    if None in layer.params.values():
+        layer.unknown_because = "Its output_shape is worked out only when the model runs."
+    elif layer.opset == 1 and isinstance(layer.params.get("p"), str):
+        layer.unknown_because = f"Opset 1 allows p={layer.params['p']}, but poolserve computes whole powers only."
+    if layer.unknown_because or layer.operator not in OPERATORS or not layer.input:
+        return
+    if (review := review_of(OPERATORS[layer.operator], layer.params, layer.input, strict=True)).violations:
+        return
+    shape = [size if isinstance(size, int) else None for size in output_shape(review, layer.input)]
+    for output in filter(scope.types.__contains__, node.output):
+        scope.types[output] = helper.make_tensor_type_proto(scope.types[output].tensor_type.elem_type, shape)
+    declared = dims_of(scope.declared.get(node.output[0])) or shape
+    if len(declared) != len(shape) or any(
+        None not in pair and pair[0] != pair[1] for pair in zip(declared[1:], shape[1:], strict=True)
+    ):
+        message = f"the file declares {dims_text(declared)}, but the layer gives {dims_text(shape)}"
+        layer.notes.append(Note(rule=STALE_SHAPE, message=message))

@@ -16,12 +16,20 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from poolserve.app.core.models.onnx_file import subgraphs
 from poolserve.kernels.plan import Array
 
 Dims = list[int | None]  # None is a size that is not known
 
 _SMALL = 256  # cells; shapes, axes, pads and scales have fewer
 _NOT_EVALUATED = ("Pool", "Conv", "Random", "Bernoulli", "Multinomial", "Dropout")
+# ONNX Runtime's quantised nodes, each with the plain one that gives its shape, and which of its inputs that takes.
+_QUANTISED = {
+    **{f"QLinear{kind}": (kind, slice(1)) for kind in ("AveragePool", "GlobalAveragePool")},
+    **{f"QLinear{kind}": ("Identity", slice(1)) for kind in ("LeakyRelu", "Sigmoid", "Softmax")},
+    **{f"QLinear{kind}": (kind, slice(0, 4, 3)) for kind in ("Add", "Mul")},
+    "QLinearConcat": ("Concat", slice(2, None, 3)),
+}
 
 
 def dims_of(kind: TypeProto | None) -> Dims | None:
@@ -36,12 +44,23 @@ def _cells(kind: TypeProto | None) -> float:
     return math.inf if dims is None or None in dims else math.prod(size or 0 for size in dims)
 
 
+def _unsized(kind: TypeProto) -> TypeProto:
+    dims = dims_of(kind)
+    return kind if dims is None else helper.make_tensor_type_proto(kind.tensor_type.elem_type, [None] * len(dims))
+
+
 def _unknowns(kind: TypeProto) -> float:
     return math.inf if (dims := dims_of(kind)) is None else dims.count(None)
 
 
-def subgraphs(node: NodeProto) -> dict[str, GraphProto]:
-    return {each.name: each.g for each in node.attribute if each.HasField("g")}
+def _as_plain(node: NodeProto) -> NodeProto:
+    is_last = any(each.name == "channels_last" and each.i for each in node.attribute)
+    if node.domain != "com.microsoft" or node.op_type not in _QUANTISED or is_last:
+        return node
+    kind, inputs = _QUANTISED[node.op_type]
+    plain = helper.make_node(kind, node.input[inputs], node.output)
+    plain.attribute.extend(each for each in node.attribute if kind != "Identity" and each.name != "channels_last")
+    return plain
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
@@ -60,6 +79,8 @@ class Scope:
     trusts_declared: bool  # the shapes that the file states, which hold only for the inputs that it states
     types: ChainMap[str, TypeProto] = field(default_factory=ChainMap)
     values: ChainMap[str, Array] = field(default_factory=ChainMap)
+    declared: dict[str, TypeProto] = field(default_factory=dict)
+    is_in_loop: bool = False
 
     def walk(self, graph: GraphProto, path: str = "") -> Iterator[tuple[str, NodeProto, "Scope"]]:
         """Each node, nested ones too, with its name and its scope. The caller may correct its outputs' types."""
@@ -67,9 +88,10 @@ class Scope:
             self._add_constant(tensor.name, tensor)
         for value in graph.input:
             self.types.maps[0].setdefault(value.name, value.type)
-        declared = {value.name: value.type for value in (*graph.value_info, *graph.output) if self.trusts_declared}
+        stated = {value.name: value.type for value in (*graph.value_info, *graph.output)}
+        self.declared = declared = stated if self.trusts_declared else {name: _unsized(stated[name]) for name in stated}
         for node in graph.node:
-            name, inferred = path + (node.name or next(iter(node.output), "")), self._infer(node)
+            name, inferred = path + (node.name or next(iter(node.output), "")), self._infer(_as_plain(node))
             for attribute, body in subgraphs(inferred).items():
                 yield from self._enter(node, body).walk(body, f"{name}/{attribute}/")
             for output in filter(declared.__contains__, node.output):
@@ -78,6 +100,7 @@ class Scope:
 
     def _enter(self, node: NodeProto, body: GraphProto) -> "Scope":
         inner = replace(self, types=self.types.new_child(), values=self.values.new_child())
+        inner.is_in_loop |= node.op_type == "Loop"
         if node.op_type == "Loop":  # what a loop carries may change shape, so this is its first turn
             for outer, value in zip(node.input[2:], body.input[2:], strict=False):
                 inner.types[value.name] = self.types.get(outer, value.type)

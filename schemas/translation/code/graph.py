@@ -25,8 +25,9 @@ class _GraphNode:
 class GraphWriter(Writer):
     """A size is a tensor of shape [1], so that sizes can be joined into a list of pads."""
 
-    def __init__(self, ends: Ends) -> None:
+    def __init__(self, ends: Ends, opset: int) -> None:
         super().__init__(ends)
+        self._opset = opset
         self._nodes: list[_GraphNode] = []
         self._constants: dict[str, str] = {}  # names by their text
         self._uses = Counter(["x", "y", "indices"])
@@ -43,8 +44,7 @@ class GraphWriter(Writer):
         results = map(_declared, names.values(), (ends.dtype, str(ends.index_dtype)), [ends.output] * 2)
         graph = ["nodes", '"pool"', "inputs", "outputs"]
         blocks = [*self.definitions]
-        version = OPSET - any(node.kind == "GlobalLpPool" for node in self._nodes)  # ONNX Runtime lacks its newest
-        opset = f'helper.make_opsetid("", {version})'
+        opset = f'helper.make_opsetid("", {self._opset})'
         if self._constants:
             blocks.append(
                 _listing("constants = {", [f'"{name}": {text}' for text, name in self._constants.items()], "}")
@@ -113,9 +113,9 @@ class GraphWriter(Writer):
             case "reshape", {"shape": shape}:
                 return self._node("Reshape", x, self._integers("shape", shape))
             case "unsqueeze", {"axis": axis}:
-                return self._node("Unsqueeze", x, self._integers("axes", [axis]))
+                return self._over_axes("Unsqueeze", x, [axis])
             case "squeeze", {"axes": axes}:
-                return self._node("Squeeze", x, self._integers("axes", axes))
+                return self._over_axes("Squeeze", x, axes)
             case "pad", {"pads": pads, "value": value}:
                 cells = self._integers("pads", [pair[end] for end in (0, 1) for pair in pads])
                 return self._node("Pad", x, cells, self._number("fill", literal(value)))
@@ -126,7 +126,7 @@ class GraphWriter(Writer):
                 lists = bounds | {"axes": list(range(len(stops))), "steps": skips}
                 return self._node("Slice", x, *(self._integers(name, each) for name, each in lists.items()))
             case "size", {"axis": axis}:
-                return self._node("Shape", x, start=axis, end=axis + 1)
+                return self._sizes(x, axis, axis + 1)
             case "arange", _:
                 start, step = (
                     self._constant(name, f"np.array({n}, np.int64)") for n, name in enumerate(("zero", "one"))
@@ -138,14 +138,23 @@ class GraphWriter(Writer):
                 return self._node("Max", x, self._integer(0))
             case "abs", _:
                 return self._node("Abs", x)
-        axes = self._integers("axes", arguments["axes"])
-        return self._node(f"Reduce{operation.title()}", x, axes, keepdims=int(arguments["keepdims"]))
+        return self._over_axes(f"Reduce{operation.title()}", x, arguments["axes"], keepdims=int(arguments["keepdims"]))
+
+    def _over_axes(self, kind: str, x: Expression, axes: list[int], **attributes: int) -> Expression:
+        if self._opset < (18 if kind in ("ReduceMax", "ReduceMean") else 13):  # where the axes became an input
+            return self._node(kind, x, axes=axes, **attributes)
+        return self._node(kind, x, self._integers("axes", axes), **attributes)
+
+    def _sizes(self, x: Expression, start: int, end: int) -> Expression:
+        if self._opset < 15:
+            return self._node("Gather", self._node("Shape", x), self._integers("axes", range(start, end)))
+        return self._node("Shape", x, start=start, end=end)
 
     def call(self, step: OperatorStep, operands: Sequence[Expression]) -> list[Expression]:
         attributes, inputs = dict(step.params), list(operands)
         gives_indices = attributes.pop("return_indices", False)
         if shape := attributes.pop("output_shape", None):  # it names the batch, which may vary
-            outer, plane = self._node("Shape", inputs[0], end=2), self._integers("plane", shape[2:])
+            outer, plane = self._sizes(inputs[0], 0, 2), self._integers("plane", shape[2:])
             inputs.append(self._node("Concat", outer, plane, axis=0))
         outputs = [self._node(step.operator.rpartition(".")[2], *inputs, **attributes)]
         if gives_indices:

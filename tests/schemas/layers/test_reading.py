@@ -81,6 +81,7 @@ def test_unclear_text_is_refused_with_its_cause(text, words):
         ("keras.layers.MaxPool2d", "keras.layers.MaxPool2D"),
         ("mindspore.nn.MaxPooling2D", "mindspore.nn.MaxPool2d"),
         ("torch.MaxPool2d", MAX),
+        ("F.avg_pol2d(x, 2)", "torch.nn.functional.avg_pool2d"),
     ],
 )
 def test_an_unknown_name_suggests_from_its_own_framework(typed, meant):

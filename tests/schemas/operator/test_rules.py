@@ -15,6 +15,7 @@ from tests.schemas.calls import verdict
 TORCH, MS, MINT, ASCEND = "torch.nn.", "mindspore.nn.", "mindspore.mint.nn.functional.", "ascend.Pooling"
 K2, K3, AVE = {"kernel_size": 2}, {"kernel_size": 3}, {"pool": 1}
 ONNX, TF, PAD = {"kernel_shape": [2, 2]}, {"ksize": 2, "strides": 1, "padding": "VALID"}, {"pad_mode": "pad"}
+ATC = "ascend.onnx."
 NOTES = (Level.NOTE, Level.UNCOMPUTED)
 DEPTHWISE = TF | {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2]}
 
@@ -81,6 +82,20 @@ BOUNDARIES = [
     ("explicit-padding-not-in-lite", "tf.nn.max_pool", TF, "padding", "SAME", pairs(1, 1)),
     ("layer-dtype", "keras.layers.GlobalMaxPooling2D", {}, "dtype", "float32", "float16"),
     ("gradient-uninitialised", "keras.layers.AdaptiveMaxPooling1D", {}, "output_size", 2, 1, [1, 8, 1]),
+    ("not-supported", ATC + "MaxPool", ONNX, "dilations", [1, 1], [1, 2]),
+    ("not-supported", ATC + "MaxPool", ONNX, "return_indices", False, True),
+    ("not-supported", ATC + "AveragePool", ONNX, "count_include_pad", 0, 1),
+    ("kernel-side", ATC + "MaxPool", {}, "kernel_shape", [32768, 1], [32769, 1], [1, 1, 40000, 1]),
+    ("input-within-limits", ATC + "MaxPool", ONNX, "shape", [1, 1, 2, 4096], [1, 1, 2, 4097]),
+    ("input-within-limits", ATC + "MaxPool", ONNX, "shape", [65521, 1, 2, 2], [65537, 1, 2, 2]),
+    ("input-within-limits", ATC + "MaxPool", ONNX, "shape", [65539 * 3, 1, 2, 2], [65539, 1, 2, 2]),
+    ("auto-pad-alone", ATC + "MaxPool", ONNX | {"auto_pad": "VALID"}, "ceil_mode", 0, 1),
+    ("auto-pad-alone", ATC + "MaxPool", ONNX | {"auto_pad": "VALID"}, "pads", None, [0] * 4),
+    ("no-same-lower", ATC + "AveragePool", ONNX, "auto_pad", "SAME_UPPER", "SAME_LOWER"),
+    ("auto-pad-in-doubt", ATC + "MaxPool", ONNX, "auto_pad", "SAME_UPPER", "SAME_LOWER"),
+    ("falls-back-to-ai-cpu", ATC + "MaxPool", {}, "kernel_shape", [15, 17], [16, 16], [1, 1, 20, 20]),
+    ("falls-back-to-ai-cpu", ATC + "AveragePool", ONNX, "strides", [63, 1], [64, 1]),
+    ("last-window-in-doubt", ATC + "MaxPool", ONNX | {"ceil_mode": 1}, "strides", [3, 3], [4, 4]),
     ("plane-fits-indices", MINT + "max_pool2d", {"kernel_size": 1, "return_indices": True},
      "shape", [1, 1, 1, 2**31], [1, 1, 1, 2**31 + 1]),
     ("atlas-rounds-to-float16", MINT + "avg_pool2d", K2, "dtype", "float16", "float32"),
@@ -124,7 +139,7 @@ BOUNDARIES = [
 
 def raised(found):
     """The names of the rules that a verdict reports, without their framework."""
-    return {item.rule.split(".")[1] for item in found.violations + found.notes}
+    return {item.rule.rpartition(".")[2] for item in found.violations + found.notes}
 
 
 @pytest.mark.parametrize("row", BOUNDARIES, ids=lambda row: f"{row[0]} {row[3]}={row[5]}")
@@ -217,7 +232,7 @@ def test_boundaries_of_each_parameter_dtype_and_rank_and_that_no_rule_lacks_one(
         assert rule not in raised(verdict(operator, *legal)), legal
         assert rule in raised(verdict(operator, *illegal)), illegal
         tested.add(rule)
-    ids = [rule.id.split(".")[1] for rule in describe(operator).rules]
+    ids = [rule.id.rpartition(".")[2] for rule in describe(operator).rules]
     assert set(ids) <= tested
     assert len(set(ids)) == len(ids)
 

@@ -148,5 +148,5 @@ def test_an_invalid_or_ambiguous_source_is_refused(source, params, shape, messag
 
 
 def test_an_unknown_target_names_the_frameworks():
-    with pytest.raises(UnknownOperator, match="torch, mindspore, tf, keras or onnx"):
+    with pytest.raises(UnknownOperator, match="torch, mindspore, tf, keras, onnx or"):
         translated(MAX, "jax", STEM, NCHW)

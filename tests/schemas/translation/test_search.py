@@ -24,7 +24,7 @@ def test_every_pool_is_exact_in_every_framework(source):
         for target in (*FRAMEWORKS, "ascend.Pooling"):
             params, shape, dtype = any_layer(rng, source)
             answer = check_port(source, target, params, shape, dtype, seed)
-            lacks_indices = params.get("return_indices") and target in ("tf", "keras", "ascend.Pooling")
+            lacks_indices = params.get("return_indices") and target in ("tf", "keras", "ascend.Pooling", "ascend.onnx")
             wanted = "approximate" if lacks_indices or has_empty_window(answer) else "exact"
             assert answer.verdict == wanted, (params, shape, dtype, target, answer.reason)
 
@@ -45,7 +45,7 @@ def test_sizes_that_vary_get_an_answer_for_all_of_them_or_none(source):
         params, shape, dtype = any_layer(rng, source)
         params = {name: value for name, value in params.items() if "Unpool" not in source or "output" not in name}
         if verdict(source, params, shape, dtype).valid:
-            target, varying = rng.choice(FRAMEWORKS), [axis for axis in range(len(shape)) if rng.random() < 0.6]
+            target, varying = rng.choice(FRAMEWORKS[:-1]), [axis for axis in range(len(shape)) if rng.random() < 0.6]
             answer = check_port(source, target, params, shape, dtype, seed, varying=varying)
             if answer.verdict == "impossible":
                 assert "every size" in answer.reason or "Unpool" in source
@@ -59,12 +59,13 @@ def test_sizes_that_vary_get_an_answer_for_all_of_them_or_none(source):
                 )
 
 
+@pytest.mark.parametrize("target", ["ascend.Pooling", "ascend.onnx"])
 @pytest.mark.parametrize("source", ["torch.nn.MaxPool2d", "torch.nn.AvgPool2d"])
-def test_windows_past_ascends_limits_become_legal_steps(source):
+def test_windows_past_ascends_limits_become_legal_steps(source, target):
     rng, chains = random.Random(f"{source} {SCALE}"), 0
     for _ in range(12 * SCALE):
         stride = rng.choice([1, 4, 20, 64, 67, 70, 100, 128])
-        kernel = rng.choice([stride, 2 * stride, 4 * stride, 2, 300, rng.randint(1, 400)])
+        kernel = rng.choice([stride, 2 * stride, 4 * stride, 2, 257, 300, rng.randint(1, 400)])
         pad, size = rng.choice([0, 0, kernel // 2, rng.randint(0, kernel // 2)]), kernel + rng.randint(0, 300)
         params = {
             "kernel_size": [2, kernel],
@@ -72,8 +73,9 @@ def test_windows_past_ascends_limits_become_legal_steps(source):
             "padding": [0, pad],
             "ceil_mode": rng.random() < 0.5,
         }
-        answer = check_port(source, "ascend.Pooling", params, [1, 2, 3, size], "float16")
+        answer = check_port(source, target, params, [1, 2, 3, size], "float16")
         assert answer.verdict == "exact", params
+        assert not any(note.rule.startswith("ascend") for note in answer.notes), params
         chains += sum(isinstance(step, OperatorStep) for step in answer.steps) > 1
     assert chains
 

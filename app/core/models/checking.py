@@ -1,0 +1,56 @@
+"""`poolserve.check`: every pooling layer of an ONNX file or a live torch module."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from poolserve.app.core import functions
+from poolserve.app.core.models.findings import FoundLayer, Report, judge_all
+from poolserve.schemas.translation.targets import find_target
+
+if TYPE_CHECKING:
+    from poolserve.app.core.models.onnx_layers import Model
+
+NEEDS_EXTRA = "needs the onnx extra: pip install 'poolserve[onnx]'"
+
+
+def check(model: Any, example_input: Any = None, target: str | None = None) -> Report:
+    """Validates each layer and, with a `target`, ports it.
+
+    For a file, `example_input` is optional: a tensor or a shape, or a dict of those by input. For a module it is what
+    the module is called with: a tensor, a tuple of arguments or a dict of keywords.
+    """
+    target = target and find_target(target).name
+    if isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        from poolserve.app.core.models.torch_layers import layers_of
+
+        if example_input is None:
+            raise TypeError("a module is checked by running it, so give an example_input")
+        return Report(layers=judge_all(functions, layers_of(model, example_input), target))
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"model must be the path of an ONNX file or a torch.nn.Module, not a {type(model).__name__}")
+    if not importlib.util.find_spec("onnx"):
+        raise ImportError(f"reading a model {NEEDS_EXTRA}")
+    from poolserve.app.core.models.onnx_layers import Model
+
+    given = (
+        example_input if isinstance(example_input, Mapping) else {} if example_input is None else {"": example_input}
+    )
+    loaded = Model(Path(model), [(name, list(getattr(each, "shape", each))) for name, each in given.items()])
+    return report_on(loaded, loaded.layers(), functions, target)
+
+
+def report_on(
+    model: "Model",
+    layers: list[FoundLayer],
+    backend: Any,
+    target: str | None,
+    progress: Callable[[float], object] | None = None,
+) -> Report:
+    findings = judge_all(backend, layers, target, progress)
+    return Report(
+        inputs=model.inputs, assumed_batch=model.assumed_batch, layers=findings, unexamined=model.unexamined()
+    )
