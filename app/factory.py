@@ -6,7 +6,6 @@ from importlib.metadata import version
 import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
@@ -38,7 +37,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(Middleware, service=service)
-    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route, *_documentation(app)]  # routes are tried in order
+    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route, _schema_route(app)]  # routes are tried in order
     for router in (routes.router, oip.router, playground.router):
         app.include_router(router)
     app.mount("/static/playground", playground.files)
@@ -46,27 +45,14 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     return app
 
 
-def _documentation(app: FastAPI) -> list[APIRoute]:
-    """FastAPI's own page has absolute links, which break behind a path prefix, and it encodes the schema anew."""
+def _schema_route(app: FastAPI) -> APIRoute:
+    """FastAPI's own route encodes the schema anew for each request."""
     encoded = functools.cache(lambda: orjson.dumps(app.openapi()))
 
     async def schema(_: Request) -> Response:
         return Reply([memoryview(encoded())], "application/json")
 
-    async def page(_: Request) -> Response:
-        return get_swagger_ui_html(
-            openapi_url="openapi.json",
-            title=app.title,
-            swagger_js_url="static/docs/swagger-ui-bundle.js",
-            swagger_css_url="static/docs/swagger-ui.css",
-            swagger_favicon_url="static/docs/favicon.png",
-            swagger_ui_parameters={"validatorUrl": None, "docExpansion": "none", "filter": True},
-        )
-
-    return [
-        APIRoute("/openapi.json", schema, include_in_schema=False),
-        APIRoute("/docs", page, include_in_schema=False),
-    ]
+    return APIRoute("/openapi.json", schema, include_in_schema=False)
 
 
 async def _pass_on(request: Request, error: Exception) -> Response:

@@ -22,6 +22,16 @@ from poolserve.schemas.validation import STRICT, ValidateRequest, Verdict, plan_
 Json = dict[str, Any]
 
 _FILE = {"type": "string", "format": "binary"}
+# Swagger UI does not read 4XX as a range, and calls any status "Undocumented" that is not listed by itself.
+_ERRORS = {
+    "400": "The request cannot be read.",
+    "401": "The key is missing or wrong.",
+    "404": "There is no such operator.",
+    "413": "The request passes one of the service's limits.",
+    "422": "The call is not valid. `violations` lists each broken rule.",
+    "4XX": "Any other refusal. Like every error, it is an RFC 9457 problem document.",
+    "503": "The service is starting, stopping or busy.",
+}
 _TRANSLATION_EXAMPLE = {
     "source": "torch.nn.MaxPool2d",
     "target": "onnx",
@@ -137,14 +147,22 @@ def _add_errors_and_key(document: Json, problem: Json) -> None:
     key = {"type": "http", "scheme": "bearer", "description": "Needed if the service runs with POOLSERVE_API_KEY."}
     components["securitySchemes"] = {"key": key}
     components["responses"] = {
-        name: {"description": "An RFC 9457 problem document.", "content": {media_type: {"schema": problem}}}
-        for name, media_type in {"Problem": problems.MEDIA_TYPE, "InferenceProblem": documents.MEDIA_TYPE}.items()
+        f"{prefix}Problem{status}": {"description": cause, "content": {media_type: {"schema": problem}}}
+        for prefix, media_type in {"": problems.MEDIA_TYPE, "Inference": documents.MEDIA_TYPE}.items()
+        for status, cause in _ERRORS.items()
     }
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     for path, operations in document["paths"].items():
-        link = {"$ref": f"#/components/responses/{'Inference' * path.startswith('/v2')}Problem"}
+        link, is_open = (
+            f"#/components/responses/{'Inference' * path.startswith('/v2')}Problem",
+            OPEN_PATHS.fullmatch(path),
+        )
         for operation in operations.values():
+            has_body = "requestBody" in operation
+            has_query = any(each["in"] == "query" for each in operation.get("parameters", ()))
+            reads = has_body or has_query
+            applies = {"400": reads, "401": not is_open, "404": "{" in path, "413": has_body, "422": reads}
             operation["responses"].pop("422", None)
-            operation["responses"] |= dict.fromkeys(("4XX", "503"), link)
-            operation["security"] = [] if OPEN_PATHS.fullmatch(path) else [{"key": []}, {}]
+            operation["responses"] |= {code: {"$ref": link + code} for code in _ERRORS if applies.get(code, True)}
+            operation["security"] = [] if is_open else [{"key": []}, {}]

@@ -1,4 +1,4 @@
-"""The page, its files and the two calls that only it makes."""
+"""The playground and the API reference, their files, and the calls that only the playground makes."""
 
 import functools
 from pathlib import Path
@@ -34,6 +34,12 @@ class DraftReview(Record):
 @router.api_route("/", methods=["GET", "HEAD"])
 async def page() -> Response:
     return FileResponse(_STATIC / "index.html", headers={"content-security-policy": _POLICY})
+
+
+@router.get("/docs")
+async def reference() -> Response:
+    """FastAPI's own page has absolute links, which break behind a path prefix, and takes no plugin."""
+    return FileResponse(_STATIC / "reference.html")
 
 
 @router.post("/playground/review")

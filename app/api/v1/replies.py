@@ -12,6 +12,8 @@ from poolserve.schemas.tensors import documents, npy, npz
 
 _LONGEST_ACCEPT = 4096
 _ANY_BINARY = "application/octet-stream"
+# Without this header, Swagger UI takes a media type that it does not know for text, and saves it corrupted.
+_AS_NPY, _AS_NPZ = ({"content-disposition": f'attachment; filename="pooled.{ending}"'} for ending in ("npy", "npz"))
 
 
 @functools.lru_cache(64)
@@ -47,5 +49,5 @@ async def encode(exchange: Exchange, arrays: Tensors, form: documents.Form | Non
         held = None if form == "data" else sum(array.nbytes for array in arrays.values())
         return Reply(pieces, documents.MEDIA_TYPE, length, held=held)
     if len(arrays) == 1 and npy.MEDIA_TYPE in kinds:
-        return Reply(npy.write(output), npy.MEDIA_TYPE)
-    return Reply(await offload_if_large(output.nbytes // 4, npz.write, arrays), npz.MEDIA_TYPE)
+        return Reply(npy.write(output), npy.MEDIA_TYPE, headers=_AS_NPY)
+    return Reply(await offload_if_large(output.nbytes // 4, npz.write, arrays), npz.MEDIA_TYPE, headers=_AS_NPZ)

@@ -40,11 +40,27 @@ def test_the_document_is_whole_and_shows_bounds_and_the_key(server, document):
     assert document["paths"]["/health/ready"]["get"]["security"] == []
 
 
+@pytest.mark.parametrize(
+    ("path", "method", "errors"),
+    [
+        ("/v1/pool/onnx.MaxPool", "post", "400 401 413 422 4XX 503"),
+        ("/v1/operators/{operator}", "get", "401 404 4XX 503"),
+        ("/health/live", "get", "4XX 503"),
+    ],
+)
+def test_each_path_lists_the_errors_that_it_can_give(document, path, method, errors):
+    responses = document["paths"][path][method]["responses"]
+    assert list(responses) == ["200", *errors.split()]
+    assert {responses[code]["$ref"].split("/")[-1] for code in errors.split()} <= set(
+        document["components"]["responses"]
+    )
+
+
 def test_the_docs_page_loads_nothing_from_outside(server):
     page = server.http.get("/docs").text
     links = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert "//" not in page
-    assert [server.http.get(link).status_code for link in links] == [200] * 3
+    assert [server.http.get(link).status_code for link in links] == [200] * 4
 
 
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(server, tmp_path):

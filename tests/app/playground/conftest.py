@@ -3,10 +3,12 @@ import shutil
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 # Without these, Chromium calls its maker's servers on its own.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")  # Playwright holds this thread's event loop, which other modules need

@@ -13,8 +13,6 @@ pytestmark = pytest.mark.slow
 HALVING = {"operator": "torch.nn.MaxPool2d", "shape": "1,2,6,8", "kernel_size": "2"}
 MARKUP = "<img/src=x>"
 
-expect.set_options(timeout=15_000)
-
 
 def choose(page, content, name="x.npy"):
     expect(page.locator("#headline")).not_to_be_empty()
@@ -190,30 +188,3 @@ def test_with_a_key(visit, tight, errors):
     expect(page.locator("#curl")).to_contain_text("Bearer $POOLSERVE_API_KEY")
     expect(page.locator("#counterparts li")).to_have_count(5)
     assert "sesame" not in page.url
-
-
-def test_the_api_reference_loads_and_sends_an_example(visit):
-    page = visit("/docs")
-    page.get_by_role("link", name="Open Inference Protocol").click()
-    operation = page.locator(".opblock-post").first
-    operation.locator(".opblock-summary-control").click()
-    operation.get_by_role("button", name="Try it out").click()
-    operation.get_by_role("button", name="Execute").click()
-    expect(operation.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
-
-
-def test_the_docs_page_works_behind_a_path_prefix(browser, server):
-    """The browser itself plays a proxy that serves nothing outside the prefix."""
-
-    def strip_prefix(route):
-        origin, prefix, rest = route.request.url.partition("/tools/pool/")
-        route.fulfill(response=route.fetch(url=f"{origin}/{rest}")) if prefix else route.abort()
-
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.route("**/*", strip_prefix)
-        page.goto(f"{server.url}/tools/pool/docs#/service/live_health_live_get")
-        page.get_by_role("button", name="Try it out").click()
-        page.get_by_role("button", name="Execute").click()
-        expect(page.locator(".request-url")).to_contain_text("/tools/pool/health/live")
-        expect(page.locator(".live-responses-table")).to_contain_text('"live"')

@@ -29,6 +29,8 @@ def test_accept_picks_the_encoding(server, accept, for_npy, for_json):
     for body, kind in [(to_npy(X), for_npy), (as_json("b64", input=X), for_json)]:
         reply = server.http.post(HALVE, content=body, headers={"accept": accept})
         assert reply.headers["content-type"] == kind
+        saved_as = {NPY: 'attachment; filename="pooled.npy"', NPZ: 'attachment; filename="pooled.npz"'}
+        assert reply.headers.get("content-disposition") == saved_as.get(kind)
         found = documents.read_tensor(reply.json()["output"]) if kind == JSON else from_npy(reply.content)
         assert_array_equal(found["output"] if kind == NPZ else found, halved(X))
 

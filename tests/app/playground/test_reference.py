@@ -1,0 +1,83 @@
+"""The API reference at /docs, in a browser."""
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from benchmarks.messages import tensor, to_npy
+from tests.app.wire import halved
+
+pytestmark = pytest.mark.slow
+
+STATUS = ".live-responses-table tbody .response-col_status"
+
+
+def try_pooling(page):
+    page.get_by_placeholder("Filter by tag").fill("pool/torch.nn.MaxPool2d")
+    page.locator(".opblock-summary-control").click()
+    page.get_by_role("button", name="Try it out").click()
+
+
+def test_the_filter_finds_operators_and_tags(visit):
+    page = visit("/docs")
+    search, paths = page.get_by_placeholder("Filter by tag"), page.locator(".opblock-post .opblock-summary-path")
+    search.fill("torch.nn.avg_pool2D")
+    expect(paths).to_have_text([f"/v1/{verb}/torch.nn.AvgPool2d" for verb in ("pool", "validate")])
+    search.fill("inference")
+    expect(page.locator(".opblock-tag")).to_have_text(["Open Inference Protocol"])
+    search.fill("")
+    expect(paths).to_have_count(0)
+
+
+@pytest.mark.parametrize("ending", ["npy", "npz"])
+def test_a_binary_reply_is_saved_as_a_file_that_numpy_reads(visit, ending):
+    page, x = visit("/docs"), tensor(1, 2, 6, 8)
+    try_pooling(page)
+    page.get_by_placeholder("kernel_size").fill("2")
+    page.get_by_label("Request content type").select_option("application/x-npy")
+    page.locator("input[type=file]").set_input_files({"name": "x.npy", "mimeType": "", "buffer": to_npy(x)})
+    page.get_by_label("Media Type").first.select_option(f"application/x-{ending}")
+    page.get_by_role("button", name="Execute").click()
+    with page.expect_download() as saving:
+        page.get_by_role("link", name="Download file").click()
+    assert saving.value.suggested_filename == f"pooled.{ending}"
+    with saving.value.path().open("rb") as file:
+        saved = np.load(file)
+        np.testing.assert_array_equal(saved["output"] if ending == "npz" else saved, halved(x), strict=True)
+
+
+@pytest.mark.parametrize(("at", "status"), [("tight", "401"), ("server", "422")])
+def test_a_refusal_is_not_called_undocumented(visit, request, errors, at, status):
+    page = visit("/docs", at=request.getfixturevalue(at))
+    try_pooling(page)
+    page.get_by_placeholder("padding").fill("9")
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(STATUS)).to_have_text(status)
+    assert status in errors.pop()
+
+
+def test_the_api_reference_loads_and_sends_an_example(visit):
+    page = visit("/docs")
+    page.get_by_role("link", name="Open Inference Protocol").click()
+    operation = page.locator(".opblock-post").first
+    operation.locator(".opblock-summary-control").click()
+    operation.get_by_role("button", name="Try it out").click()
+    operation.get_by_role("button", name="Execute").click()
+    expect(operation.locator(STATUS)).to_have_text("200")
+
+
+def test_the_docs_page_works_behind_a_path_prefix(browser, server):
+    """The browser itself plays a proxy that serves nothing outside the prefix."""
+
+    def strip_prefix(route):
+        origin, prefix, rest = route.request.url.partition("/tools/pool/")
+        route.fulfill(response=route.fetch(url=f"{origin}/{rest}")) if prefix else route.abort()
+
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.route("**/*", strip_prefix)
+        page.goto(f"{server.url}/tools/pool/docs#/service/live_health_live_get")
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".request-url")).to_contain_text("/tools/pool/health/live")
+        expect(page.locator(".live-responses-table")).to_contain_text('"live"')
