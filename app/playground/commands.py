@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-from poolserve.app.playground.draft import Draft
+from poolserve.app.playground.draft import Draft, File
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import value_text
 
 KEY_VARIABLE = "POOLSERVE_API_KEY"  # the commands name it, so that they can be shared without the key
+_PARTIAL = "reply.part"
 
 
 def _keywords(params: Mapping[str, Any]) -> list[str]:
@@ -22,19 +23,28 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def curl(draft: Draft, gives_indices: bool) -> str:
-    source = draft.file.name if draft.file else "x.npy"
+def curl(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
+    """The reply takes the result's name only once it is known to be one. Else its text is shown."""
+    source, preparation = draft.file.name if draft.file else "x.npy", ""
+    target = f"{source.removesuffix('.npy')}.pooled.{'npz' if gives_indices else 'npy'}"
+    if draft.file and (rearranging := _rearranging(draft.file, x)):
+        given, source = source, f"{source.removesuffix('.npy')}.rearranged.npy"
+        script = f"import sys, numpy as np; np.save(sys.argv[2], np.load(sys.argv[1]){rearranging})"
+        preparation = f"{shlex.join(['python3', '-c', script, given, source])} &&\n"
     if operands := OPERATORS[draft.operator].operands:
         # Within -F, curl gives commas and semicolons a meaning unless the name is in double quotes.
         quoted = source.replace("\\", "\\\\").replace('"', '\\"')
         body = ["-F", f'input=@"{quoted}"', *(word for name in operands for word in ("-F", f"{name}=@{name}.npy"))]
     else:
         body = ["--data-binary", f"@{source}"]
-    target = f"{source.removesuffix('.npy')}.pooled.{'npz' if gives_indices else 'npy'}"
     query = urlencode({name: value_text(value) for name, value in _options(draft).items()}, safe=",()")
     key = f' -H "Authorization: Bearer ${KEY_VARIABLE}"' * draft.has_key
     url = f"{draft.url}/v1/pool/{draft.operator}{'?' * bool(query)}{query}"
-    return f"curl -sS --fail-with-body{key} {shlex.join([*body, '-o', target])} \\\n  {shlex.quote(url)}"
+    return (
+        f"{preparation}curl -sS --fail-with-body{key} {shlex.join(body)} -o {_PARTIAL} \\\n  {shlex.quote(url)} &&\n"
+        # grep shows an error's text, but not the start of a result that was cut short.
+        f"  mv -- {_PARTIAL} {shlex.quote(target)} || {{ grep -sI . {_PARTIAL}; rm -f {_PARTIAL}; false; }}"
+    )
 
 
 def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
@@ -42,15 +52,23 @@ def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
     arguments = [repr(draft.operator), "x", *_keywords(_options(draft))]
     for name in OPERATORS[draft.operator].operands:
         arguments.insert(2, f"{name}=" + (f"np.load('{name}.npy')" if draft.file else "np.zeros(x.shape, 'int64')"))
+    file = draft.file
+    tensor = f"np.load({file.name!r}){_rearranging(file, x)}" if file else f"np.ones({tuple(x.shape)}, {x.dtype!r})"
     lines = [
         *["import os"] * draft.has_key,
         "import numpy as np",
         "from poolserve.client import Client",
         "",
-        f"x = np.load({draft.file.name!r})" if draft.file else f"x = np.ones({tuple(x.shape)}, {x.dtype!r})",
+        f"x = {tensor}",
         f"y{', indices' * gives_indices} = Client({', '.join(client)}).pool({', '.join(arguments)})",
     ]
     return "\n".join(lines)
+
+
+def _rearranging(file: File, x: TensorSpec) -> str:
+    """The method calls that give the file's array the form's layout."""
+    needs_reshape = file.axes != file.order if file.is_transposed else file.shape != x.shape
+    return f".transpose{tuple(file.order)}" * file.is_transposed + f".reshape{tuple(x.shape)}" * needs_reshape
 
 
 def _options(draft: Draft) -> dict[str, Any]:

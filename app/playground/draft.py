@@ -1,5 +1,6 @@
 """What has been typed into the page."""
 
+import contextlib
 from functools import cached_property
 from typing import Any
 
@@ -7,10 +8,25 @@ from poolserve.schemas.operator.rules import Record, RuleError, Violation
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import fixed_shape, parse_params
 
+Axes = list[int | None]  # for each axis of a new shape, its place in the old one. None is a new axis of size 1.
+
 
 class File(Record):
     name: str
     dtype: str
+    shape: list[int]
+    axes: Axes  # that make the form's shape of the file's
+
+    @property
+    def order(self) -> list[int]:
+        """The transposition that leaves only a reshape to do."""
+        kept = [axis for axis in self.axes if axis is not None]
+        return [*(axis for axis in range(len(self.shape)) if axis not in kept), *kept]
+
+    @property
+    def is_transposed(self) -> bool:
+        longer = [axis for axis in self.order if self.shape[axis : axis + 1] != [1]]
+        return longer != sorted(longer)
 
 
 class Draft(Record):
@@ -26,6 +42,13 @@ class Draft(Record):
     @cached_property
     def params(self) -> dict[str, Any]:
         return parse_params(self.operator, self.fields.items())
+
+    @cached_property
+    def sizes(self) -> list[int] | None:
+        """None if no shape is typed, or one that cannot be read."""
+        with contextlib.suppress(ValueError):
+            return fixed_shape(self.shape)
+        return None
 
     @cached_property
     def input(self) -> TensorSpec | None:

@@ -11,7 +11,7 @@ from pydantic import RootModel
 from poolserve.app.api.requests import read_model
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.reply import as_json
-from poolserve.app.playground import commands, counterparts
+from poolserve.app.playground import arrangement, commands, counterparts, switching
 from poolserve.app.playground.draft import Draft
 from poolserve.schemas.operator.rules import Record, RuleError
 from poolserve.schemas.sizes import TensorSpec
@@ -27,8 +27,14 @@ files = StaticFiles(directory=_STATIC)
 class DraftReview(Record):
     verdict: Verdict
     input: TensorSpec | None = None
+    offer: arrangement.Arrangement | None = None
     curl: str | None = None
     python: str | None = None
+
+
+class SwitchRequest(Record):
+    draft: Draft
+    layer: str
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -52,8 +58,16 @@ async def review(request: Request) -> Response:
     verdict = validate(draft.operator, ValidateRequest(params=draft.params, input=x, strict=draft.strict))
     reply, gives_indices = DraftReview(verdict=verdict, input=x), verdict.indices is not None
     if verdict.valid and x:
-        reply.curl, reply.python = commands.curl(draft, gives_indices), commands.python(draft, x, gives_indices)
+        reply.curl, reply.python = commands.curl(draft, x, gives_indices), commands.python(draft, x, gives_indices)
+    elif draft.sizes:
+        reply.offer = arrangement.offer(draft, draft.sizes)
     return as_json(reply)
+
+
+@router.post("/playground/switch")
+async def switch(request: Request) -> Response:
+    wanted = await read_model(Exchange.of(request), SwitchRequest)
+    return as_json(switching.switch(wanted.draft, wanted.layer))
 
 
 @router.post("/playground/counterparts")

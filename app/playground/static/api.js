@@ -2,6 +2,11 @@
 
 export const serviceUrl = new URL(".", location.href).href.slice(0, -1);
 
+/** How long a reply may take. A tensor also gets the time that a slow line needs for it. */
+export const PATIENCE = { question: 8, translation: 30, pooling: 30, bytesPerSecond: 100_000 };
+const PASSING = [502, 503, 504];
+const RETRY_SECONDS = [1, 2, 4, 8];
+
 const key = () => sessionStorage.getItem("key");
 
 export const hasKey = () => key() !== null;
@@ -9,27 +14,58 @@ export const hasKey = () => key() !== null;
 // A header holds bytes, one to a character.
 export const setKey = (text) => sessionStorage.setItem("key", String.fromCharCode(...new TextEncoder().encode(text)));
 
+const failure = (message, mayPass, status) => Object.assign(new Error(message), { mayPass, status });
+
 /** GET without a body, else POST. A refusal is thrown with the problem document's `detail` and `status`. */
-export async function call(path, body, signal) {
-  const reply = await fetch(path, {
-    method: body ? "POST" : "GET",
-    body: body instanceof Blob ? body : JSON.stringify(body),
-    headers: { accept: "application/json", ...(hasKey() && { authorization: `Bearer ${key()}` }) },
-    signal,
-  }).catch(() => Promise.reject(new Error("the service does not answer")));
-  const answer = await reply.json().catch(() => null);
-  signal.throwIfAborted();
-  if (reply.ok && answer) return answer;
-  throw Object.assign(new Error(answer?.detail ?? `the service answered ${reply.status}`), { status: reply.status });
+export async function send(path, body, signal, seconds, accept) {
+  const deadline = AbortSignal.timeout(1000 * seconds);
+  let reply, content;
+  try {
+    reply = await fetch(path, {
+      method: body ? "POST" : "GET",
+      body: body instanceof Blob ? body : JSON.stringify(body),
+      headers: { accept, ...(hasKey() && { authorization: `Bearer ${key()}` }) },
+      signal: AbortSignal.any([signal, deadline]),
+    });
+    content = await reply.blob();
+  } catch {
+    throw failure(
+      `the service ${deadline.aborted ? `has not answered in ${seconds} seconds` : "does not answer"}`,
+      true,
+    );
+  }
+  if (reply.ok) return content;
+  const problem = await new Response(content).json().catch(() => null);
+  throw failure(
+    problem?.detail ?? `the service answered ${reply.status}`,
+    PASSING.includes(reply.status),
+    reply.status,
+  );
 }
 
-/** Runs jobs so that each cancels the one before it, whose reply would be stale. A job gets an AbortSignal. */
-export function latest(onError, delay = 0) {
+export async function call(path, body, signal, seconds = PATIENCE.question) {
+  const text = await (await send(path, body, signal, seconds, "application/json")).text();
+  signal.throwIfAborted();
+  return JSON.parse(text);
+}
+
+/**
+ * Runs jobs so that each cancels the one before it, whose reply would be stale. A job gets an AbortSignal.
+ * `onError` gets the error and a function that tries again.
+ * If it `persists`, a job whose failure may pass is also tried again unasked.
+ */
+export function latest(onError, { delay = 0, persists = true } = {}) {
   let controller;
-  return (job) => {
+  const schedule = (job, wait, failures) => {
     controller?.abort();
     const { signal } = (controller = new AbortController());
+    const fail = (error) => {
+      onError(error, () => schedule(job, 0, 0));
+      if (persists && error.mayPass)
+        schedule(job, 1000 * (RETRY_SECONDS[failures] ?? RETRY_SECONDS.at(-1)), failures + 1);
+    };
     const run = async () => signal.aborted || job?.(signal);
-    setTimeout(() => run().catch((error) => signal.aborted || onError(error)), delay);
+    setTimeout(() => run().catch((error) => signal.aborted || fail(error)), wait);
   };
+  return (job) => schedule(job, delay, 0);
 }

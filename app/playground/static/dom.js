@@ -26,14 +26,25 @@ export const times = (numbers) => numbers.join("×");
 
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-/** A labelled choice among `count` positions. `name` says what a position is called. */
-export function slider(label, count, position, onMove, name = String) {
+/** The nearest of `count` positions. */
+export const clamp = (position, count) => Math.max(Math.min(position, count - 1), 0);
+
+/** Listeners for a mouse that passes over an element, and for a finger, which sends no move when it taps. */
+export const pointing = (listener) => ({ pointermove: listener, pointerdown: listener });
+
+export const trouble = (what, error, retry) => [
+  `${what}: ${error.message}. `,
+  html("button", { type: "button", click: retry }, "Try again"),
+];
+
+/** A labelled choice among `count` positions. */
+export function slider(label, count, position, onMove) {
   const input = html("input", { type: "range", max: count - 1, value: position, "aria-label": label });
   const shown = html("span", { "aria-hidden": true });
   const element = html("label", { class: "slider" }, html("span", {}, label), input, shown);
   element.set = (value) => {
     input.value = value;
-    input.ariaValueText = shown.textContent = name(value);
+    shown.textContent = value;
   };
   input.addEventListener("input", () => {
     element.set(input.valueAsNumber);

@@ -10,9 +10,6 @@ function asText(value) {
   return items.length === 1 ? `${items},` : items.join(", ");
 }
 
-export const textsOf = (params) =>
-  Object.fromEntries(Object.entries(params).map(([name, each]) => [name, asText(each)]));
-
 export function showOperators(operators) {
   const groups = Map.groupBy(operators, (operator) => operator.framework);
   const options = [...groups].map(([label, members]) =>
@@ -65,6 +62,7 @@ function setText(control, text) {
 
 export function showForm(info, { fields, shape, dtype, strict = true }) {
   const schemas = Object.entries(info.parameters.properties ?? {});
+  const focused = document.activeElement.id;
   byId("operator").value = info.name;
   byId("summary").textContent = info.summary;
   byId("source").href = info.source;
@@ -80,10 +78,13 @@ export function showForm(info, { fields, shape, dtype, strict = true }) {
   );
   setInput(shape, dtype);
   for (const control of parameterControls()) setText(control, fields[control.name] ?? "");
+  if (focused) byId(focused)?.focus();
 }
 
+export const setShape = (shape) => (byId("shape").value = shape);
+
 export function setInput(shape, dtype) {
-  byId("shape").value = shape;
+  setShape(shape);
   setText(byId("dtype"), dtype);
 }
 

@@ -1,7 +1,7 @@
 // The picture of one axis, or of two against each other.
 
-import { put, svg } from "./dom.js";
-import { endOf, lanesOf, ruler, runsOf } from "./ruler.js";
+import { pointing, put, svg } from "./dom.js";
+import { endOf, lanesOf, ONE_TAP, ruler, runsOf } from "./ruler.js";
 
 const ROOM = { width: 560, height: 400, cell: 32 };
 const LANE = 7;
@@ -45,10 +45,10 @@ function labelled({ axis, cells, at }, gap) {
 const labelWidth = ({ axis }) => `${axis.size - 1}`.length * DIGIT;
 
 export class Grid {
-  #bars = new Map();
+  #bars = [];
   #chosen = svg("g");
 
-  /** `onPoint` gets an axis and the position in its `windows` of the one under the pointer. */
+  /** `onPoint` gets an axis and the index of its window that is under the pointer. */
   constructor(rowAxis, columnAxis, onPoint) {
     const [rows, columns] = [ruler(rowAxis ?? ONE_ROW), ruler(columnAxis)];
     const cell = Math.floor(Math.min(ROOM.cell, ROOM.width / columns.length, ROOM.height / rows.length));
@@ -69,7 +69,7 @@ export class Grid {
         class: "grid",
         role: "img",
         "aria-label": `Windows: ${summary}`,
-        pointermove: (event) => this.#point(event, onPoint),
+        ...pointing((event) => this.#point(event, onPoint)),
       },
       this.#cells(),
       this.#windowBars(rows, left, (side, from, to) => `M${side} ${from}V${to}`),
@@ -86,8 +86,8 @@ export class Grid {
 
   /** `windowOf` gives the window to pick out on an axis. */
   highlight(windowOf) {
-    const [across, down = { start: 0, step: 1, taps: 1 }] = this.lines.map(({ axis }) => windowOf(axis)).reverse();
-    for (const [window, bar] of this.#bars) bar.classList.toggle("chosen", window === down || window === across);
+    const [across, down = ONE_TAP] = this.lines.map(({ axis }) => windowOf(axis)).reverse();
+    for (const { axis, index, bar } of this.#bars) bar.classList.toggle("chosen", windowOf(axis).index === index);
     const taps = runsOf(down).map((run) => runsOf(across).map((other) => this.#box("taps", run, other)));
     put(this.#chosen, taps, this.#box("window", [down.start, endOf(down)], [across.start, endOf(across)]));
   }
@@ -125,11 +125,12 @@ export class Grid {
     ];
   }
 
-  #windowBars({ lanes, place, dropped }, edge, path) {
+  #windowBars({ axis, lanes, place, dropped }, edge, path) {
     return lanes.bars.map(({ window, lane }) => {
       const d = path(edge - (lane + 1) * LANE, place(window.start) + 2, place(endOf(window)) - 2);
-      this.#bars.set(window, svg("path", { class: window === dropped ? "bar dropped" : "bar", d }));
-      return this.#bars.get(window);
+      const bar = svg("path", { class: window === dropped ? "bar dropped" : "bar", d });
+      if (window !== dropped) this.#bars.push({ axis, index: window.index, bar });
+      return bar;
     });
   }
 
@@ -148,7 +149,7 @@ export class Grid {
     for (const { axis, place } of this.lines) {
       const target = axis === this.columns.axis ? x : y;
       const distances = axis.windows.map((window) => Math.abs(place(window.start) + place(endOf(window)) - 2 * target));
-      onPoint(axis, distances.indexOf(Math.min(...distances)));
+      onPoint(axis, axis.windows[distances.indexOf(Math.min(...distances))].index);
     }
   }
 }

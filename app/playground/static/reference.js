@@ -5,7 +5,9 @@ const squashed = (text) => text.toLowerCase().replace(/[\s_]/g, ""); // so that 
 function opsFilter(groups, phrase) {
   const matches = (text) => squashed(text).includes(squashed(phrase));
   const narrowed = (group) => group.update("operations", (all) => all.filter((each) => matches(each.get("path"))));
-  return groups.map((group, tag) => (matches(tag) ? group : narrowed(group))).filter((group) => group.get("operations").size);
+  return groups
+    .map((group, tag) => (matches(tag) ? group : narrowed(group)))
+    .filter((group) => group.get("operations").size);
 }
 
 /** Groups start folded, which would hide what the filter has found. */

@@ -6,6 +6,8 @@ const SQUEEZED = 8; // how many cells' room those between them share
 const MOST_LANES = 5;
 const END_TAPS = 24; // how many of a dilated window's taps are drawn, from each end
 
+export const ONE_TAP = { start: 0, step: 1, taps: 1 };
+
 export const endOf = (window) => window.start + (window.taps - 1) * window.step + 1;
 
 export const range = (start, stop) => Array.from({ length: Math.max(stop - start, 0) }, (_, i) => start + i);

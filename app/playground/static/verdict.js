@@ -9,7 +9,8 @@ const tensor = ({ shape, dtype }) => html("span", {}, html("strong", {}, times(s
 function headline(verdict, input) {
   if (!verdict.valid) return [badge("bad", "Invalid"), plural(verdict.violations.length, "broken rule")];
   if (!input) return [badge("good", "Valid"), `Give a shape to check ${plural(verdict.unchecked.length, "more rule")}`];
-  const indices = verdict.indices && html("span", { class: "hint" }, `and indices: ${verdict.resolved.indices}`);
+  const counting = verdict.indices && verdict.resolved?.indices;
+  const indices = counting && html("span", { class: "hint" }, `and indices: ${counting}`);
   const arrow = html("span", { role: "img", "aria-label": "gives" }, "→");
   return [badge("good", "Valid"), tensor(input), arrow, tensor(verdict.output), indices];
 }
@@ -29,12 +30,15 @@ function formula(axis) {
   return [html("dt", {}, axis.name), html("dd", {}, html("code", {}, axis.formula), remark)];
 }
 
-export function showVerdict({ verdict, input }) {
+/** `onOffer` is called if the user takes the shape that the service offers. */
+export function showVerdict({ verdict, input, offer }, onOffer) {
+  const offered =
+    offer && html("button", { type: "button", click: () => onOffer(offer) }, `Read it as ${times(offer.shape)}`);
   markViolations(verdict.violations);
   put(byId("headline"), headline(verdict, input));
   put(
     byId("findings"),
-    verdict.violations.map((violation) => finding("bad", violation, suggestionButton(violation))),
+    verdict.violations.map((each, at) => finding("bad", each, [at === 0 && offered, suggestionButton(each)])),
     verdict.notes.map((note) => finding("fair", note)),
   );
   put(byId("formulas"), verdict.resolved?.axes.map(formula));
@@ -47,7 +51,11 @@ function counterpart({ framework, verdict, reason, code, any_size, caveats, note
   const status = html("span", { class: "hint", role: "status" });
   const button = { type: "button", "aria-label": `Copy the code for ${framework}`, click: () => copy(text, status) };
   const badges = [badge(TONES[verdict], verdict), any_size && badge("good", "any size")];
-  const remarks = [reason, ...caveats.map(({ message }) => message), ...notes.map(({ message }) => `Note: ${message}.`)];
+  const remarks = [
+    reason,
+    ...caveats.map(({ message }) => message),
+    ...notes.map(({ message }) => `Note: ${message}.`),
+  ];
   return html(
     "li",
     {},
@@ -57,7 +65,12 @@ function counterpart({ framework, verdict, reason, code, any_size, caveats, note
   );
 }
 
-export const showCounterparts = (counterparts) => put(byId("counterparts"), counterparts.map(counterpart));
+/** Without the notes that the verdict already shows. */
+export function showCounterparts(counterparts, verdict) {
+  const isNew = ({ message }) => verdict.notes.every((note) => note.message !== message);
+  const items = counterparts.map((each) => counterpart({ ...each, notes: each.notes.filter(isNew) }));
+  put(byId("counterparts"), items);
+}
 
 export function showCommands(review, file) {
   byId("stand-in").hidden = Boolean(file);

@@ -1,7 +1,9 @@
-// The windows panel: a picture of the last two pooled axes, a strip for any other, and one window picked out.
+// The windows panel: a picture of the last two pooled axes, a strip for any other, and the output.
 
+import { choose, chosen, watch, windowAt } from "./choice.js";
 import { byId, html, put, slider, times } from "./dom.js";
 import { Grid, patterns } from "./grid.js";
+import { outputGrid } from "./outputs.js";
 
 const LEGEND = {
   input: "input",
@@ -32,33 +34,20 @@ export function showWindows(resolved) {
     put(byId("windows"), html("p", { class: "hint" }, `There are no windows: ${why}.`));
     return;
   }
-  const picked = new Map(axes.map((axis) => [axis, 0]));
-  const windowOf = (axis) => axis.windows[picked.get(axis)];
+  const windowOf = (axis) => windowAt(axis, chosen[axes.indexOf(axis)], resolved.divisor);
+  const pick = (axis, index) => choose([index], axes.indexOf(axis));
   const reading = html("p", { id: "reading", role: "status" });
-  const highlight = () => {
-    for (const picture of pictures) picture.highlight(windowOf);
-    reading.textContent = describe(resolved, windowOf);
-  };
-  const pick = (axis, position) => {
-    if (picked.get(axis) === position) return;
-    picked.set(axis, position);
-    sliders[axes.indexOf(axis)].set(position);
-    highlight();
-  };
-  const sliders = axes.map((axis) =>
-    slider(
-      `Window on ${axis.name}`,
-      axis.windows.length,
-      0,
-      (at) => pick(axis, at),
-      (at) => `${axis.windows[at].index}`,
-    ),
-  );
+  const sliders = axes.map((axis) => slider(`Window on ${axis.name}`, axis.out, 0, (index) => pick(axis, index)));
   const pictures = [
     ...axes.slice(0, -2).map((axis) => new Grid(null, axis, pick)),
     new Grid(axes.at(-2), axes.at(-1), pick),
   ];
-  highlight();
+  const outputs = outputGrid(axes);
+  watch("windows", () => {
+    for (const picture of [...pictures, outputs]) picture.highlight(windowOf);
+    sliders.forEach((each, at) => each.set(chosen[at]));
+    reading.textContent = describe(resolved, windowOf);
+  });
 
   const legend = Object.entries(LEGEND)
     .filter(([kind]) => pictures.some((picture) => picture.element.querySelector(`.${kind}`)))
@@ -69,8 +58,7 @@ export function showWindows(resolved) {
     patterns(),
     pictures.map(({ element }) => element),
     html("ul", { class: "legend" }, legend),
-    html("div", { class: "sliders" }, sliders),
-    reading,
+    html("div", { class: "chooser" }, outputs, html("div", {}, reading, sliders)),
     partial && html("p", { class: "hint" }, "On a long axis, not every window and unread cell is marked."),
   );
 }

@@ -31,7 +31,7 @@ def errors():
 @pytest.fixture
 def visit(browser, server, errors):
     """Opens a page, with keywords as the form's text. A request to anywhere else counts as an error."""
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], has_touch=True) as context:
 
         def visit(path="/", at=server, **form):
             page = context.new_page()

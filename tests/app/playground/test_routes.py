@@ -75,13 +75,62 @@ def test_both_commands_work_as_pasted(server, tmp_path, operator, fields, shape)
     ("operator", "kernel", "expected"), [("torch.nn.MaxPool2d", "2", halved), ("torch.nn.MaxUnpool2d", "1", np.copy)]
 )
 def test_commands_with_a_key_a_cast_and_an_awkward_file_name(tight, tmp_path, operator, kernel, expected):
-    x, file = tensor(1, 1, 6, 8, dtype="int16"), {"name": AWKWARD_NAME, "dtype": "int16"}
+    x = tensor(1, 1, 6, 8, dtype="int16")
+    file = {"name": AWKWARD_NAME, "dtype": "int16", "shape": x.shape, "axes": [0, 1, 2, 3]}
     (tmp_path / AWKWARD_NAME).write_bytes(to_npy(x))
     np.save(tmp_path / "indices.npy", np.arange(48).reshape(x.shape))
     review = ask(tight, "review", operator, {"kernel_size": kernel}, shape="1,1,6,8", has_key=True, file=file)
     assert "sesame" not in review.text
     for result in paste(review.json(), tmp_path):
         np.testing.assert_array_equal(result, expected(x).astype("float32"), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("stored", "axes", "rearrange"),
+    [
+        ((6, 8), [None, None, 0, 1], lambda x: x[None, None]),
+        ((2, 6, 8, 3), [0, 3, 1, 2], lambda x: x.transpose(0, 3, 1, 2)),
+        ((6, 8, 3), [None, 2, 0, 1], lambda x: x.transpose(2, 0, 1)[None]),
+        ((2, 1, 6, 8, 3), [0, 4, 2, 3], lambda x: x[:, 0].transpose(0, 3, 1, 2)),
+    ],
+)
+def test_commands_rearrange_a_file_as_the_page_does(server, tmp_path, stored, axes, rearrange):
+    x, file = tensor(*stored), {"name": f"-{AWKWARD_NAME}", "dtype": "float32", "shape": stored, "axes": axes}
+    (tmp_path / file["name"]).write_bytes(to_npy(x))
+    for result in paste(ask(server, shape=str(rearrange(x).shape), file=file).json(), tmp_path):
+        np.testing.assert_array_equal(result, halved(rearrange(x)), strict=True)
+
+
+def test_a_refused_curl_shows_why_and_leaves_the_last_result(server, tmp_path):
+    np.save(tmp_path / "x.npy", tensor(6, 8))
+    (tmp_path / "x.pooled.npy").write_text("good")
+    command, variables = ask(server).json()["curl"], os.environ | {"no_proxy": "127.0.0.1"}
+    run = subprocess.run(
+        ["sh", "-c", command], cwd=tmp_path, env=variables, capture_output=True, text=True, check=False
+    )
+    assert run.returncode != 0
+    assert "has rank 2" in run.stdout
+    assert (tmp_path / "x.pooled.npy").read_text() == "good"
+    assert {path.name for path in tmp_path.iterdir()} == {"x.npy", "x.pooled.npy"}
+
+
+@pytest.mark.parametrize(
+    ("operator", "fields", "shape", "offer"),
+    [
+        ("torch.nn.MaxPool2d", {"kernel_size": "2"}, "7x7", [1, 1, 7, 7]),
+        ("torch.nn.MaxPool2d", {}, "7x7", [1, 1, 7, 7]),
+        ("torch.nn.MaxPool2d", {"kernel_size": "2"}, "1,3,1,7,7", [1, 3, 7, 7]),
+        ("torch.nn.MaxPool1d", {"kernel_size": "2"}, "7", [1, 1, 7]),
+        ("keras.layers.MaxPooling2D", {}, "7,7,3", [1, 7, 7, 3]),
+        ("keras.layers.MaxPooling2D", {"data_format": "channels_first"}, "7x7", [1, 1, 7, 7]),
+        ("onnx.MaxPool", {"kernel_shape": "2,2"}, "3,7,7", [1, 3, 7, 7]),
+        ("torch.nn.MaxPool2d", {"kernel_size": "9"}, "3,7,7", None),
+        ("torch.nn.MaxPool2d", {"kernel_size": "2"}, "2,3,4,7,7", None),
+    ],
+)
+def test_a_shape_of_the_wrong_rank_is_offered_in_the_right_one(server, operator, fields, shape, offer):
+    found = ask(server, "review", operator, fields, shape=shape).json()["offer"]
+    assert (found and found["shape"]) == offer
 
 
 @pytest.mark.parametrize(
