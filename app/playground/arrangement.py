@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from poolserve.app.playground.draft import Axes, Draft
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Record, Unusable
-from poolserve.schemas.validation import find_operator
 
 
 class Arrangement(Record):
@@ -25,7 +25,7 @@ def around(pooled: Axes, batch: Axes, channel: int | None, channels_last: bool) 
 def pooled_dims(review: Review) -> range | None:
     """None if the input, or a parameter that says where the channels are, is broken."""
     with contextlib.suppress(Unusable):
-        return review.x.dims
+        return review.operator.dims(len(review.x.shape))
     return None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from poolserve.app.playground.draft import Draft, File
-from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import value_text
 
@@ -31,7 +31,7 @@ def curl(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
         given, source = source, f"{source.removesuffix('.npy')}.rearranged.npy"
         script = f"import sys, numpy as np; np.save(sys.argv[2], np.load(sys.argv[1]){rearranging})"
         preparation = f"{shlex.join(['python3', '-c', script, given, source])} &&\n"
-    if operands := OPERATORS[draft.operator].operands:
+    if operands := find_operator(draft.operator).operands:
         # Within -F, curl gives commas and semicolons a meaning unless the name is in double quotes.
         quoted = source.replace("\\", "\\\\").replace('"', '\\"')
         body = ["-F", f'input=@"{quoted}"', *(word for name in operands for word in ("-F", f"{name}=@{name}.npy"))]
@@ -50,7 +50,7 @@ def curl(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
 def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
     client = [repr(draft.url), *[f"api_key=os.environ[{KEY_VARIABLE!r}]"] * draft.has_key]
     arguments = [repr(draft.operator), "x", *_keywords(_options(draft))]
-    for name in OPERATORS[draft.operator].operands:
+    for name in find_operator(draft.operator).operands:
         arguments.insert(2, f"{name}=" + (f"np.load('{name}.npy')" if draft.file else "np.zeros(x.shape, 'int64')"))
     file = draft.file
     tensor = f"np.load({file.name!r}){_rearranging(file, x)}" if file else f"np.ones({tuple(x.shape)}, {x.dtype!r})"

@@ -25,18 +25,24 @@ class Likeness(NamedTuple):
 
 
 def has_windows(review: Review) -> bool:
-    """Whether it has windows, which a call may have even if it breaks a rule."""
+    """A call may have them even if it breaks a rule."""
     with contextlib.suppress(Unusable):
-        review.operator.options(review.x)
-        return all(axis.size > 0 for axis in review.x.axes)
+        review.operator.options(review.x)  # each of these raises if a parameter that it reads is broken
+        review.operator.keeps_pooled_axes()
+        return all(review.x.shape[dim] > 0 for dim in review.x.dims) and bool(review.x.axes)
     return False
 
 
-def compare(source: Review, review: Review, place: Placement, by_windows: bool) -> Likeness:
+def fit(review: Review, place: Placement) -> Likeness:
+    """Of a call that owes nothing to the old layer, and may break any rule that leaves it windows."""
+    return Likeness(reads_layout=True, windows=has_windows(review)) if pooled_dims(review) == place.dims else Likeness()
+
+
+def compare(source: Review, review: Review, place: Placement) -> Likeness:
     if pooled_dims(review) != place.dims:
         return Likeness()
     found = Likeness(reads_layout=True, valid=not review.violations)
-    if not (by_windows and has_windows(source) and has_windows(review)):
+    if not (has_windows(source) and has_windows(review)):
         return found
     old = _lines(source)
     pairs = [(old[axis], new) for axis, new in zip(place.sources, _lines(review).values(), strict=True) if axis in old]

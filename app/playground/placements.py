@@ -8,7 +8,7 @@ from poolserve.app.playground.draft import Axes, Draft
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 
-_RANKS = (1, 2, 3)
+_MOST_AXES = 3  # that are tried, beyond the old layer's own number
 
 
 class Placement(NamedTuple):
@@ -28,7 +28,7 @@ def placements(draft: Draft, source: Review, target: type[Operator], any_rank: b
     shape = source.x.shape
     others: Axes = [axis for axis in range(len(shape)) if axis not in dims]
     *batch, channel = others or [None]
-    for rank in [target.rank] if target.rank else [len(dims), *_RANKS * any_rank]:
+    for rank in _ranks(target, len(dims))[: None if any_rank else 1]:
         if len(batch) > 1 or (draft.file and any(shape[axis] != 1 for axis in dims[:-rank])):
             continue
         pooled = [*[None if draft.file else dims[0]] * (rank - len(dims)), *dims[-rank:]]
@@ -37,6 +37,12 @@ def placements(draft: Draft, source: Review, target: type[Operator], any_rank: b
             axes = around(pooled, batch or [None] * needs_batch, channel, channels_last)
             stop = len(axes) - channels_last
             yield Placement(arrange(shape, axes), range(stop - rank, stop), pooled)
+
+
+def _ranks(target: type[Operator], own: int) -> list[int]:
+    """How many axes it can pool, the nearest to `own` first."""
+    taken = [rank for rank in range(1, max(own, _MOST_AXES) + 1) if rank + 2 in target.ranks]
+    return [target.rank] if target.rank else sorted(taken, key=lambda rank: abs(rank - own))
 
 
 def _sides(draft: Draft, source: Review, target: type[Operator]) -> list[bool]:

@@ -30,7 +30,10 @@ def spellings(source: Review, axes: Sequence[Axis], target: type[Operator], chan
     indexing = options.get("indexing") if own is Reduction.MAX else None
     divisors = dict.fromkeys([options.get("divisor", Divisor.PADDED), Divisor.REAL, Divisor.PADDED])
     rounding = getattr(source.x.windows[0], "rounding", None)
-    for each in sorted(target.roundings, key=lambda each: each is not rounding):
+    roundings = list(target.roundings)
+    if any(axis.out != 1 for axis in axes):  # where an operator can slide too, its way without a kernel is global
+        roundings = [each for each in roundings if each is not None] or roundings
+    for each in sorted(roundings, key=lambda each: each is not rounding):
         for windows in _windows(axes, each):
             for divisor in divisors:
                 yield spelled(target, WindowSpec(reduction, windows, channels_last, divisor, power, indexing))

@@ -1,20 +1,24 @@
 """Carries the form's layer over to another operator: its parameters, its dtype and its input's layout."""
 
+import re
 from collections.abc import Iterator
 
 from poolserve.app.playground.arrangement import Arrangement
 from poolserve.app.playground.draft import Draft
-from poolserve.app.playground.likeness import Likeness, compare, has_windows
+from poolserve.app.playground.likeness import Likeness, compare, fit, has_windows
 from poolserve.app.playground.placements import Placement, placements
 from poolserve.app.playground.spellings import spellings
 from poolserve.kernels.plan import Axis, Reduction
+from poolserve.schemas.layers import resolve
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Json
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Record
 from poolserve.schemas.sizes import TensorSpec, review_of
 from poolserve.schemas.text import value_text
-from poolserve.schemas.validation import find_operator
+
+_NAME = re.compile(r"[\w.\s]*")
 
 
 class Switched(Record):
@@ -25,8 +29,10 @@ class Switched(Record):
     remark: str
 
 
-def switch(draft: Draft, name: str, pasted: Json | None = None) -> Switched:
-    """With `pasted` parameters, only the input is carried over."""
+def switch(draft: Draft, layer: str) -> Switched:
+    """`layer` is a name, or a call. That brings its own parameters, so only the input is carried over."""
+    name, written = resolve(layer)
+    pasted = None if _NAME.fullmatch(layer) else written
     old, target = find_operator(draft.operator), find_operator(name)
     if target is old and pasted is None:
         return Switched(operator=old.name, fields=draft.fields, dtype=draft.dtype, remark="")
@@ -39,7 +45,8 @@ def switch(draft: Draft, name: str, pasted: Json | None = None) -> Switched:
     for place in placements(draft, source, target, any_rank=pasted is not None):
         for call in _calls(kept, source, target, place) if pasted is None else [pasted]:
             review = Review(target, call, place.input.shape, dtype, strict=draft.strict)
-            if (likeness := compare(source, review, place, by_windows=pasted is None)) > best:
+            likeness = compare(source, review, place) if pasted is None else fit(review, place)
+            if likeness > best:
                 best, params, chosen = likeness, call, place
     remark = _remark(source, target, best, is_sized) if pasted is None else "Filled in from the pasted call."
     fields = {key: value_text(value) for key, value in params.items()}
@@ -61,9 +68,13 @@ def _with_required(kept: Json, target: type[Operator]) -> Json:
     return {key: value for key, value in target.example.params.items() if key not in target.defaults()} | kept
 
 
+def _can_respell(source: Review, target: type[Operator]) -> bool:
+    return has_windows(source) and bool(target.roundings)
+
+
 def _calls(kept: Json, source: Review, target: type[Operator], place: Placement) -> Iterator[Json]:
     """Within a framework, what the user typed comes first, so that it stays where it still means the same."""
-    if not has_windows(source):
+    if not _can_respell(source, target):
         yield _with_required(kept, target)
         return
     if target.framework is source.operator.framework:
@@ -75,7 +86,7 @@ def _calls(kept: Json, source: Review, target: type[Operator], place: Placement)
 
 def _remark(source: Review, target: type[Operator], likeness: Likeness, is_sized: bool) -> str:
     old = source.operator.name
-    if not (likeness.reads_layout and has_windows(source)):
+    if not (likeness.reads_layout and _can_respell(source, target)):
         return f"Only parameters of the same name are kept from {old}, as its windows could not be carried over."
     if Reduction.UNPOOL in (*target.reductions, *source.operator.reductions) or not (likeness.valid and is_sized):
         return f"Carried over from {old}, as far as this operator takes it."

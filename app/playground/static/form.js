@@ -63,7 +63,7 @@ function setText(control, text) {
 export function showForm(info, { fields, shape, dtype, strict = true }) {
   const schemas = Object.entries(info.parameters.properties ?? {});
   const focused = document.activeElement.id;
-  byId("operator").value = info.name;
+  setText(byId("operator"), info.name); // a pasted call may be of one that is not listed
   byId("summary").textContent = info.summary;
   byId("source").href = info.source;
   byId("strictness").hidden = !info.rules.some((rule) => rule.level === "limit");

@@ -20,6 +20,11 @@ const describe = (name, signal) => call(`v1/operators/${encodeURIComponent(name)
 
 const showRemark = (tone, text) => put(byId("remark"), text && html("span", { class: tone }, text));
 
+function noteLeftOut(source, fields) {
+  const unknown = Object.keys(fields).filter((name) => !Object.hasOwn(shown.parameters.properties ?? {}, name));
+  put(byId("notice"), unknown.length && `The ${source} has ${unknown.join(", ")}, which ${shown.name} does not take.`);
+}
+
 /** The user has made the form their own, so what was said of its source no longer holds. */
 export function markEdited() {
   origin = undefined;
@@ -43,6 +48,8 @@ export function want(layer, isPasted) {
   put(byId("notice"));
 }
 
+export const admitUnswitched = () => wanted && showRemark("bad", `The fields are still those of ${shown.name}.`);
+
 /** If it fails, the layer stays wanted, so that the list and the form agree again as soon as the service answers. */
 export async function showWanted(signal) {
   if (!wanted) return;
@@ -62,32 +69,30 @@ export async function showWanted(signal) {
   tensor = origin.tensor && input ? arranged(origin.tensor, input.axes) : origin.tensor;
   showForm(shown, { fields, dtype, shape: input?.shape.join(", ") ?? origin.draft.shape, strict: origin.draft.strict });
   showRemark("", remark);
+  noteLeftOut("call", fields);
   wanted = undefined;
   if (isPasted) origin = undefined;
   else byId("pasted").value = "";
 }
 
-/** Show the form that a link holds, and say what of it has no place there. */
-async function show(link, signal) {
+async function showLink(link, signal) {
   shown = await describe(link.operator, signal);
   showForm(shown, { ...link, dtype: link.dtype ?? shown.example.dtype });
   if (tensor) setInput(tensor.shape.join(", "), tensor.dtype);
-  const unknown = Object.keys(link.fields).filter((name) => !Object.hasOwn(shown.parameters.properties ?? {}, name));
-  put(byId("notice"), unknown.length && `The link has ${unknown.join(", ")}, which ${shown.name} does not take.`);
+  noteLeftOut("link", link.fields);
 }
 
 export async function openLink(link, signal) {
   wanted = undefined;
   if (shown) byId("operator").value = shown.name;
   markEdited();
-  const { operators } = await call("v1/operators", undefined, signal);
-  if (!shown) showOperators(operators);
+  if (!shown) showOperators((await call("v1/operators", undefined, signal)).operators);
   try {
-    await show(link, signal);
+    await showLink(link, signal);
   } catch (error) {
     if (error.status !== 404) throw error;
-    await show(opening(), signal);
-    const operator = error.message.split(/[\s,;]/).find((word) => operators.some(({ name }) => name === word));
+    await showLink(opening(), signal);
+    const operator = error.message.match(/the closest is ([\w.]+)$/)?.[1];
     const mended = operator && html("a", { href: linkTo({ ...link, operator }) }, `Open the link with ${operator}`);
     put(byId("notice"), `This is an example, and not the link's layer: ${error.message}. `, mended);
   }

@@ -3,7 +3,7 @@
 import { call, hasKey, latest, PATIENCE, setKey } from "./api.js";
 import { chooseAmong } from "./choice.js";
 import { byId, html, put, trouble } from "./dom.js";
-import { markEdited, openLink, readDraft, rearrange, setTensor, showWanted, tensor, want } from "./layer.js";
+import { admitUnswitched, markEdited, openLink, readDraft, rearrange, setTensor, showWanted, tensor, want } from "./layer.js";
 import { linked, remember } from "./link.js";
 import { readHeader } from "./npy.js";
 import { dropPendingPlanes, explain, showPlanes } from "./planes.js";
@@ -20,6 +20,7 @@ function report(error, retry) {
   const refused = error.status === 401;
   byId("login").hidden = !refused;
   setResultsCurrent(false);
+  admitUnswitched();
   put(byId("trouble"), refused ? hasKey() && "That key is wrong." : trouble("That did not work", error, retry));
   if (refused) byId("key").focus();
 }

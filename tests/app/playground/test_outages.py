@@ -48,6 +48,7 @@ def test_an_operator_picked_during_an_outage_is_shown_when_the_service_is_back(v
         expect(page.locator("#counterparts li")).to_have_count(5)
     page.get_by_label("Operator").select_option("torch.nn.AvgPool2d")
     expect(page.get_by_role("alert")).to_contain_text("the service does not answer")
+    expect(page.locator("#remark")).to_have_text("The fields are still those of torch.nn.MaxPool2d.")
     expect(page.locator(".result:not([inert])")).to_have_count(0)
     page.get_by_label("kernel_size").fill("3")
     with running(port=first.port):

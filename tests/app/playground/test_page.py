@@ -1,5 +1,7 @@
 """The form, in a browser."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -88,3 +90,55 @@ def test_a_link_with_a_misspelt_operator_or_parameter_says_so(visit, errors):
     page.get_by_role("link", name="Open the link with torch.nn.AvgPool2d").click()
     expect_form(page, "1,1,9,9", kernel_size="3")
     expect(page.locator("#notice")).to_have_text(f"The link has {MARKUP}, which torch.nn.AvgPool2d does not take.")
+
+
+def paste(page, text):
+    expect(page.locator("#headline")).not_to_be_empty()
+    page.evaluate("text => navigator.clipboard.writeText(text)", text)
+    for keys in ("ControlOrMeta+a", "ControlOrMeta+v"):
+        page.get_by_label("Paste a call").press(keys)
+
+
+@pytest.mark.parametrize(
+    ("text", "operator", "shape", "fields"),
+    [
+        ("F.max_pool2d(x, 3, 2)", "torch.nn.MaxPool2d", "1,2,6,8", {"kernel_size": "3", "stride": "2"}),
+        (
+            "(pool): AvgPool2d(kernel_size=3, stride=2, padding=1)",
+            "torch.nn.AvgPool2d",
+            "1,2,6,8",
+            {"kernel_size": "3", "stride": "2", "padding": "1"},
+        ),
+        (
+            "tf.keras.layers.MaxPool2D(3, 2, padding='same')",
+            "keras.layers.MaxPooling2D",
+            "1, 6, 8, 2",
+            {"pool_size": "3", "strides": "2", "padding": "same"},
+        ),
+        ("mindspore.ops.MaxPool(2, 2)", "mindspore.ops.MaxPool", "1,2,6,8", {"kernel_size": "2", "strides": "2"}),
+    ],
+)
+def test_a_pasted_call_fills_the_form(visit, text, operator, shape, fields):
+    page = visit(**HALVING | {"ceil_mode": "true"})
+    paste(page, text)
+    expect(page.locator("#remark")).to_contain_text("Filled in from the pasted call.")
+    for _ in ("as pasted", "as linked"):
+        expect(page.locator("#counterparts li")).to_have_count(5)
+        expect(page).to_have_url(re.compile(f"operator={operator}&(?!.*ceil_mode)"))
+        expect(page.get_by_label("Operator")).to_have_value(operator)
+        expect_form(page, shape, **fields)
+        page.reload()
+
+
+def test_what_is_wrong_with_a_typed_call_is_said_and_costs_no_result(visit, errors):
+    page = visit(**HALVING)
+    causes = {"nn.MaxPool2d(3)": "is ambiguous", "F.avg_pool2(x, 2)": "functional.avg_pool2d", MARKUP: MARKUP}
+    for text, cause in causes.items():
+        page.get_by_label("Paste a call").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.locator("#remark")).to_contain_text(cause)
+        expect(page.locator("#headline")).to_be_visible()
+        expect_form(page, "1,2,6,8", kernel_size="2")
+        assert "status of 4" in errors.pop()
+    paste(page, "torch.nn.MaxPool2d(3, strides=2)")
+    expect(page.locator("#notice")).to_have_text("The call has strides, which torch.nn.MaxPool2d does not take.")

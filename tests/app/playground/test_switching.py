@@ -5,8 +5,10 @@ import poolserve
 from poolserve.app.playground.draft import Draft
 from poolserve.app.playground.switching import switch
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import spellings
 from poolserve.schemas.text import parse_params, value_text
 
+MODELS = {each.model.name: each.model for each in spellings().values()}  # unlisted ones too
 TORCH = "torch.nn.MaxPool2d"
 
 
@@ -40,11 +42,11 @@ def test_where_the_windows_are_said_to_be_the_same_so_are_the_values(draft):
     assert compared >= 2
 
 
-@pytest.mark.parametrize("source", OPERATORS.values(), ids=OPERATORS)
+@pytest.mark.parametrize("source", MODELS.values(), ids=MODELS)
 def test_every_example_gets_every_parameter_that_another_operator_needs(source):
     fields = {name: value_text(value) for name, value in source.example.params.items()}
     draft = draft_of(source.name, value_text(source.example.shape), source.example.dtype, **fields)
-    for name, target in OPERATORS.items():
+    for name, target in MODELS.items():
         found = switch(draft, name)
         assert set(target.parameters()) - set(target.defaults()) <= set(found.fields) <= set(target.parameters())
         assert len(found.input.shape if found.input else draft.sizes) in target.ranks
@@ -76,6 +78,27 @@ def test_every_example_gets_every_parameter_that_another_operator_needs(source):
             None,
             "nearest",
         ),
+        (
+            draft_of(TORCH, "1,3,14,14", kernel_size="3", stride="7"),
+            "ascend.Pooling",
+            {"kernel_size": "3", "stride": "7", "round_mode": "1"},
+            None,
+            "as far",
+        ),
+        (
+            draft_of("keras.layers.GlobalMaxPooling1D", "1,8,3", keepdims="x"),
+            "onnx.GlobalMaxPool",
+            {},
+            [1, 3, 8],
+            "name",
+        ),
+        (
+            draft_of("torch.nn.AdaptiveMaxPool2d", "8,7,8", output_size="999999999"),
+            TORCH,
+            {"kernel_size": "2"},
+            None,
+            "name",
+        ),
         (draft_of("keras.layers.GlobalMaxPooling1D", "1,8,3"), "keras.layers.GlobalAveragePooling1D", {}, None, "same"),
         (
             draft_of("torch.nn.AvgPool1d", "1,2,9", kernel_size="3", stride="1", padding="1"),
@@ -99,3 +122,17 @@ def test_a_file_stays_as_it_lies_and_gains_only_axes_of_size_1():
     assert (keras.input, keras.fields["data_format"]) == (None, "channels_first")
     assert (deeper.input.axes, deeper.fields["kernel_size"]) == ([0, 1, None, 2, 3], "1,2,2")
     assert switch(draft, "torch.nn.MaxPool1d").input is None
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ("keras.layers.GlobalMaxPooling2D()", [1, 8, 15, 3]),
+        ("keras.layers.MaxPooling2D(data_format='channels_first')", None),
+        ("onnx.MaxPool(kernel_shape=[2])", [1, 3, 15]),
+        ("tf.nn.max_pool(x, 9, 1, 'VALID')", [1, 8, 15, 3]),  # too large for H, which is for the verdict to say
+    ],
+)
+def test_the_shape_follows_a_pasted_call(call, shape):
+    found = switch(draft_of(TORCH, "1,3,8,15", kernel_size="2"), call)
+    assert (found.input and found.input.shape) == shape
