@@ -89,6 +89,7 @@ def describe(app: FastAPI) -> Json:
             paths[f"/v1/{verb}/{name}"] = {
                 "post": {"tags": [verb], "operationId": f"{verb}.{name}"} | about | operation
             }
+        paths[f"/v1/validate/{name}"]["get"] = about | _validate_by_query(name, inline(model), validate["responses"])
     _add_errors_and_key(document, links[problems.ProblemDocument])
     return document
 
@@ -100,7 +101,8 @@ def _json_body(schema: Json, example: Json) -> Json:
 def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Json) -> Json:
     tensors = _example_tensors(name)
     properties = dict.fromkeys(tensors, tensor) | {"params": params}
-    schema = {"type": "object", "required": list(tensors), "properties": properties, "additionalProperties": False}
+    beside = "Parameters may also stand beside `input`, and a tensor may be bare nested lists."
+    schema = {"type": "object", "required": list(tensors), "properties": properties, "description": beside}
     body = _json_body(schema, tensors | {"params": dict(OPERATORS[name].example.params)})
     form = {"type": "object", "required": list(tensors), "properties": dict.fromkeys(tensors, _FILE)}
     body["content"][npz.MEDIA_TYPE if len(tensors) > 1 else npy.MEDIA_TYPE] = {"schema": _FILE}
@@ -140,6 +142,16 @@ def _validate(name: str, params: Json, request: Json, verdict: Json) -> Json:
     result = {"description": "The verdict, valid or not.", "content": {documents.MEDIA_TYPE: {"schema": verdict}}}
     body = _json_body(schema, {"params": dict(example.params), "input": tensor})
     return {"requestBody": body, "responses": {"200": result}}
+
+
+def _validate_by_query(name: str, params_schema: Json, responses: Json) -> Json:
+    query = [
+        *(_query(key, field.get("description", "")) for key, field in params_schema.get("properties", {}).items()),
+        _query("shape", "Such as 1,3,224,224. A size that varies is -1 or a name."),
+        _query("dtype", "By default float32, or float16 for Ascend."),
+        _query("strict", STRICT, enum=["true", "false"]),
+    ]
+    return {"tags": ["validate"], "operationId": f"query.{name}", "parameters": query, "responses": dict(responses)}
 
 
 def _add_errors_and_key(document: Json, problem: Json) -> None:

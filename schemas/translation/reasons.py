@@ -10,7 +10,7 @@ from poolserve.kernels.plan import Reduction
 from poolserve.schemas.operator.rules import Record, listed
 from poolserve.schemas.translation.layer import Layer
 from poolserve.schemas.translation.search import Port, drops_signs, starts_with_padding
-from poolserve.schemas.translation.steps import IndexStep, PadStep
+from poolserve.schemas.translation.steps import IndexStep, LocateStep, PadStep
 from poolserve.schemas.translation.targets import Target
 
 NOUNS = {
@@ -79,6 +79,8 @@ def caveats(layer: Layer, port: Port) -> Iterator[Caveat]:
     if is_float(own):
         if build := _loses_non_finite(port):
             yield Caveat(id="nan", message=f"A window that holds NaN gives NaN, but {build} may drop it.")
+        elif any(isinstance(step, LocateStep) for step in port.steps):
+            yield Caveat(id="nan", message="A window that holds NaN gives the index of its first cell.")
         if effect := _negative_infinity(port, build):
             yield Caveat(id="negative-infinity", message=f"For a window of only -inf, {effect}.")
     if not holds_all(own, port.dtype):

@@ -86,7 +86,9 @@ def side_by_side(work: Assignment, pad: PadStep) -> tuple[list[Step], Assignment
     lines = {}
     for axis, line in work.lines.items():
         form, size, out = line.form, line.axis.size, line.axis.out
-        if line.is_tiling and (line.varies or form == WHOLE or out * line.axis.kernel == size):
+        # Cells left over at the end do no harm, except to the search for indices.
+        fits = not work.indexing if line.varies else form == WHOLE or out * line.axis.kernel == size
+        if line.is_idle or (line.is_tiling and fits):
             continue
         if isinstance(form, Sliding):
             length, windows = (
@@ -101,7 +103,7 @@ def side_by_side(work: Assignment, pad: PadStep) -> tuple[list[Step], Assignment
             pads[axis] = (0, int(length > ceil_div(size, out)))
             takes.append(TakeStep(take=axis, of=AdaptiveWindows(size=size, windows=out), length=length))
         lines[axis] = Line(Sliding(length, length), tuple(out * length for out in line.done().sizes))
-    return ([_pad_step(work, pads), *takes], work.with_lines(lines)) if takes else None
+    return [_pad_step(work, pads), *takes], work.with_lines(lines)
 
 
 def stages(work: Assignment, largest: Sliding) -> tuple[list[Assignment], list[int]] | None:

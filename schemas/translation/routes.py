@@ -3,15 +3,19 @@
 Each takes a goal and the work, and gives a route or None.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from fractions import Fraction
 
-from poolserve.kernels.dtypes import FLOATS
+import numpy as np
+
+from poolserve.kernels.dtypes import FLOATS, is_float
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.translation import rewrites
 from poolserve.schemas.translation.calls import Goal, Route, direct
 from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Assignment, Line
-from poolserve.schemas.translation.steps import PadStep, ReduceStep, SliceStep, Step, joined
+from poolserve.schemas.translation.steps import LocateStep, PadStep, ReduceStep, SliceStep, Step, joined
 
 Way = Callable[[Goal, Assignment], Route | None]
 
@@ -71,7 +75,25 @@ def taken(goal: Goal, work: Assignment) -> Route | None:
     if not (found := _unpadded(work)) or not (gathered := rewrites.side_by_side(found[1], found[0])):
         return None
     (steps, tiles), weight = gathered, found[2]
+    if len(steps) == 1:  # nothing was gathered, so this is `padded`
+        return None
     return _after(steps, direct(goal, tiles, Fraction(1, weight)) or staged(goal, tiles), weight)
+
+
+def located(goal: Goal, work: Assignment) -> Route | None:
+    """Indices from a target that returns none. Each cell that is its window's maximum gets a score, the higher the
+    earlier it comes, and those are pooled too.
+    """
+    if not (found := _unpadded(work)) or not (gathered := rewrites.side_by_side(found[1], found[0])):
+        return None
+    steps, tiles = gathered[0], replace(gathered[1], indexing=None)
+    lengths = {axis: line.axis.size // line.axis.out for axis, line in tiles.lines.items()}
+    if not is_float(goal.dtype) or math.prod(lengths.values()) > 2 ** np.finfo(goal.dtype).nmant:
+        return None
+    if not (route := direct(goal, tiles) or staged(goal, tiles) or in_passes(goal, tiles)):
+        return None
+    inner = joined(route.steps)
+    return _after(steps, route._replace(steps=(*inner, LocateStep(locate=len(inner), lengths=lengths))))
 
 
 def in_passes(goal: Goal, work: Assignment) -> Route | None:

@@ -100,6 +100,8 @@ def _attempts(works: list[Assignment], target: Target) -> Iterator[Attempt]:
         yield from (Attempt(way, each, work) for each in (own, others) for way in (direct, routes.padded) if each)
     for way in (routes.staged, routes.taken, routes.in_passes):
         yield from (Attempt(way, own + others, work) for work in works)
+    if works[0].indexing:
+        yield from (Attempt(routes.located, own + others, work) for work in works)
     if operators != target.operators and any(each.largest_window for each in operators):
         # A window that no chain gives can still be a plane of its own, for a global pool.
         yield from (Attempt(way, target.operators, works[-1]) for way in (direct, routes.taken, routes.in_passes))
@@ -174,9 +176,8 @@ def _with_powers(layer: Layer, work: Assignment, route: Route) -> list[Step]:
 
 
 def _with_indices(layer: Layer, work: Assignment, route: Route) -> list[Step]:
-    axes, theirs = list(work.lines), route.calls[0].plan().indexing
+    axes, theirs = list(work.lines), (route.calls and route.calls[0].plan().indexing) or Indexing()
     assert work.indexing
-    assert theirs
     source, target = (_numbering(each, len(axes)) for each in (work.indexing, theirs))
     if work.reduction is Reduction.UNPOOL:
         growths = list(map(unpooling.growth, work.lines.values()))

@@ -89,6 +89,13 @@ class OnesStep(Record):
     pooled_axes: list[int] = Field(description="On every other axis, a single cell of ones is enough.")
 
 
+class LocateStep(Record):
+    """Gives indices without an operator that returns them. The steps before take the maximum of windows that tile."""
+
+    locate: int = Field(description="Run this many of the steps before again, to find each window's first maximum.")
+    lengths: dict[int, int] = Field(description="The windows' length along each pooled axis.")
+
+
 class PowerStep(Record):
     power: tuple[float, float] = Field(description="Raise each value to this numerator over this denominator.")
     absolute: bool = Field(False, description="Take its absolute value first.")
@@ -131,6 +138,7 @@ Step = (
     | TakeStep
     | ScaleStep
     | OnesStep
+    | LocateStep
     | PowerStep
     | ReduceStep
     | IndexStep

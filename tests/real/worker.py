@@ -57,10 +57,10 @@ def in_tensorflow(names, arrays, weights):
 
     x = tf.constant(arrays[0])
     if weights is None:
-        return [np.asarray(names["pool"](x))], None
+        return list(map(np.asarray, several(names["pool"](x)))), None
     with tf.GradientTape() as tape:
         tape.watch(x)
-        y = names["pool"](x)
+        y = several(names["pool"](x))[0]
     return [y.numpy()], tf.convert_to_tensor(tape.gradient(y, x, tf.constant(weights))).numpy()
 
 

@@ -15,7 +15,7 @@ from poolserve.schemas.translation.code import Ends
 from poolserve.schemas.translation.code.dialects import NUMPY
 from poolserve.schemas.translation.code.python import PythonWriter
 from poolserve.schemas.translation.code.script import Script
-from poolserve.schemas.translation.steps import CastStep, OperatorStep
+from poolserve.schemas.translation.steps import CastStep, LocateStep, OperatorStep
 from poolserve.schemas.validation import plan_for
 from tests.schemas.calls import difference, expected, random_inputs, valid_call, verdict
 
@@ -46,7 +46,7 @@ def _pool(operator, x, *operands, **params):
 def simulate(answer, inputs):
     """Runs the steps in NumPy, with the oracle for each operator."""
     x = inputs[0]
-    gives_indices = any(isinstance(step, OperatorStep) and step.params.get("return_indices") for step in answer.steps)
+    gives_indices = any("'return_indices': True" in str(step) or isinstance(step, LocateStep) for step in answer.steps)
     names = {axis: str(axis) for axis in range(x.ndim)}
     ends = Ends(x.dtype.name, x.shape, (), len(inputs) > 1, "int64" if gives_indices else None, names)
     code = Script(PythonWriter(ends, NUMPY)).source(answer.steps)

@@ -56,9 +56,11 @@ def check(
 def _status(report: "Report", target: str | None) -> Status:
     from poolserve.app.cli.reports import VERDICTS
     from poolserve.app.core.models.findings import GRAPH_TARGETS
+    from poolserve.app.core.models.onnx_decomposed import is_certain
 
     found = {"valid", *(each.verdict for each in report.layers)}
-    if report.unexamined and target and target not in GRAPH_TARGETS:  # in ONNX, plain nodes need no port
+    # In ONNX, plain nodes need no port.
+    if any(map(is_certain, report.unexamined)) and target and target not in GRAPH_TARGETS:
         found.add("unknown")
     return next(outcome.status for verdict, outcome in reversed(VERDICTS.items()) if verdict in found)
 

@@ -1,13 +1,12 @@
 """The pooling layers of an ONNX model, as calls of the `onnx.` operators."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from onnx import NodeProto, ValueInfoProto, helper
 
-from poolserve.app.core.models import onnx_file
+from poolserve.app.core.models import onnx_decomposed, onnx_file
 from poolserve.app.core.models.findings import FoundLayer
 from poolserve.app.core.models.onnx_shapes import Dims, Scope, dims_of
 from poolserve.schemas import OPERATORS
@@ -18,7 +17,6 @@ Shapes = Sequence[tuple[str, Sequence[int]]]  # each an input's name, which may 
 
 # Exporters write global pooling as one of these over every axis after the channels.
 _REDUCTIONS = {"onnx.ReduceMean": "onnx.GlobalAveragePool", "onnx.ReduceMax": "onnx.GlobalMaxPool"}
-_TORCH_POOL = re.compile(r"aten\.(_?\w*pool\w*)")
 _OTHER_BATCH = 3
 STALE_SHAPE = "poolserve.stale-shape"
 
@@ -100,36 +98,7 @@ class Model:
         self.output_dims = {value.name: dims_of(scope.types.get(value.name)) for value in self._model.graph.output}
 
     def unexamined(self) -> list[str]:
-        """Pooling that an exporter has taken apart into other nodes."""
-        nodes = [node for graph in onnx_file.graphs(self._model.graph) for node in graph.node]
-        parts: dict[str, bool] = {}  # whether the nodes of a call hold a pooling one
-        for node in nodes:
-            if call := _torch_call(node):
-                parts[call] = (
-                    parts.get(call, False) or "pool" in node.op_type.lower() or node.op_type.startswith("Reduce")
-                )
-        if parts or self._model.producer_name != "pytorch" or any(node.metadata_props for node in nodes):
-            return [call for call, is_seen in parts.items() if not is_seen]
-        return [
-            f"{count} {kind} nodes" for kind in ("Gather", "ScatterND") if (count := _count_over_images(nodes, kind))
-        ]
-
-
-def _torch_call(node: NodeProto) -> str | None:
-    """The pooling call that torch's default exporter made this node for."""
-    notes = {each.key: each.value for each in node.metadata_props}
-    *scopes, call = notes.get("namespace", "").split("/")
-    if not (found := _TORCH_POOL.search(call)):
-        return None
-    module = scopes[-1].partition(":")[0] if scopes else ""
-    return f"{found[1].lstrip('_')} in {module or 'the model'} ({call.partition(':')[0]})"
-
-
-def _count_over_images(nodes: list[NodeProto], kind: str) -> int:
-    """Not the gathers that pick from a shape or an embedding, which take the first axis."""
-    return sum(
-        node.op_type == kind and (kind != "Gather" or any(each.i > 1 for each in node.attribute)) for node in nodes
-    )
+        return onnx_decomposed.find(self._model)
 
 
 def set_shape(value: ValueInfoProto, shape: Sequence[int | None]) -> None:

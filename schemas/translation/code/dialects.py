@@ -24,6 +24,7 @@ class Dialect(NamedTuple):
     size: str = "{x}.shape[{axis}]"
     not_negative: str = "max({x}, 0)"  # of a size
     slice: str = "{x}[{index}]"
+    equal: str = "({x} == {other})"
     abs: str = "abs({x})"
     integer_transpose: str = ""  # what must follow a transpose of integers
     layer_dtype: bool = False  # whether a layer must be told its input's dtype, unless that is float32
@@ -78,7 +79,7 @@ _TENSORFLOW = Dialect(
     max="tf.reduce_max({x}, {axes}, keepdims={keepdims})",
     mean="tf.reduce_mean({x}, {axes}, keepdims={keepdims})",
     sum="tf.reduce_sum({x}, {axes}, keepdims={keepdims})",
-    size="tf.shape({x})[{axis}]",
+    size="tf.shape({x}, tf.int64)[{axis}]",
     not_negative="tf.maximum({x}, 0)",
 )
 _KERAS = Dialect(
@@ -90,7 +91,7 @@ _KERAS = Dialect(
     squeeze="keras.ops.squeeze({x}, {axes})",
     pad="keras.ops.pad({x}, {pads}, constant_values={value})",
     take="keras.ops.take({x}, {cells}, axis={axis})",
-    arange="keras.ops.arange({x})",
+    arange='keras.ops.arange({x}, dtype="int64")',
     ones_like="keras.ops.ones_like({x})",
     max="keras.ops.max({x}, {axes}, keepdims={keepdims})",
     mean="keras.ops.mean({x}, {axes}, keepdims={keepdims})",
@@ -98,6 +99,7 @@ _KERAS = Dialect(
     table="keras.ops.convert_to_tensor({name}, y.dtype)",
     size="keras.ops.shape({x})[{axis}]",
     not_negative="keras.ops.maximum({x}, 0)",
+    equal="keras.ops.equal({x}, {other})",
     layer_dtype=True,
 )
 NUMPY = Dialect(

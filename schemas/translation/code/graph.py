@@ -136,6 +136,8 @@ class GraphWriter(Writer):
                 return self._node("Expand", self._number("unit", "1"), self._node("Shape", x))
             case "not_negative", _:
                 return self._node("Max", x, self._integer(0))
+            case "equal", {"other": other}:
+                return self._node("Equal", x, other)
             case "abs", _:
                 return self._node("Abs", x)
         return self._over_axes(f"Reduce{operation.title()}", x, arguments["axes"], keepdims=int(arguments["keepdims"]))

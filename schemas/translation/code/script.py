@@ -1,14 +1,16 @@
 """What each step does, in the operations that every writer has."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 
 from poolserve.schemas.translation import steps as kinds
 from poolserve.schemas.translation.code import formulas
 from poolserve.schemas.translation.code.writer import Expression, Operand, Writer
 from poolserve.schemas.translation.steps import IndexNumbering, SamePadding, Step
+
+Function = Callable[[Expression], Expression]
 
 
 class Script:
@@ -26,17 +28,45 @@ class Script:
 
     def _run(self, steps: Sequence[Step], y: Expression) -> Expression:
         for end, step in enumerate(steps):
-            if isinstance(step, kinds.OnesStep):
-                start = end - step.divide_by_ones
-                y = self._over_ones(steps[start:end], step.pooled_axes, self._run(steps[:start], y))
+            if isinstance(step, kinds.OnesStep | kinds.LocateStep):
+                start = end - (step.locate if isinstance(step, kinds.LocateStep) else step.divide_by_ones)
+                y, repeated = self._run(steps[:start], y), partial(self._run, steps[start:end])
+                if isinstance(step, kinds.LocateStep):
+                    y = self._locate(self._writer.function("maximum", repeated), step.lengths, y)
+                else:
+                    y = self._over_ones(self._writer.function("padded_average", repeated), step.pooled_axes, y)
                 return self._run(steps[end + 1 :], y)
         for step in steps:
             y = self._apply(step, y)
         return y
 
-    def _over_ones(self, steps: Sequence[Step], pooled_axes: list[int], x: Expression) -> Expression:
+    def _locate(self, maximum: Function, lengths: dict[int, int], x: Expression) -> Expression:
+        writer, taps = self._writer, math.prod(lengths.values())
+        windows = writer.named("windows", x) if x.text == "y" else x
+        y = repeated = writer.named("y", maximum(windows))
+        ranks: list[Expression] = []
+        for axis, length in lengths.items():
+            cell = writer.named(self._for_axis("cell", axis), writer.apply("arange", self._size(windows, axis)))
+            repeated = writer.named("repeated", writer.apply("take", repeated, cells=cell // length, axis=axis))
+            ranks = [*(each * length for each in ranks), self._along(cell % length, axis)]
+        earliness = writer.named("earliness", writer.apply("cast", taps - sum(ranks[1:], ranks[0]), dtype=writer.dtype))
+        hits = writer.apply("cast", writer.apply("equal", windows, other=repeated), dtype=writer.dtype)
+        scores = writer.named("scores", writer.combine(hits, "*", earliness))
+        tap = writer.named("tap", taps - writer.apply("cast", maximum(scores), dtype="int64"))
+        for axis, length in lengths.items():
+            taps //= length
+            position = self._along(writer.apply("arange", self._size(y, axis)), axis) * length + tap // taps % length
+            earlier = self._indices * self._size(windows, axis) if self._indices else 0
+            self._indices = writer.named("indices", position + earlier)
+        return y
+
+    def _along(self, vector: Expression, axis: int) -> Expression:
+        """So that it broadcasts along that axis."""
+        trailing = self._rank - 1 - axis
+        return self._writer.apply("reshape", vector, shape=[-1, *[1] * trailing]) if trailing else vector
+
+    def _over_ones(self, average: Function, pooled_axes: list[int], x: Expression) -> Expression:
         writer = self._writer
-        average = writer.function("padded_average", lambda tensor: self._run(steps, tensor))
         stops = [None if axis in pooled_axes else 1 for axis in range(self._rank)]
         plane = writer.apply("slice", x, stops=stops, skips=[1] * self._rank)
         ones = writer.named("ones", writer.apply("ones_like", plane))

@@ -65,7 +65,7 @@ def test_the_docs_page_loads_nothing_from_outside(server):
 
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    paths = r"ascend|onnx\.MaxUnpool|^/(?!v1/pool|v1/validate)"
+    paths = r"ascend\.Pooling|onnx\.MaxUnpool|^/(?!v1/pool|v1/validate)"
     options = [
         "--checks",
         checks,

@@ -40,7 +40,7 @@ def test_inception_is_exact(run, target):
     [
         ("N,4,8,8", "", [1, 4, 8, 8]),
         ("-1,4,8,8", "", [1, 4, 8, 8]),
-        ("N,4,H,W", "", None),
+        ("N,4,H,W", "", [1, 4, None, None]),
         ("N,4,H,W", "--shape 2,4,6,6", [2, 4, 6, 6]),
         ("1,4,8,8", "--shape x=1x4x10x10", [1, 4, 10, 10]),
     ],
@@ -49,7 +49,7 @@ def test_input_shapes(run, declared, option, expected):
     model = write(f"a = Relu(x) y = {HALVE}(a)", f"float[{declared}] x, float[3] other")
     onnx.save(onnx.shape_inference.infer_shapes(model), "m.onnx")
     result = run(f"check m.onnx {option} --json")
-    assert (shapes(result), result.status) == ([expected], 0 if expected else 3)
+    assert (shapes(result), result.status) == ([expected], 0)
 
 
 def test_a_shape_that_the_model_computes_from_external_data(run):
@@ -92,7 +92,8 @@ def test_a_dropped_last_window_is_dropped_for_later_layers(run, opset):
     [
         (1, "y = LpPool<kernel_shape=[2,2], p=3.0>(x)", {"kernel_shape": [2, 2], "p": 3}),
         (7, 'y = AveragePool<kernel_shape=[2,2], auto_pad="VALID">(x)', {"kernel_shape": [2, 2], "auto_pad": "VALID"}),
-        (8, "y, i = MaxPool<kernel_shape=[2,2]>(x)", {"kernel_shape": [2, 2], "return_indices": True}),
+        (8, "v, y = MaxPool<kernel_shape=[2,2]>(x)", {"kernel_shape": [2, 2], "return_indices": True}),
+        (8, "y, unread = MaxPool<kernel_shape=[2,2]>(x)", {"kernel_shape": [2, 2]}),
         (13, "y = ReduceMean<axes=[2,3]>(x)", {}),
         (18, "axes = Constant<value_ints=[-1,-2]>() y = ReduceMean(x, axes) z = ReduceMean(x)", {}),
         (
@@ -142,5 +143,75 @@ def test_without_the_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert run("check m.onnx")[::2] == (
         3,
-        "error: reading a model needs the onnx package: pip install 'poolserve[onnx]'\n",
+        "error: reading a model needs the onnx extra: pip install 'poolserve[onnx]'\n",
     )
+
+
+def test_a_layer_whose_sizes_vary_keeps_its_rounding(run):
+    write("y = MaxPool<ceil_mode=1, kernel_shape=[3,3], strides=[2,2]>(x)", "float[N,1,H,W] x", 22)
+    assert "MaxPool2d(kernel_size=3, stride=2, ceil_mode=True)" in run("check m.onnx --target torch --code").out
+
+
+def test_alike_layers_are_grouped_a_caveat_comes_once_and_a_table_last(run):
+    out = run(f"check {LIGHT}/light_inception_v1.onnx --target tf").out
+    assert (out.count("[nan]"), out.count("\nexact: "), out.count(" and 6 more")) == (1, 3, 1)
+    assert [line.split()[0] for line in out.splitlines()[-5:]] == ["layers", "4", "9", "1", "pooling"]
+
+
+def test_a_stale_shape_is_named_and_mended(run):
+    node = "AveragePool<ceil_mode=1, kernel_shape=[3,3], pads=[1,1,1,1], strides=[3,3]>"
+    onnx.save(onnx.shape_inference.infer_shapes(write(f"y = {node}(x)", "float[1,3,2,2] x", 11)), "m.onnx")
+    assert "the file declares 1x3x2x2, but the layer gives 1x3x1x1" in run("check m.onnx --target onnx -o new.onnx").out
+    assert "declares" not in run("check new.onnx").out
+
+
+def test_shapes_pass_through_quantised_nodes(run):
+    model = write(
+        """a = com.microsoft.QLinearAveragePool<kernel_shape=[2,2], strides=[2,2]>(x, s, z, s, z)
+        b = com.microsoft.QLinearConcat<axis=1>(s, z, a, s, z, a, s, z)  y = MaxPool<kernel_shape=[1,2]>(b)""",
+        "int8[1,1,2,8] x, float s, int8 z",
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, "m.onnx")
+    assert (shapes(run("check m.onnx --json")), "--shape" in run("check m.onnx").out) == (
+        [[1, 1, 2, 8], [1, 2, 1, 4]],
+        False,
+    )
+
+
+def test_names_that_are_not_utf8(run):
+    write(f"[QQQQ] QQQQ = {HALVE}(x) y = {HALVE}(QQQQ)")
+    Path("m.onnx").write_bytes(Path("m.onnx").read_bytes().replace(b"QQQQ", b"caf\xe9"))
+    layers = run("check m.onnx --json").json["layers"]
+    assert [(each["name"], each["input"]["shape"][-1]) for each in layers] == [("caf\xe9", 8), ("y", 4)]
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "opset", "target", "verdict"),
+    [
+        ("LpPool<kernel_shape=[2,2], p=1.5>", "float", 1, "", "unknown"),
+        ("AveragePool<kernel_shape=[2,2]>", "bfloat16", 22, "", "valid"),
+        ("AveragePool<kernel_shape=[2,2]>", "bfloat16", 22, "--target torch", "unknown"),
+    ],
+)
+def test_what_only_poolserve_lacks_is_not_invalid(run, node, inputs, opset, target, verdict):
+    write(f"y = {node}(x)", f"{inputs}[1,1,4,4] x", opset)
+    assert run(f"check m.onnx {target} --json").json["layers"][0]["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("notes", "named", "status"),
+    [
+        ({"namespace": ": Net/bins.2: torch.nn.modules.pooling.AdaptiveAvgPool2d/index: aten.index"}, "bins.2 (Ada", 3),
+        ({"pkg.torch.onnx.stack_trace": 'File "n.py"\n  F.max_unpool2d(y, i, 2)'}, "max_unpool2d in the model", 3),
+        ({}, "1 GatherND nodes that may be pooling", 0),
+    ],
+)
+def test_pooling_that_was_exported_as_plain_nodes_is_not_passed_over(run, notes, named, status):
+    model = write(f"a = {HALVE}(x) y = GatherND(a, i)", "float[1,4,8,8] x, int64[1,1] i")
+    model.producer_name = "pytorch"
+    onnx.helper.set_metadata_props(model.graph.node[1], notes)
+    onnx.save(model, "m.onnx")
+    result = run("check m.onnx --target mindspore")
+    assert (result.status, named in result.out, "poolserve.check(module" in result.out) == (status, True, True)
+    assert result.out.endswith("1 exact; some pooling was not looked at\n")

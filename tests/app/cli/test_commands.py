@@ -36,7 +36,7 @@ MAX = "torch.nn.MaxPool2d"
         (f"translate {MAX} onnx.MaxPool kernel_size=2 --like x.npy", 0, "1. onnx.MaxPool kernel_shape=2,2 strides=2,2"),
         (f"translate {MAX} ascend.Pooling kernel_size=2 --like x.npy", 0, "1. cast float16"),
         (f"translate {MAX} onnx.AveragePool kernel_size=2 --like x.npy", 1, "impossible"),
-        (f"translate {MAX} tf kernel_size=2 return_indices=true --like x.npy", 4, "approximate"),
+        ("translate onnx.MaxPool tf kernel_shape=1,1 pads=1,1,1,1 --like x.npy", 4, "approximate"),
         (f"translate {MAX} keras kernel_size=3 padding=1 --shape Nx3xHxW", 0, "\n\ndef pool(x):\n    y = keras"),
         (f"translate {MAX} jax kernel_size=3 --like x.npy", 2, "torch, mindspore"),
         (f"translate {MAX} onnx.MaxPool kernel_size=0 --like x.npy", 1, "try kernel_size=1"),

@@ -94,7 +94,6 @@ def test_caveats_name_the_input_that_still_differs(params, dtype, target, caveat
 @pytest.mark.parametrize(
     ("source", "params", "target", "expected", "why"),
     [
-        (MAX, STEM | INDICES, "tf", "approximate", "values differ by 0, but all indices are missing"),
         ("torch.nn.LPPool2d", STEM | {"norm_type": 3}, "onnx.LpPool", "approximate", "by up to twice the target's"),
         ("onnx.MaxPool", NODE | {"pads": [3, 0, 0, 0]}, "tf", "approximate", "may give -3.4028e+38"),
         ("torch.nn.LPPool2d", STEM | {"norm_type": 1.5}, "onnx.LpPool", "impossible", "Name its framework"),
@@ -122,6 +121,12 @@ def test_a_sizes_name_stays_text_in_the_code():
     name = "\"]) ; raise SystemExit # '\n\N{CJK UNIFIED IDEOGRAPH-9AD8}"
     exec(translated(MAX, "onnx", STEM, [name, 3, "H", 8]).code, scope := {})
     assert [size.dim_param for size in scope["model"].graph.input[0].type.tensor_type.shape.dim] == [name, "", "H", "W"]
+
+
+def test_indices_are_missing_only_where_a_window_has_too_many_cells_to_tell_apart():
+    answers = [translated(MAX, ASCEND, {"kernel_size": side} | INDICES, [1, 1, 64, 64]) for side in (32, 33)]
+    assert [answer.verdict for answer in answers] == ["exact", "approximate"]
+    assert "values differ by 0, but all indices are missing" in answers[1].reason
 
 
 def test_notes_on_the_source_are_carried():

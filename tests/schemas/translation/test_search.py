@@ -24,8 +24,7 @@ def test_every_pool_is_exact_in_every_framework(source):
         for target in (*FRAMEWORKS, "ascend.Pooling"):
             params, shape, dtype = any_layer(rng, source)
             answer = check_port(source, target, params, shape, dtype, seed)
-            lacks_indices = params.get("return_indices") and target in ("tf", "keras", "ascend.Pooling", "ascend.onnx")
-            wanted = "approximate" if lacks_indices or has_empty_window(answer) else "exact"
+            wanted = "approximate" if has_empty_window(answer) else "exact"
             assert answer.verdict == wanted, (params, shape, dtype, target, answer.reason)
 
 

@@ -1,0 +1,167 @@
+"""`check -o`: the written model is run beside the original in ONNX Runtime."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+from poolserve.app.core.models import onnx_ports
+from tests.app.cli.test_check import HALVE, write
+from tests.schemas.calls import valid_call, verdict
+
+ASCEND = "check m.onnx --target ascend.onnx -o out.onnx"
+COUNTED = "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>"
+DILATED = "MaxPool<kernel_shape=[2,2], dilations=[2,2]>"
+
+
+def outputs(path, shape, dtype="float32", **feeds):
+    x = np.random.default_rng(0).integers(-9, 2, shape).astype(dtype)
+    onnxruntime.set_default_logger_severity(4)
+    return onnxruntime.InferenceSession(path).run(None, {"x": x} | feeds)
+
+
+def assert_ported(run, *shapes, written="out.onnx", **feeds):
+    """It gives the same, and the target has nothing left to object to."""
+    for shape in shapes:
+        for got, wanted in zip(outputs(written, shape, **feeds), outputs("m.onnx", shape, **feeds), strict=True):
+            np.testing.assert_allclose(got, wanted, 1e-5, 1e-5, strict=True)
+    again = run(f"check {written} --target ascend.onnx --json")
+    assert (again.status, [layer["objections"] for layer in again.json["layers"] if layer["objections"]]) == (0, [])
+    assert 8 <= onnx.load(written).opset_import[0].version <= 18
+
+
+@pytest.mark.parametrize("opset", [7, 10, 12, 17, 22])
+def test_only_the_offending_node_changes(run, opset):
+    model = write(f"a = Relu(x) b = {COUNTED}(a) y = {HALVE}(b)", "float[N,4,H,W] x", opset)
+    model.graph.node[1].name, model.doc_string = "counted", "kept"
+    helper.set_model_props(model, {"author": "kept"})
+    onnx.save(model, "m.onnx")
+    before = Path("m.onnx").read_bytes()
+    result = run(f"{ASCEND} --json")
+    assert (result.status, result.json["replaced"], Path("m.onnx").read_bytes()) == (0, 1, before)
+    assert_ported(run, (1, 4, 8, 8), (3, 4, 7, 11))
+    new = onnx.load("out.onnx")
+    assert (new.doc_string, new.metadata_props, new.graph.input) == ("kept", model.metadata_props, model.graph.input)
+    assert [(node.op_type, *node.output) for node in new.graph.node if node.name in ("", "counted")] == [
+        ("Relu", "a"),
+        ("AveragePool", "b"),
+        ("MaxPool", "y"),
+    ]
+
+
+@pytest.mark.parametrize("operator", ["onnx.MaxPool", "onnx.AveragePool", "onnx.LpPool", "onnx.GlobalMaxPool"])
+def test_random_nodes(run, operator):
+    rng, written = random.Random(operator), 0
+    while written < 12:
+        params, shape, _ = valid_call(rng, operator)
+        if verdict(operator, params, shape).notes:
+            continue
+        names = ["y", "i"][: 1 + params.pop("return_indices", False)]
+        node = helper.make_node(operator.removeprefix("onnx."), ["x"], names, **params)
+        declared = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["N", *shape[1:]])
+        graph = helper.make_graph([node], "g", [declared], list(map(helper.make_empty_tensor_value_info, names)))
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), "m.onnx")
+        assert (result := run(ASCEND)).status == 0, (params, shape, result)
+        assert_ported(run, shape, [3, *shape[1:]])
+        written += 1
+
+
+def test_nodes_in_branches_loops_and_functions(run):
+    write(
+        f"""a = own.Pool(x)
+        b = If(c) <then_branch = t () => (float[] p) {{ p = {DILATED}(a) }}, else_branch = e () => (float[] p) {{ p = {COUNTED}(a) }}>
+        y = Loop(n, c, b) <body = l (int64 i, bool go, float[] v) => (bool on, float[] w) {{ on = Identity(go) w = {DILATED}(v) }}>""",  # noqa: E501
+        "float[1,4,12,12] x, bool c, int64 n",
+        functions=f'<domain: "own", opset_import: ["" : 17]> Pool (u) => (z) {{ z = {COUNTED}(u) }}',
+    )
+    assert run(f"{ASCEND} --json").json["replaced"] == 4
+    for taken in (True, False):
+        assert_ported(run, (1, 4, 12, 12), c=np.array(taken), n=np.array(2))
+
+
+def test_a_port_for_one_size_needs_the_sizes_fixed_in_the_written_model_too(run):
+    write("y = MaxPool<kernel_shape=[2,2,2]>(x)", "float[N,4,D,H,W] x")
+    result = run(ASCEND)
+    assert (result.status, "try --shape" in result.out, Path("out.onnx").exists()) == (3, True, False)
+    assert run(f"{ASCEND} --shape 2,4,5,6,7").status == 0
+    assert_ported(run, (2, 4, 5, 6, 7))
+    assert [size.dim_value for size in onnx.load("out.onnx").graph.input[0].type.tensor_type.shape.dim] == [
+        2,
+        4,
+        5,
+        6,
+        7,
+    ]
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_size_that_depends_on_the_batch_or_is_only_declared_counts_as_varying(run, stale):
+    if stale:
+        model = onnx.shape_inference.infer_shapes(
+            write("a = Relu(x) y = MaxPool<kernel_shape=[2,2,2]>(a)", "float[1,1,4,4,4] x")
+        )
+        model.graph.input[0].type.tensor_type.shape.dim[4].dim_param = "W"
+        onnx.save(model, "m.onnx")
+    else:
+        write(
+            "a = Transpose<perm=[1,2,0,3,4]>(x) y = MaxPool<kernel_shape=[1,2,2], strides=[2,1,1]>(a)",
+            "float[N,1,2,4,4] x",
+        )
+    assert (run(ASCEND).status, Path("out.onnx").exists()) == (3, False)
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "replaced"),
+    [
+        ("AveragePool<kernel_shape=[2,2], pads=[2,0,0,0], count_include_pad=1>", 17, 1),
+        ("GlobalLpPool", 22, 1),
+        ("GlobalLpPool", 21, 0),
+        ('MaxPool<kernel_shape=[3,3], strides=[2,2], auto_pad="VALID", ceil_mode=1>', 17, 0),
+    ],
+)
+def test_for_onnx_only_what_the_runtime_refuses_is_replaced(run, node, opset, replaced):
+    write(f"y = {node}(x)", opset=opset)
+    assert run("check m.onnx --target onnx -o out.onnx --json").json["replaced"] == replaced
+    assert np.isfinite(outputs("out.onnx", (1, 4, 8, 8))[0]).all()
+
+
+@pytest.mark.parametrize("written", ["out.onnx", "other/out.onnx"])
+def test_external_weights(run, written):
+    model = write(f"a = Conv(x, w) y = {COUNTED}(a)", opset=20)
+    model.graph.initializer.append(numpy_helper.from_array(np.random.default_rng(0).random((9, 4, 3, 3), "f"), "w"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="weights.bin")
+    Path("other").mkdir()
+    assert run(f"check m.onnx --target ascend.onnx -o {written}").status == 0
+    assert_ported(run, (1, 4, 8, 8), written=written)
+    assert Path(written).stat().st_size < 1000
+    assert "never overwritten" in run("check m.onnx --target ascend.onnx -o weights.bin").err
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "line", "status", "words"),
+    [
+        (f"y = {HALVE}(x)", 17, "--target ascend.onnx -o ./m.onnx", 2, "never overwritten"),
+        (f"y = {HALVE}(x)", 17, "--target torch -o out.onnx", 2, "only with --target onnx or ascend.onnx"),
+        ("y = own.FancyPool(x)", 17, "--target onnx -o out.onnx", 3, "not every layer has an exact port"),
+        ("y = MaxPool<kernel_shape=[9,9]>(x)", 17, "--target onnx -o out.onnx", 1, "is not written"),
+        (f"a = Gelu(x) y = {HALVE}(a)", 20, "--target ascend.onnx -o out.onnx", 1, "from opset 20 to 18"),
+        ('y = MaxPool<kernel_shape=[3,3], strides=[2,2], auto_pad="VALID", ceil_mode=1>(x)', 17,
+         "--target ascend.onnx -o out.onnx", 1, "differs from ONNX Runtime's result"),
+    ],
+)  # fmt: skip
+def test_nothing_is_written_unless_all_is_right(run, body, opset, line, status, words):
+    write(body, opset=opset)
+    result = run(f"check m.onnx {line}")
+    assert (result.status, words in result.err) == (status, True), result.err
+    assert sorted(path.name for path in Path().iterdir()) == ["m.onnx", "x.npy"]
+
+
+def test_a_wrong_port_is_caught(run, monkeypatch):
+    write(f"y = {COUNTED}(x)")
+    right = onnx_ports.code.write
+    monkeypatch.setattr(onnx_ports.code, "write", lambda *call: right(*call).replace("np.array(0,", "np.array(1,"))
+    assert (run(ASCEND).status, Path("out.onnx").exists()) == (1, False)
