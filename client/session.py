@@ -13,8 +13,11 @@ from poolserve.kernels.plan import Array
 from poolserve.schemas import questions
 from poolserve.schemas.call import Call, Tensors, as_result
 from poolserve.schemas.catalog import OperatorInfo, OperatorList, OperatorSummary
+from poolserve.schemas.comparison import Comparison, Observation
 from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.operator.rules import Record
+from poolserve.schemas.tensors import npz
+from poolserve.schemas.text import value_text
 from poolserve.schemas.translation import Translation
 from poolserve.schemas.validation import Verdict
 
@@ -64,6 +67,35 @@ class Session:
             else:
                 return as_result(outputs, x) if out is None else out
 
+    def compare(
+        self,
+        /,
+        operator: Any,
+        x: Any,
+        observed: Any,
+        observed_indices: Any = None,
+        *,
+        indices: Any = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        cast: Any = None,
+        strict: bool = True,
+        **params: Any,
+    ) -> Steps[Comparison]:
+        """As `poolserve.compare`. The tensors go in one request."""
+        call = Call.from_python(operator, params, x, cast, strict, indices=indices)
+        seen = Observation.from_python(call, observed, observed_indices, rtol, atol)
+        tensors = (
+            call.inputs
+            | {"observed": seen.values}
+            | ({} if seen.indices is None else {"observed_indices": seen.indices})
+        )
+        options = {"cast": call.plan.dtype.name, "strict": strict, "rtol": seen.rtol, "atol": seen.atol}
+        query = {name: value_text(each) for name, each in (call.signature.params | options).items()}
+        body = yield Work(functools.partial(npz.write, tensors), sum(each.nbytes for each in tensors.values()))
+        request = Request(f"/v1/compare/{call.signature.operator}", body, npz.MEDIA_TYPE, query)
+        return (yield from self._parsed(request, Comparison.model_validate_json))
+
     def validate(
         self, /, operator: Any, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
     ) -> Steps[Verdict]:
@@ -87,11 +119,16 @@ class Session:
 
     def _ask(self, path: str, parse: Callable[[bytes], T], body: Record | None = None) -> Steps[T]:
         # Pydantic's own JSON would turn an infinite parameter into null.
-        reply = yield from send(Request(path, [json.dumps(body.model_dump()).encode()] if body else ()), self._retries)
+        return self._parsed(Request(path, [json.dumps(body.model_dump()).encode()] if body else ()), parse)
+
+    def _parsed(self, request: Request, parse: Callable[[bytes], T]) -> Steps[T]:
+        reply = yield from send(request, self._retries)
         try:
             return parse(reply.text)
         except ValueError as error:
-            raise ServiceError(f"the reply to {path} is not what a poolserve service sends", reply.status) from error
+            raise ServiceError(
+                f"the reply to {request.path} is not what a poolserve service sends", reply.status
+            ) from error
 
     def _planes_per_request(self, job: Pieces) -> Steps[int]:
         size = job.input_bytes + job.plan.output_bytes

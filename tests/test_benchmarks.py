@@ -29,6 +29,7 @@ RUNS = {
     "extremes": (["-m", "benchmarks.extremes", "--no-named", "--random", "3", "--cells", "999"], "3 plans", []),
     "service": (["-m", "benchmarks.service", "OIP"], "| OIP binary | 8x64x112x112 | 1 |", []),
     "translation": (["-m", "benchmarks.translation", "--count", "2"], "hard: median", []),
+    "compare": (["-m", "benchmarks.compare", "1x3x16x16"], "| noise |", []),
     "models": (["-m", "benchmarks.models", "3"], "| 3 |", []),
     "client": (["-c", SMALL_CLIENT], "| 3x3 stride 2 | 1x1x8x8 |", []),
 }

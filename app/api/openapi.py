@@ -14,7 +14,8 @@ from poolserve.app.api.oip.messages import InferRequest
 from poolserve.app.http import problems
 from poolserve.app.http.middleware import OPEN_PATHS
 from poolserve.kernels.dtypes import NUMBERS
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import OPERATORS, comparison
+from poolserve.schemas.comparison import Comparison
 from poolserve.schemas.tensors import documents, npy, npz
 from poolserve.schemas.translation import TranslateRequest
 from poolserve.schemas.validation import STRICT, ValidateRequest, Verdict, plan_for
@@ -70,7 +71,7 @@ def describe(app: FastAPI) -> Json:
     document["servers"] = [{"url": "."}]  # wherever the document was found, which may be behind a path prefix
     requests: list[type[BaseModel]] = [*OPERATORS.values(), ValidateRequest, TranslateRequest, InferRequest]
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
-    models += [(model, "serialization") for model in (Verdict, PoolReply, problems.ProblemDocument)]
+    models += [(model, "serialization") for model in (Verdict, Comparison, PoolReply, problems.ProblemDocument)]
     found, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")
     links = {model: link for (model, _), link in found.items()}
     schemas = document["components"]["schemas"] = definitions["$defs"] | document["components"]["schemas"]
@@ -81,6 +82,7 @@ def describe(app: FastAPI) -> Json:
 
     paths, tensor = document["paths"], inline(PoolReply)["properties"]["output"]
     paths["/v1/translate"]["post"]["requestBody"] = _json_body(links[TranslateRequest], _TRANSLATION_EXAMPLE)
+    paths["/v1/compare/{operator}"] = {"post": _compare(tensor, links[Comparison])}
     for name, model in OPERATORS.items():
         about = {"summary": name, "description": inspect.cleandoc(model.__doc__ or "")}
         pool = _pool(name, links[model], inline(model), tensor, links[PoolReply])
@@ -119,6 +121,23 @@ def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Jso
     content = {documents.MEDIA_TYPE: {"schema": reply}, npy.MEDIA_TYPE: {}, npz.MEDIA_TYPE: {}}
     result = {"description": "The output, in the form that came unless `Accept` asks for another.", "content": content}
     return {"parameters": query, "requestBody": body, "responses": {"200": result}}
+
+
+def _compare(tensor: Json, reply: Json) -> Json:
+    names, tolerance = ("input", *comparison.TENSORS), {"type": "number", "minimum": 0}
+    properties = dict.fromkeys(names, tensor) | {"params": {"type": "object"}, "rtol": tolerance, "atol": tolerance}
+    example = {"input": [[[1, 2], [3, 4]]], "observed": [[[2.5]]], "params": {"kernel_size": 2}}
+    body = _json_body({"type": "object", "required": list(names[:2]), "properties": properties}, example)
+    body["content"]["multipart/form-data"] = {"schema": {"type": "object", "properties": dict.fromkeys(names, _FILE)}}
+    name = {"type": "string", "enum": list(OPERATORS), "default": "torch.nn.MaxPool2d"}
+    return {
+        "tags": ["compare"],
+        "operationId": "compare",
+        "summary": "Say why another implementation's output differs",
+        "parameters": [{"name": "operator", "in": "path", "required": True, "schema": name}],
+        "requestBody": body,
+        "responses": {"200": {"description": "The answer.", "content": {documents.MEDIA_TYPE: {"schema": reply}}}},
+    }
 
 
 def _query(name: str, description: str, **constraints: Any) -> Json:

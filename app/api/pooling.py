@@ -25,9 +25,16 @@ def admit(exchange: Exchange, request: PoolRequest, shape: Shape, dtype: DType) 
 
 async def compute(exchange: Exchange, request: PoolRequest) -> Tensors:
     """The named outputs. The request's own tensors may be overwritten."""
+    return (await run(exchange, *await prepare(exchange, request))).outputs
+
+
+async def prepare(exchange: Exchange, request: PoolRequest) -> tuple[Call, Device]:
     x = request.tensors["input"]
     signature, device = admit(exchange, request, x.shape, x.dtype)
-    call = Call(signature, {name: await _in_native_order(array) for name, array in request.tensors.items()})
+    return Call(signature, {name: await _in_native_order(array) for name, array in request.tensors.items()}), device
+
+
+async def run(exchange: Exchange, call: Call, device: Device) -> Job:
     plan, buffers = call.plan, exchange.lease.buffers
     await exchange.lease.reserve(sum(resident_size(slot.nbytes) for slot in slots_needed(call)))
     job = Job(call, buffers.take_array)
@@ -39,7 +46,7 @@ async def compute(exchange: Exchange, request: PoolRequest) -> Tensors:
     elif plan.output_size:
         threads = await _reserve_scratch(exchange, device, plan)
         exchange.timings = await exchange.unless_gone(device.run(job, threads), device.is_brief(plan, _BRIEF_SECONDS))
-    return job.outputs
+    return job
 
 
 async def _in_native_order(array: Array) -> Array:

@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from poolserve.app.cli.commands import check, operators, pool, serve, translate, validate
+from poolserve.app.cli.commands import check, compare, operators, pool, serve, translate, validate
 from poolserve.app.cli.terminal import Status, Stop, say
 
 app = typer.Typer(
     help="Pooling exactly as PyTorch, MindSpore, Ascend, ONNX, TensorFlow and Keras define it.",
-    epilog="Exit codes: 0 done, 1 invalid or impossible, 2 wrong usage, 3 failed, 4 approximate, 130 interrupted.",
+    epilog="Exit codes: 0 done, 1 invalid, impossible or a mismatch, 2 wrong usage, 3 failed, 4 approximate, "
+    "130 interrupted.",
     add_completion=False,
     rich_markup_mode=None,
     no_args_is_help=True,
@@ -38,7 +39,7 @@ def _options(
 
 
 app.command(cls=serve.LazyFlags)(serve.serve)
-for command in pool.pool, validate.validate, translate.translate, operators.operators, check.check:
+for command in pool.pool, validate.validate, translate.translate, compare.compare, operators.operators, check.check:
     app.command()(command)
 
 
@@ -75,5 +76,5 @@ def _skip_needless_start_up() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Pydantic would read every package's metadata
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # httpx would load its own command line
-    if sys.argv[1:2] not in (["serve"], ["pool"], ["check"]):
+    if sys.argv[1:2] not in (["serve"], ["pool"], ["compare"], ["check"]):
         gc.disable()  # the others are little more than their imports, which make no garbage

@@ -27,6 +27,10 @@ _NOT_PARAMETERS = {
     "out",
     "progress",
     "threads",
+    "observed",
+    "observed_indices",
+    "rtol",
+    "atol",
 }
 
 

@@ -25,6 +25,7 @@ class Expected(NamedTuple):
     usual: tuple[str, ...]  # the dtypes to try if none is given
     shape: Shape | None = None
     dtype: str | None = None
+    flat_cells: int | None = None  # if given, a dump needs no shape, and most likely has so many cells
 
 
 def read(content: Piece, suffix: str, role: str, expected: Expected) -> dict[str, Array]:
@@ -42,6 +43,9 @@ def read(content: Piece, suffix: str, role: str, expected: Expected) -> dict[str
         return {role: _read_proto(content)}
     if suffix == ".json" or (not shape and suffix not in _RAW and bytes(content[:64]).lstrip().startswith(b"[")):
         return {role: _read_list(content, dtypes[0], expected)}
+    if not shape and expected.flat_cells is not None:
+        dtype = next((each for each in dtypes if each.itemsize * expected.flat_cells == len(content)), dtypes[0])
+        return {role: elements.view(content, (len(content) // dtype.itemsize,), dtype.newbyteorder("<"))}
     if not shape:
         raise TensorError("it is not an npy, npz, .pb or .json file; for a raw dump, give --shape and --dtype")
     others = [name for name in NUMBERS if DTYPES[name].itemsize * math.prod(shape) == len(content)]

@@ -18,3 +18,7 @@ Url = Annotated[str | None, Option("--url", metavar="URL", envvar="POOLSERVE_URL
 Key = Annotated[str | None, Option("--api-key", metavar="KEY", envvar="POOLSERVE_API_KEY", help="The service's key.")]
 Strict = Annotated[bool, Option(help="Hold Ascend's limits also where its document states them conditionally.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+InputFile = Annotated[Path, Argument(metavar="FILE", help="npy, npz, .pb, .json or raw; - is standard input.")]
+RawShape = Annotated[str | None, Option("--shape", metavar="SHAPE", help="The shape of a raw dump.")]
+Indices = Annotated[Path | None, Option("--indices", metavar="FILE", help="Unpooling's indices, unless FILE has them.")]
+Cast = Annotated[str | None, Option("--cast", metavar="DTYPE", help="Convert the input first.")]

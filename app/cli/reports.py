@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from poolserve.app.cli.terminal import Status, Stop, say, say_code
 from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
 from poolserve.kernels.plan import PositionError
+from poolserve.schemas.call import OperandError
 from poolserve.schemas.explanation import ResolvedAxis
 from poolserve.schemas.layers.names import UnknownOperator
 from poolserve.schemas.operator.common_rules import advised_cast
@@ -42,7 +43,7 @@ def as_stop(error: Exception) -> Stop | None:
     match error:
         case Stop():
             return error
-        case RuleError() | CastError() | PositionError():
+        case RuleError() | CastError() | PositionError() | OperandError():
             return Stop(str(error), Status.INVALID)
         case UnknownDevice():
             return Stop(str(error), Status.INVALID)

@@ -10,6 +10,7 @@ import numpy as np
 from poolserve.app.core.job import Job, is_ready
 from poolserve.schemas import catalog, questions, validation
 from poolserve.schemas.call import Call, as_result
+from poolserve.schemas.comparison import Comparison, Observation
 
 if TYPE_CHECKING:
     from poolserve.app.core.devices.base import Device
@@ -69,6 +70,31 @@ def _device(name: str) -> "Device":
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_device.cache_clear)  # a child has none of its parent's threads
+
+
+def compare(
+    operator: Any,
+    x: Any,
+    observed: Any,
+    observed_indices: Any = None,
+    *,
+    indices: Any = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    cast: Any = None,
+    strict: bool = True,
+    **params: Any,
+) -> Comparison:
+    """Whether `observed` is the layer's output for `x` and, if not, which change of convention gives it."""
+    from poolserve.app.core.comparison import Comparer  # this loads Numba
+
+    call = Call.from_python(operator, params, x, cast, strict, indices=indices)
+    observation = Observation.from_python(call, observed, observed_indices, rtol, atol)
+    _device("cpu").run_blocking(job := Job(call), None, None)
+    comparer = Comparer(call.signature, job, observation)
+    while comparer.advance():
+        pass
+    return comparer.result
 
 
 def validate(

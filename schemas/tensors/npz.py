@@ -77,10 +77,19 @@ class Archive:
         others = [name for name in self.names if name != "indices"]
         if len(self.names) == 1:
             return {wanted: self.names[0]}
+        if wanted == "input" and {"input", "observed"} <= set(self.names) <= {
+            "input",
+            "indices",
+            "observed",
+            "observed_indices",
+        }:
+            return {name: name for name in self.names}
         if len(others) != 1:
             held = reprlib.repr(self.names) if self.names else "no array"
             raise TensorError(f"the npz file holds {held}, but must hold one array and, beside it, at most indices")
-        return {"indices": "indices"} | ({"input": others[0]} if wanted == "input" else {})
+        if wanted.endswith("indices"):
+            return {wanted: "indices"}
+        return {wanted: others[0], "observed_indices" if wanted == "observed" else "indices": "indices"}
 
     def read(self, name: str) -> Array:
         member = self._members[name]

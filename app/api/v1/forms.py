@@ -1,5 +1,6 @@
 """Reads a pooling request from any of its forms: npy, npz, multipart or JSON."""
 
+import functools
 import math
 import reprlib
 from dataclasses import replace
@@ -26,19 +27,24 @@ from poolserve.schemas.layers.names import usual_dtype
 from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
 from poolserve.schemas.tensors.elements import TensorError
 
+Names = tuple[str, ...]
+
 _SLABS = 16
 _OF_INPUT = ("dtype", "shape")
-_RESERVED = (*TENSORS, *OPTIONS, *_OF_INPUT)
+_USUAL = {"observed": "float64"}
 _EXAMPLE = '{"input": [[[1, 2], [3, 4]]], "kernel_size": 2}'
 _JSON_LEAD = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space, and what a byte-order mark or UTF-16 puts first
 
 
-async def read_request(exchange: Exchange, query: bytes) -> PoolRequest:
+async def read_request(exchange: Exchange, query: bytes, names: Names = TENSORS) -> PoolRequest:
+    """`names` are those of the tensors that it may hold."""
     wanted, content_type = read_query(exchange.operator, query), exchange.headers.get(b"content-type", b"")
     start = await exchange.body.peek(npy.MAX_HEADER)
     if content_type.lower().startswith(b"multipart/"):
-        wanted = await _read_form(exchange, wanted, await exchange.body.read(), content_type)
+        wanted = await _read_form(exchange, wanted, await exchange.body.read(), content_type, names)
     elif start.startswith(npy.MAGIC):
+        if names != TENSORS:
+            raise Problem(400, "a comparison needs input and observed, so send a form, an npz file or JSON")
         is_whole = len(start) == exchange.body.length
         x = npy.read(start) if is_whole else await _read_npy(exchange, wanted, npy.read_header(start))
         return PoolRequest(wanted.params, wanted.options, {"input": x})
@@ -46,8 +52,8 @@ async def read_request(exchange: Exchange, query: bytes) -> PoolRequest:
         file = await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))  # its first array then needs no copy
         wanted = replace(wanted, tensors=await _read_npz(exchange, file))
     elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
-        fields = await exchange.parse_json(await exchange.body.read(), _find_tensors)
-        wanted = await _read_json(exchange, wanted, fields)
+        fields = await exchange.parse_json(await exchange.body.read(), functools.partial(_find_tensors, names))
+        wanted = await _read_json(exchange, wanted, fields, names)
     else:
         raise Problem(400, _name_unreadable(start))
     if "input" not in wanted.tensors:
@@ -111,18 +117,20 @@ async def _read_npz(exchange: Exchange, file: memoryview, role: str = "input") -
     return {role: await offload_if_large(size, archive.read, name) for role, name in names.items()}
 
 
-async def _read_form(exchange: Exchange, query: PoolRequest, body: memoryview, content_type: bytes) -> PoolRequest:
+async def _read_form(
+    exchange: Exchange, query: PoolRequest, body: memoryview, content_type: bytes, names: Names
+) -> PoolRequest:
     tensors: dict[str, Array] = {}
     named: dict[str, Array] = {}  # these win over indices that come along in the input's npz file
     fields: list[tuple[str, str]] = []
     for name, content in await offload_if_large(len(body) // SCAN_SPEEDUP, multipart.split, body, content_type):
-        if name in TENSORS:
+        if name in names:
             found = await _read_npz(exchange, content, name) if npz.is_npz(content) else {name: npy.read(content)}
             if name in named:
                 raise Problem(400, f"the form holds {name} twice")
             named[name], tensors = found[name], tensors | found
         elif content[:6] == npy.MAGIC or len(content) > MAX_PARAMS_BYTES:
-            known = ", ".join(TENSORS)
+            known = ", ".join(names)
             raise Problem(400, f"as a file, the form holds {reprlib.repr(name)}, but may hold only {known}")
         elif content:  # a browser also sends the fields that were left empty
             fields.append((name, str(content, "utf-8", "replace")))
@@ -134,23 +142,23 @@ async def _read_form(exchange: Exchange, query: PoolRequest, body: memoryview, c
     return PoolRequest(params, options, tensors | named)
 
 
-def _find_tensors(fields: dict[str, Any]) -> list[Any]:
-    fields |= {name: documents.as_tensor(fields[name]) for name in TENSORS if name in fields}
-    return list(map(fields.get, TENSORS))
+def _find_tensors(names: Names, fields: dict[str, Any]) -> list[Any]:
+    fields |= {name: documents.as_tensor(fields[name]) for name in names if name in fields}
+    return list(map(fields.get, names))
 
 
-async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, Any]) -> PoolRequest:
-    given = {name: documents.as_tensor(fields[name]) for name in TENSORS if fields.get(name) is not None}
+async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, Any], names: Names) -> PoolRequest:
+    given = {name: documents.as_tensor(fields[name]) for name in names if fields.get(name) is not None}
     if "input" not in given:
         raise Problem(400, f"the JSON body holds no tensor named input; a whole request is {_EXAMPLE}")
     forms = {name: documents.form_of(tensor) for name, tensor in given.items()}
     if beside := [(name, fields[name]) for name in _OF_INPUT if name in fields]:
         given["input"] = merge(given["input"].items(), beside)
     options = [(name, option_text(name, fields[name])) for name in OPTIONS if fields.get(name) is not None]
-    params = merge(query.params.items(), parameters_in(fields, _RESERVED).items())
+    params = merge(query.params.items(), parameters_in(fields, (*names, *OPTIONS, *_OF_INPUT)).items())
     wanted = PoolRequest(params, merge(query.options.items(), options), {}, forms["input"])
     size = (exchange.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
     for name, tensor in given.items():
-        usual = (wanted.cast or usual_dtype(exchange.operator)) if name == "input" else "int64"
+        usual = (wanted.cast or usual_dtype(exchange.operator)) if name == "input" else _USUAL.get(name, "int64")
         wanted.tensors[name] = await offload_if_large(size, documents.read_tensor, tensor, usual)
     return wanted

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from poolserve.app.api import pooling
 from poolserve.app.api.requests import read_object
 from poolserve.app.api.routing import OperatorRoute
-from poolserve.app.api.v1 import forms, questions, replies
+from poolserve.app.api.v1 import comparing, forms, questions, replies
 from poolserve.app.core.devices.base import DeviceInfo
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
@@ -44,6 +44,7 @@ async def _validate(exchange: Exchange, query: bytes) -> Response:
 # openapi.py describes these once for each operator.
 operator_routes = [
     OperatorRoute("/v1/pool/{operator}", _pool),
+    OperatorRoute("/v1/compare/{operator}", comparing.answer),
     OperatorRoute("/v1/validate/{operator}", _validate, ("GET", "POST")),
 ]
 

@@ -1,11 +1,12 @@
 """What every device shares: workers, a bounded queue, health, figures, and compiling out of everyone's way."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
@@ -15,6 +16,7 @@ from poolserve.app.core.devices.workers import Workers
 from poolserve.app.core.job import Job
 from poolserve.kernels.plan import Plan
 
+_STEP_SECONDS = 0.1  # what a step of unknown length counts as in the queue
 _CONVERTED_PER_PART = 8 << 20  # bytes
 
 
@@ -126,6 +128,13 @@ class Device(ABC):
             self._counts["active"] -= 1
         return self._record(arrived, began)
 
+    async def run_steps(self, advance: Callable[[], bool]) -> None:
+        """Call `advance` on a worker until it returns False. Other jobs get in between, and so does cancelling."""
+        has_more = [True]
+        async with self._place():
+            while has_more.pop():
+                await self.workers.run(lambda _: has_more.append(advance()), 1, _STEP_SECONDS)
+
     def run_blocking(self, job: Job, threads: int | None, progress: Callable[[float], object] | None) -> None:
         """Convert and run a job for a program that waits for it. It passes no queue and enters no figures."""
         threads, run, takes_part = threads or self.workers.count, self.workers.run_blocking, self.runs_on_any_thread
@@ -165,14 +174,19 @@ class Device(ABC):
         )
 
     async def _run_in_queue(self, job: Job, parts: int, threads: int) -> float:
+        async with self._place():
+            seconds = self.estimate_seconds(job.plan)
+            return await self.workers.run(lambda n: self.execute(job, n, parts), parts, seconds, threads)
+
+    @contextlib.asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(self._options.room_wait_seconds):
                 await self._places.acquire()
         except TimeoutError:
             raise QueueFull(f"the queue of {self.name} is full (max_queued_jobs)") from None
         try:
-            seconds = self.estimate_seconds(job.plan)
-            return await self.workers.run(lambda n: self.execute(job, n, parts), parts, seconds, threads)
+            yield
         finally:
             self._places.release()
 

@@ -23,7 +23,7 @@ export async function send(path, body, signal, seconds, accept) {
   try {
     reply = await fetch(path, {
       method: body ? "POST" : "GET",
-      body: body instanceof Blob ? body : JSON.stringify(body),
+      body: body instanceof Blob || body instanceof FormData ? body : JSON.stringify(body),
       headers: { accept, ...(hasKey() && { authorization: `Bearer ${key()}` }) },
       signal: AbortSignal.any([signal, deadline]),
     });

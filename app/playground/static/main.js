@@ -2,6 +2,7 @@
 
 import { call, hasKey, latest, PATIENCE, setKey } from "./api.js";
 import { chooseAmong } from "./choice.js";
+import { showComparison } from "./compare.js";
 import { byId, html, put, trouble } from "./dom.js";
 import { admitUnswitched, markEdited, openLink, readDraft, rearrange, setTensor, showWanted, tensor, want } from "./layer.js";
 import { linked, remember } from "./link.js";
@@ -60,6 +61,7 @@ async function review(signal) {
     showCommands(answer, draft.file);
   }
   if (tensor) showPlanes(tensor, draft, answer.verdict);
+  showComparison(tensor, draft, Boolean(resolved));
   translating(async (later) => {
     remember(draft);
     if (!resolved) return;
@@ -117,10 +119,16 @@ byId("commands").addEventListener("click", ({ target }) => {
 });
 byId("file").addEventListener("change", ({ target }) => useFile(target.files[0]));
 byId("forget").addEventListener("click", () => useFile().then(() => byId("file").focus()));
+byId("observed").addEventListener("change", update);
+byId("forget-observed").addEventListener("click", () => {
+  byId("observed").value = "";
+  byId("observed").focus();
+  update();
+});
 addEventListener("submit", (event) => event.preventDefault());
 addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 addEventListener("drop", (event) => {
-  if (!event.dataTransfer.files.length) return;
+  if (!event.dataTransfer.files.length || event.target.id === "observed") return;
   event.preventDefault();
   if (main.hidden) return;
   byId("file").files = event.dataTransfer.files;

@@ -6,10 +6,10 @@ import { fromJson, toFile } from "./npy.js";
 
 const KEPT_SECONDS = 60; // for the browser to save the result
 
-const pathOf = ({ operator, fields, dtype, strict }) =>
-  `v1/pool/${operator}?${new URLSearchParams({ ...fields, cast: dtype, strict })}`;
+export const pathOf = ({ operator, fields, dtype, strict }, verb = "pool") =>
+  `v1/${verb}/${operator}?${new URLSearchParams({ ...fields, cast: dtype, strict })}`;
 
-const secondsFor = (file) => PATIENCE.pooling + Math.round(file.size / PATIENCE.bytesPerSecond);
+export const secondsFor = (file) => PATIENCE.pooling + Math.round(file.size / PATIENCE.bytesPerSecond);
 
 export async function poolPlane(plane, draft, signal) {
   const file = await toFile(plane);

@@ -135,3 +135,16 @@ def test_a_refused_download_says_why_and_saves_nothing(visit, tight, errors):
     expect(page.locator("#download")).to_contain_text("max_body_bytes")
     assert saved == []
     assert ["413" in errors.pop(), "401" in errors.pop()] == [True, True]
+
+
+def test_a_second_file_is_compared(visit):
+    x = tensor(1, 2, 6, 8)
+    page = visit(**HALVING)
+    choose(page, to_npy(x))
+    answer = page.locator("#comparison")
+    for observed, words in ((halved(x), "Match"), (-halved(-x), "it takes the minimum")):
+        page.locator("#observed").set_input_files({"name": "y.npy", "mimeType": "", "buffer": to_npy(observed)})
+        expect(answer).to_contain_text(words)
+    expect(answer.get_by_role("img", name="Differences")).to_be_visible()
+    page.locator("#forget-observed").click()
+    expect(answer).to_be_empty()

@@ -45,7 +45,7 @@ def test_an_operator_picked_during_an_outage_is_shown_when_the_service_is_back(v
     with running() as first:
         page = visit(at=first, **HALVING)
         choose(page, to_npy(tensor(1, 2, 6, 8)))
-        expect(page.locator("#counterparts li")).to_have_count(5)
+        expect(page.locator("#counterparts li")).to_have_count(6)
     page.get_by_label("Operator").select_option("torch.nn.AvgPool2d")
     expect(page.get_by_role("alert")).to_contain_text("the service does not answer")
     expect(page.locator("#remark")).to_have_text("The fields are still those of torch.nn.MaxPool2d.")
@@ -76,7 +76,7 @@ def test_during_a_hang_old_results_fade_and_the_wait_ends(visit):
 
 def test_a_failed_translation_leaves_the_verdict_and_can_be_tried_again(visit, errors):
     page = visit(**HALVING)
-    expect(page.locator("#counterparts li")).to_have_count(5)
+    expect(page.locator("#counterparts li")).to_have_count(6)
     page.route("**/counterparts", lambda route: route.fulfill(status=500, json={"detail": MARKUP}), times=1)
     page.get_by_label("kernel_size").fill("3")
     expect(page.locator("#counterparts")).to_have_text(f"It could not be translated: {MARKUP}. Try again")

@@ -53,7 +53,7 @@ def test_with_a_key(visit, tight, errors):
     page.get_by_label("API key").fill("sesame")
     page.keyboard.press("Enter")
     expect(page.locator("#curl")).to_contain_text("Bearer $POOLSERVE_API_KEY")
-    expect(page.locator("#counterparts li")).to_have_count(5)
+    expect(page.locator("#counterparts li")).to_have_count(6)
     assert "sesame" not in page.url
 
 
@@ -123,7 +123,7 @@ def test_a_pasted_call_fills_the_form(visit, text, operator, shape, fields):
     paste(page, text)
     expect(page.locator("#remark")).to_contain_text("Filled in from the pasted call.")
     for _ in ("as pasted", "as linked"):
-        expect(page.locator("#counterparts li")).to_have_count(5)
+        expect(page.locator("#counterparts li")).to_have_count(6)
         expect(page).to_have_url(re.compile(f"operator={operator}&(?!.*ceil_mode)"))
         expect(page.get_by_label("Operator")).to_have_value(operator)
         expect_form(page, shape, **fields)

@@ -52,7 +52,7 @@ def test_the_picture_marks_padding_overhang_unread_cells_and_the_chosen_window(v
 def test_any_size_and_rank_fits_a_narrow_screen(visit, operator, form, reading):
     page = visit(operator=operator, **form)
     page.set_viewport_size({"width": 360, "height": 700})
-    expect(page.locator("#counterparts li")).to_have_count(5)
+    expect(page.locator("#counterparts li")).to_have_count(6)
     for slider in page.get_by_role("slider", name="Window on W").all():
         slider.press("End")
     expect(page.locator("#reading")).to_contain_text(reading)

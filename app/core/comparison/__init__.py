@@ -1,0 +1,148 @@
+"""Say whether another implementation's output is a layer's, and if not, which change of convention it is."""
+
+import math
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from poolserve.app.core.comparison import fixes, indices, places
+from poolserve.app.core.comparison.changes import Change
+from poolserve.app.core.comparison.search import Candidate, Search
+from poolserve.app.core.comparison.variants import LayerVariant, rounded
+from poolserve.app.core.job import Job
+from poolserve.kernels.plan import Array, Indexing, Reduction
+from poolserve.schemas.call import Signature
+from poolserve.schemas.comparison import Comparison, FoundCause, Observation
+from poolserve.schemas.layers.names import find_operator
+from poolserve.schemas.operator.geometry import Adaptive, Unpooling
+from poolserve.schemas.operator.review import Review
+from poolserve.schemas.operator.rules import listed
+from poolserve.schemas.sizes import dims_text
+
+_MOST_CAUSES = 4
+_SLICE_SECONDS = 0.02
+
+
+def memory_needed(job: Job, observation: Observation) -> int:
+    """A bound on what a comparison takes beside its tensors: changed copies of the input, and of an output."""
+    width, cells = max(job.plan.dtype.itemsize, 4), max(job.plan.output_size, observation.values.size)
+    return 3 * width * job.plan.input_size + (8 * width + 64 * (observation.indices is not None)) * cells
+
+
+class Comparer:
+    """For a job that has run. Call `advance` until it returns False; `result` is then the answer."""
+
+    def __init__(
+        self, signature: Signature, job: Job, observation: Observation, most_seconds: float = math.inf
+    ) -> None:
+        plan, self._model = job.plan, find_operator(signature.operator)
+        review = Review(self._model, signature.params, plan.input_shape, plan.dtype, strict=signature.strict)
+        windows, shape, start = tuple(review.x.windows), plan.input_shape, review.x.dims.start
+        if len(windows) > len(plan.axes):  # the plan folds axes together
+            shape = (*shape[:start], *(axis.size for axis in plan.axes))
+            windows = tuple(
+                Unpooling(1, 1, 0, 0, axis.out) if "indices" in plan.inputs else Adaptive(1) for axis in plan.axes
+            )
+            whole = (*shape[:start], *(axis.out for axis in plan.axes))
+            is_own = observation.values.shape == plan.output_shape
+            observation = observation._replace(values=observation.values.reshape(whole)) if is_own else observation
+        self._meant = LayerVariant(windows, shape, start, plan.reduction, plan.divisor, plan.norm)
+        self._x, self._output = job.arrays[0].reshape(shape), job.arrays[1].reshape(self._meant.output_shape)
+        self._observation, self._indexing, self._shape = observation, plan.indexing or Indexing(), plan.output_shape
+        self._search = Search(self._meant, self._x, self._output, observation, review.operator.keeps_pooled_axes())
+        self.result = Comparison(match=False, errors=None, where=None, causes=[])
+        self._steps, self._seconds_left = self._run(), most_seconds
+
+    @np.errstate(all="ignore")
+    def advance(self) -> bool:
+        """Works for a moment. When its time is used up, the causes are those found so far."""
+        began = time.perf_counter()
+        for _ in self._steps:
+            if (spent := time.perf_counter() - began) > _SLICE_SECONDS:
+                self._seconds_left -= spent
+                return self._seconds_left > 0
+        return False
+
+    def _run(self) -> Iterator[None]:
+        result, search = self.result, self._search
+        if search.fits(self._meant) is None:
+            given = dims_text(self._observation.values.shape)
+            result.where = f"the shape is {given}, but the layer gives {dims_text(self._shape)}"
+        elif self._measure():
+            return
+        fitting: dict[str, str] = {}
+        for candidates in (search.single, search.double):
+            for candidate in candidates():
+                yield
+                variant = candidate[-1].variant
+                if len(candidate) == 1 and not variant.written and search.fits(self._meant) is None:
+                    fitting.setdefault(dims_text(variant.output_shape), candidate[0].message)
+                if self._is_new(candidate) and search.reproduces(variant):
+                    result.causes += self._causes(candidate)
+                if len(result.causes) >= _MOST_CAUSES:
+                    return
+            if result.causes:
+                return
+        if self._observation.values.ndim == 1 and result.errors is None:
+            shapes = [f"{shape} (if {message})" for shape, message in list(fitting.items())[:2]]
+            result.where = (
+                f"{result.where}; its cells would fit {listed(shapes or ['no shape that a usual mistake gives'])}"
+            )
+
+    def _measure(self) -> bool:
+        """For outputs of one shape. Returns whether there is nothing left to search for."""
+        result, meant = self.result, self._meant
+        wrong = self._search.differing(meant)
+        values_agree, observed = not wrong.any(), self._observed_indices(meant)
+        if observed is not None and wrong.size:
+            wrong |= indices.wrong_indices(meant, self._x, observed, self._indexing)
+        result.errors = places.errors(self._observation.values, self._output, wrong)
+        result.match = not result.errors.cells
+        if not result.match:
+            result.where, result.picture = places.describe(wrong, range(meant.start, meant.stop))
+            result.causes = self._causes(()) if values_agree else []
+        return values_agree
+
+    def _observed_indices(self, variant: LayerVariant) -> Array | None:
+        given = self._observation.indices
+        return None if given is None else np.ascontiguousarray(self._search.in_own_shape(variant, given))
+
+    def _is_new(self, candidate: Candidate) -> bool:
+        """Of each set of kinds, the first cause is enough, unless it is the arithmetic that differs."""
+        kinds = [change.kind for change in candidate]
+        return kinds in (["divisor"], ["reduction"]) or all(
+            cause.kinds[: len(kinds)] != kinds for cause in self.result.causes
+        )
+
+    def _causes(self, candidate: Candidate) -> list[FoundCause]:
+        """The candidate gives the values. Its cause must give the indices too."""
+        variant = candidate[-1].variant if candidate else self._meant
+        observed = self._observed_indices(variant)
+        has_own_indices = variant.reduction is Reduction.MAX and variant.stop == len(variant.input_shape)
+        if observed is None or not has_own_indices or variant.fill or variant.negates or variant.nan:
+            return [self._cause(candidate)]
+        x = self._x.reshape(variant.input_shape)
+        if variant.narrow:
+            x = rounded(x, variant.narrow[0])
+        if not indices.wrong_indices(variant, x, observed, self._indexing).any():
+            return [self._cause(candidate)]
+        messages = indices.explanations(variant, x, observed, self._indexing)[:2]
+        return [self._cause((*candidate, Change("indices", message, variant))) for message in messages]
+
+    def _cause(self, candidate: Candidate) -> FoundCause:
+        befores = [self._meant, *(change.variant for change in candidate)]
+        advice = (
+            fixes.fix(change.kind, self._model, self._meant, before, change.variant, self._x.dtype.name)
+            for change, before in zip(candidate, befores, strict=False)
+        )
+        messages = [change.message for change in candidate]
+        # Beside another mistake, the values no longer agree.
+        message = (
+            messages[0]
+            if len(messages) == 1
+            else ", and ".join(messages).replace("the values agree, but are", "the output is")
+        )
+        return FoundCause(
+            kinds=[change.kind for change in candidate], message=message, fix="; ".join(dict.fromkeys(advice))
+        )

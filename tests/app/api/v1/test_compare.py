@@ -1,0 +1,67 @@
+import io
+
+import numpy as np
+import pytest
+
+import poolserve
+from benchmarks.messages import tensor, to_npy
+from poolserve.client import Client
+
+OPERATOR = "torch.nn.MaxPool2d"
+PATH = f"/v1/compare/{OPERATOR}"
+X = tensor(1, 3, 7, 9)
+CEILED = poolserve.pool(OPERATOR, X, kernel_size=2, ceil_mode=True)
+
+
+def as_lists(x):
+    return {"dtype": x.dtype.name, "data": x.tolist()}
+
+
+def as_npz(**tensors):
+    np.savez(file := io.BytesIO(), **tensors)
+    return file.getvalue()
+
+
+FORMS = {
+    "lists": {"json": {"input": as_lists(X), "observed": as_lists(CEILED), "params": {"kernel_size": 2}}},
+    "npz": {"content": as_npz(input=X, observed=CEILED), "params": {"kernel_size": 2}},
+    "multipart": {"files": {"input": to_npy(X), "observed": to_npy(CEILED)}, "params": {"kernel_size": 2}},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_what_python_gives(server, form):
+    reply = server.http.post(PATH, **FORMS[form])
+    assert reply.json() == poolserve.compare(OPERATOR, X, CEILED, kernel_size=2).model_dump(mode="json")
+    assert reply.json()["causes"][0]["fix"] == "ceil_mode=False"
+
+
+def test_the_client_sends_indices_and_tolerances(server):
+    y, indices = poolserve.pool(OPERATOR, X, kernel_size=2, return_indices=True)
+    with Client(server.url) as client:
+        assert not client.compare(OPERATOR, X, y + 0.01, kernel_size=2).match
+        assert client.compare(OPERATOR, X, y + 0.01, indices, atol=0.02, kernel_size=2).match
+        found = client.compare(OPERATOR, X, y, indices + 63 * np.arange(3).reshape(3, 1, 1), kernel_size=2)
+    assert found.causes[0].kinds == ["indices"]
+
+
+@pytest.mark.parametrize(
+    ("files", "query", "words"),
+    [
+        ({}, {}, "observed"),
+        ({"observed": to_npy(CEILED)}, {"rtol": "much"}, "rtol"),
+        ({"observed": to_npy(CEILED)}, {"padding": 2}, "padding"),
+        ({"observed": b"1,2,3"}, {}, "npy"),
+    ],
+)
+def test_bad_requests(server, files, query, words):
+    reply = server.http.post(PATH, files={"input": to_npy(X)} | files, params={"kernel_size": 2} | query)
+    assert reply.status_code in (400, 422)
+    assert words in reply.text
+
+
+def test_outputs_that_are_empty_scalar_or_not_finite_are_mismatches(server):
+    for observed in (np.zeros(0), np.float32(1), np.full((1, 3, 3, 4), np.nan), np.full((1, 3, 3, 4), 1e308)):
+        files = {"input": to_npy(X), "observed": to_npy(np.asarray(observed))}
+        found = server.http.post(PATH, files=files, params={"kernel_size": 2}).json()
+        assert (found["match"], found["causes"]) == (False, [])
