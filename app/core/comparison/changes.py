@@ -16,7 +16,7 @@ from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Slidin
 GEOMETRY = ("layout", "adaptive", "kernel", "stride", "dilation", "padding", "rounding")
 ARITHMETIC = ("reduction", "divisor", "pad-value", "nan", "precision")
 _LARGEST_TRIED = 65
-_MOST_PER_AXIS = {1: 64, 2: 11, 3: 5}  # by the number of pooled axes
+_MOST_PER_AXIS = {True: (64, 11, 5), False: (8, 3, 3)}  # by whether a change is alone, and the pooled axes
 _ROUNDED = {
     Rounding.FLOOR: "the output's size is rounded down",
     Rounding.CEIL: "the output's size is rounded up",
@@ -48,6 +48,8 @@ class Context(NamedTuple):
     observed_shape: Shape
     dtype: str
     is_finite: bool
+    narrow_outputs: list[str]  # the narrow dtypes that can hold the observed values
+    is_alone: bool = True  # it is the only change, so there is time for unlikely ones
     is_last: bool = True  # no later change of the geometry follows
 
 
@@ -96,11 +98,15 @@ def _observed_sizes(variant: LayerVariant, context: Context) -> Shape:
     return context.observed_shape[variant.start : variant.stop] if is_known else ()
 
 
+def _most_per_axis(variant: LayerVariant, context: Context) -> int:
+    return _MOST_PER_AXIS[context.is_alone][len(variant.axes) - 1]
+
+
 def _fitting_sizes(variant: LayerVariant, context: Context, *fields: str) -> Iterator[Sequence[int]]:
     """For each axis by itself, the values that give the observed size."""
     each = zip(_sliding(variant), variant.axes, _observed_sizes(variant, context), strict=False)
     options = [
-        _giving(window, fields, axis.size, out)[: _MOST_PER_AXIS[len(variant.axes)]] for window, axis, out in each
+        _giving(window, fields, axis.size, out)[: _most_per_axis(variant, context)] for window, axis, out in each
     ]
     return itertools.product(*options) if options else iter(())
 
@@ -166,7 +172,7 @@ def _fitting_pads(variant: LayerVariant, context: Context) -> Iterator[Sequence[
     options = []
     for axis, out in zip(variant.axes, _observed_sizes(variant, context), strict=False):
         needed = (out - 1) * axis.stride + axis.extent - axis.size
-        befores = range(min(axis.extent, _MOST_PER_AXIS[len(variant.axes)]))
+        befores = range(min(axis.extent, _most_per_axis(variant, context)))
         options.append([(before, max(needed - before, 0)) for before in befores if needed - before < axis.extent])
     return itertools.product(*options) if options else iter(())
 
@@ -249,7 +255,8 @@ def _precisions(variant: LayerVariant, context: Context) -> Options:
     can_sum = variant.reduction is Reduction.AVG and is_fixed and not variant.nan
     can_sum = can_sum and 2 < math.prod(axis.kernel for axis in variant.axes) <= MOST_SUMMED_TAPS
     for name, stage in itertools.product(NARROW, _STAGES if variant.sums else ["all"]):
-        if can_sum if stage == "sum" else name != context.dtype:
+        is_possible = stage == "input" or name in context.narrow_outputs
+        if is_possible and (can_sum if stage == "sum" else name != context.dtype):
             yield _STAGES[stage].format(name), {"narrow": (name, stage)}  # type: ignore[index]
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from poolserve.app.core.comparison import closeness, layouts
 from poolserve.app.core.comparison.changes import ARITHMETIC, GEOMETRY, Change, Context, changes
-from poolserve.app.core.comparison.variants import LayerVariant, cropped, evaluate, rounded
+from poolserve.app.core.comparison.variants import NARROW, LayerVariant, cropped, evaluate, rounded
 from poolserve.kernels.dtypes import is_float
-from poolserve.kernels.plan import Array, Reduction, Shape
+from poolserve.kernels.plan import Array, Axis, Reduction, Shape
 from poolserve.schemas.comparison import Observation
 
 Candidate = tuple[Change, ...]
@@ -39,7 +39,9 @@ class Search:
     def _context(self) -> Context:
         # NaN spreads through a minimum.
         is_finite = not is_float(self._x.dtype) or bool(np.isfinite(self._x.min(initial=0)))
-        return Context(self._observation.values.shape, self._x.dtype.name, is_finite)
+        some = self._observation.values.flat[:256].astype(np.float64)
+        narrow = [name for name in NARROW if np.array_equal(rounded(some, name), some, equal_nan=True)]
+        return Context(self._observation.values.shape, self._x.dtype.name, is_finite, narrow)
 
     def fits(self, variant: LayerVariant) -> Shape | None:
         return layouts.fitting(variant, self._observation.values.shape, self._keeps_axes)
@@ -54,15 +56,13 @@ class Search:
 
     def double(self) -> Iterator[Candidate]:
         """Those with at most one change of the geometry come first."""
-        kinds = (*GEOMETRY, *ARITHMETIC)
+        kinds, context = (*GEOMETRY, *ARITHMETIC), self._context._replace(is_alone=False)
         for is_geometry in (False, True):
             for at, kind in enumerate(kinds):
                 later = [each for each in kinds[at + 1 :] if (each in GEOMETRY) == is_geometry]
-                for first in (
-                    changes(kind, self._meant, self._context._replace(is_last=not is_geometry)) if later else ()
-                ):
+                for first in changes(kind, self._meant, context._replace(is_last=not is_geometry)) if later else ():
                     if is_geometry or self.fits(first.variant):
-                        seconds = (each for other in later for each in changes(other, first.variant, self._context))
+                        seconds = (each for other in later for each in changes(other, first.variant, context))
                         yield from ((first, each) for each in seconds if self.fits(each.variant))
 
     def reproduces(self, variant: LayerVariant) -> bool:
@@ -89,12 +89,25 @@ class Search:
         for side, cell in itertools.product((1, _SIDES[len(variant.windows)]), cells):
             inside = tuple(min(at, size - 1) for at, size in zip(cell, shape, strict=True))
             inputs, outputs, axes = cropped(variant, inside, side)
-            part, got = np.ascontiguousarray(x[inputs]), self._observed(variant)[outputs]
-            magnitude = closeness.largest_magnitude(variant, part)
-            wanted = evaluate(variant, part, axes)
-            if closeness.differing(variant, got, wanted, self._observation, x.dtype, magnitude).any():
+            if not self._passes_box(variant, x[inputs], self._observed(variant)[outputs], axes):
                 return False
         return True
+
+    def _passes_box(self, variant: LayerVariant, part: Array, got: Array, axes: tuple[Axis, ...]) -> bool:
+        """Most candidates differ only at the edges, and so share their verdict on a box inside."""
+        is_inside = all(
+            not axis.pad_before and (axis.out - 1) * axis.stride + axis.extent == axis.size for axis in axes
+        )
+        edges = is_inside or (variant.divisor, variant.fill, variant.fills_overhang)
+        divisor = isinstance(variant.divisor, int) and variant.divisor
+        arithmetic = variant.reduction, variant.norm, variant.negates, variant.narrow, variant.nan, variant.clamps
+        key = part.ctypes.data, part.shape, part.strides, got.tobytes(), axes, edges, divisor, arithmetic
+        if key not in self._verdicts:
+            wanted = evaluate(variant, np.ascontiguousarray(part), axes)
+            magnitude = closeness.largest_magnitude(variant, part)
+            wrong = closeness.differing(variant, got, wanted, self._observation, part.dtype, magnitude)
+            self._verdicts[key] = not wrong.any()
+        return self._verdicts[key]
 
     def _passes_all(self, variant: LayerVariant) -> bool:
         self._confirmations += 1

@@ -1,13 +1,13 @@
 """A way in which another implementation may have computed a layer, and its result."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from poolserve.kernels import cpu
 from poolserve.kernels.dtypes import is_float
@@ -123,13 +123,18 @@ def _summed_narrowly(variant: LayerVariant, x: Array, axes: tuple[Axis, ...]) ->
     """Tap by tap in row-major order, with each partial sum rounded."""
     assert variant.narrow
     cells, _ = _padded(variant, x, axes, "constant", overhang=True)
-    total = np.zeros(variant.around(x.shape, [axis.out for axis in axes]), np.float32)
-    for taps in itertools.product(*(range(0, axis.extent, axis.dilation) for axis in axes)):
-        picks = (
-            slice(tap, tap + (axis.out - 1) * axis.stride + 1, axis.stride)
-            for tap, axis in zip(taps, axes, strict=True)
-        )
-        total = rounded(total + cells[(*[slice(None)] * variant.start, *picks)], variant.narrow[0])
+    dims = tuple(range(variant.start, variant.stop))
+    windows: Any = sliding_window_view(cells.astype(NARROW[variant.narrow[0]]), [axis.extent for axis in axes], dims)
+    starts = [slice(0, axis.out * axis.stride, axis.stride) for axis in axes]
+    taps = [slice(None, None, axis.dilation) for axis in axes]
+    windows = windows[(*[slice(None)] * variant.start, *starts, ..., *taps)]
+    total: Array = np.zeros(windows.shape[: x.ndim], windows.dtype)
+    if total.size == 1:  # as nearly every candidate is first tried
+        total[...] = windows.cumsum(dtype=total.dtype)[-1]
+    else:
+        for tap in np.ndindex(windows.shape[x.ndim :]):
+            total += windows[(..., *tap)]
+    total = total.astype(np.float32)
     divisor = variant.plan(x, axes).divisor
     if isinstance(divisor, int):
         return total / divisor

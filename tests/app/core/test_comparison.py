@@ -2,6 +2,7 @@ import itertools
 import random
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -187,6 +188,18 @@ def test_ceil_rounding_in_float16():
     assert found.errors is None
     assert found.causes[0].kinds == ["rounding", "precision"]
     assert found.causes[0].fix.startswith("ceil_mode=False")
+
+
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("side", [4, 14])
+def test_a_sum_that_is_rounded_at_each_step(narrow, side):
+    x = tensor(2, 5, 14, 14) + 90
+    total = np.zeros((2, 5, 14 // side, 14 // side), narrow)
+    for row, column in np.ndindex(side, side):
+        total += x[..., row::side, column::side][..., : 14 // side, : 14 // side].astype(narrow)
+    observed = (total.astype(np.float32) / side**2).astype(narrow).astype(np.float32)
+    messages = [cause.message for cause in poolserve.compare(AVG, x, observed, kernel_size=side).causes]
+    assert messages == [f"each partial sum is rounded to {np.dtype(narrow).name}"]
 
 
 def test_causes_that_the_input_cannot_tell_apart_are_all_listed():

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from benchmarks.messages import HALVE, from_npy, tensor, to_npy
+from poolserve.app.core.comparison import Comparer
 from poolserve.app.core.devices import cpu
 from poolserve.app.core.devices.base import Device
 from poolserve.app.core.devices.errors import DeviceFailure, OutOfMemory
@@ -138,6 +139,29 @@ def test_work_whose_client_has_gone_is_dropped(play):
         device.may_run.set()
         await asyncio.gather(first, http.post(HALVE, content=BODY))
         assert device.runs == 2
+
+    play(scenario)
+
+
+def test_a_comparison_whose_client_has_gone_stops(play, monkeypatch):
+    steps = []
+    monkeypatch.setattr(Comparer, "advance", lambda _: steps.append(None) or True)
+
+    async def scenario(http, device, app):
+        device.may_run.set()
+        messages = asyncio.Queue()
+        body = b'{"input": [[[1, 2], [3, 4]]], "observed": [[[5]]], "kernel_size": 2}'
+        messages.put_nowait({"type": "http.request", "body": body})
+        path = "/v1/compare/torch.nn.MaxPool2d"
+        scope = {"type": "http", "method": "POST", "path": path, "query_string": b"", "headers": []}
+        request = asyncio.create_task(app(scope, messages.get, pytest.fail))
+        await until(lambda: len(steps) > 3)
+        messages.put_nowait({"type": "http.disconnect"})
+        await request
+        taken = len(steps)
+        for _ in range(3):
+            await http.post(HALVE, content=BODY)
+        assert len(steps) <= taken + 1
 
     play(scenario)
 
