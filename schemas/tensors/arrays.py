@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from poolserve.kernels import dtypes
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import nested
 from poolserve.schemas.tensors.elements import find_dtype
-from poolserve.schemas.tensors.spelled import dtype_name
 
 
 def is_torch(value: object) -> bool:
@@ -25,8 +23,12 @@ def as_array(value: Any, usual: str) -> Array:
         return nested.read(_plain_lists(value), find_dtype(usual), keeps_integers=True)
     if not is_torch(value):
         return np.asarray(value)
-    lacks_numpy_dtype = value.is_floating_point() and dtype_name(value.dtype) not in dtypes.DTYPES
-    array: Array = (value.float() if lacks_numpy_dtype else value).numpy(force=True)
+    try:
+        array: Array = value.numpy(force=True)
+    except TypeError:
+        if not value.is_floating_point():
+            raise
+        array = value.float().numpy(force=True)  # NumPy lacks its dtype, as with bfloat16
     return array
 
 
