@@ -37,7 +37,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(Middleware, service=service)
-    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route, _schema_route(app)]  # routes are tried in order
+    # Routes are tried in order, so the quickest requests come first.
+    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route, routes.compare_route, _schema_route(app)]
     for router in (routes.router, oip.router, playground.router):
         app.include_router(router)
     app.mount("/static/playground", playground.files)

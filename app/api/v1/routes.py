@@ -44,9 +44,9 @@ async def _validate(exchange: Exchange, query: bytes) -> Response:
 # openapi.py describes these once for each operator.
 operator_routes = [
     OperatorRoute("/v1/pool/{operator}", _pool),
-    OperatorRoute("/v1/compare/{operator}", comparing.answer),
     OperatorRoute("/v1/validate/{operator}", _validate, ("GET", "POST")),
 ]
+compare_route = OperatorRoute("/v1/compare/{operator}", comparing.answer)
 
 
 @router.post("/v1/translate", response_model=translation.Translation, tags=["translate"])

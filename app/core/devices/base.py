@@ -1,12 +1,11 @@
 """What every device shares: workers, a bounded queue, health, figures, and compiling out of everyone's way."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
@@ -131,9 +130,12 @@ class Device(ABC):
     async def run_steps(self, advance: Callable[[], bool]) -> None:
         """Call `advance` on a worker until it returns False. Other jobs get in between, and so does cancelling."""
         has_more = [True]
-        async with self._place():
+        await self._take_place()
+        try:
             while has_more.pop():
                 await self.workers.run(lambda _: has_more.append(advance()), 1, _STEP_SECONDS)
+        finally:
+            self._places.release()
 
     def run_blocking(self, job: Job, threads: int | None, progress: Callable[[float], object] | None) -> None:
         """Convert and run a job for a program that waits for it. It passes no queue and enters no figures."""
@@ -174,21 +176,19 @@ class Device(ABC):
         )
 
     async def _run_in_queue(self, job: Job, parts: int, threads: int) -> float:
-        async with self._place():
+        await self._take_place()
+        try:
             seconds = self.estimate_seconds(job.plan)
             return await self.workers.run(lambda n: self.execute(job, n, parts), parts, seconds, threads)
+        finally:
+            self._places.release()
 
-    @contextlib.asynccontextmanager
-    async def _place(self) -> AsyncIterator[None]:
+    async def _take_place(self) -> None:
         try:
             async with asyncio.timeout(self._options.room_wait_seconds):
                 await self._places.acquire()
         except TimeoutError:
             raise QueueFull(f"the queue of {self.name} is full (max_queued_jobs)") from None
-        try:
-            yield
-        finally:
-            self._places.release()
 
     def _record(self, arrived: float, began: float) -> tuple[float, float]:
         queued, computed = began - arrived, time.perf_counter() - began
