@@ -20,7 +20,7 @@ def options(variant: LayerVariant) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "the values agree, but the shapes differ in axes of size 1", {"written": SQUEEZED}
     if not (is_last or variant.start):
         return
-    yield f"the values agree, but are written with their channels {other}", {"written": TURNED}
+    yield f"the values agree, but are written with the channels {other}", {"written": TURNED}
     yield "the values agree, but are written in Ascend's NC1HWC0, with the channels in blocks", {"written": BLOCKED}
     if variant.reduction is not Reduction.UNPOOL:
         start = variant.start + (1 if is_last else -1)
