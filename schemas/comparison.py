@@ -1,6 +1,5 @@
 """What a comparison is given, and what it answers."""
 
-import math
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -61,7 +60,7 @@ class Observation(NamedTuple):
             found = f"{indices.dtype.name} {list(indices.shape)}"
             raise OperandError(f"observed_indices is {found}, but must be integers in the shape {list(values.shape)}")
         for name, value in zip(TOLERANCES, (rtol, atol), strict=True):
-            if value is not None and not (type(value) in (int, float) and 0 <= value < math.inf and value < 1e300):
+            if value is not None and not (type(value) in (int, float) and 0 <= value < 1e300):
                 raise OperandError(f"{name} is {show(value)}, but must be a finite number that is not negative")
         return cls(values, None if indices is None else indices.reshape(values.shape), rtol, atol)
 

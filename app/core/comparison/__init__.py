@@ -125,7 +125,8 @@ class Comparer:
         x = self._x.reshape(variant.input_shape)
         if variant.narrow:
             x = rounded(x, variant.narrow[0])
-        if not indices.wrong_indices(variant, x, observed, self._indexing).any():
+        # With no candidate, the indices are already known to be wrong.
+        if candidate and not indices.wrong_indices(variant, x, observed, self._indexing).any():
             return [self._cause(candidate)]
         messages = indices.explanations(variant, x, observed, self._indexing)[:2]
         return [self._cause((*candidate, Change("indices", message, variant))) for message in messages]

@@ -33,6 +33,7 @@ class Search:
         self._meant, self._x, self._result, self._observation = meant, x, result, observation
         self._keeps_axes, self._cells, self._confirmations = keeps_axes, list[Shape](), 0
         self._verdicts: dict[object, bool] = {}
+        self._box_verdicts: dict[object, bool] = {}
         self._arranged: tuple[object, Array] | None = None
 
     @cached_property
@@ -102,12 +103,12 @@ class Search:
         divisor = isinstance(variant.divisor, int) and variant.divisor
         arithmetic = variant.reduction, variant.norm, variant.negates, variant.narrow, variant.nan, variant.clamps
         key = part.ctypes.data, part.shape, part.strides, got.tobytes(), axes, edges, divisor, arithmetic
-        if key not in self._verdicts:
+        if key not in self._box_verdicts:
             wanted = evaluate(variant, np.ascontiguousarray(part), axes)
             magnitude = closeness.largest_magnitude(variant, part)
             wrong = closeness.differing(variant, got, wanted, self._observation, part.dtype, magnitude)
-            self._verdicts[key] = not wrong.any()
-        return self._verdicts[key]
+            self._box_verdicts[key] = not wrong.any()
+        return self._box_verdicts[key]
 
     def _passes_all(self, variant: LayerVariant) -> bool:
         self._confirmations += 1
