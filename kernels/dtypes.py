@@ -3,8 +3,9 @@
 from enum import Enum, auto
 from typing import Any
 
+import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 DType = np.dtype[Any]
 
@@ -17,15 +18,17 @@ class DTypeKind(Enum):
 
 
 _KINDS = {
-    **dict.fromkeys(["float16", "float32", "float64"], DTypeKind.FLOAT),
+    **dict.fromkeys(["float16", "bfloat16", "float32", "float64"], DTypeKind.FLOAT),
     **dict.fromkeys(["int8", "int16", "int32", "int64"], DTypeKind.SIGNED),
     **dict.fromkeys(["uint8", "uint16", "uint32", "uint64"], DTypeKind.UNSIGNED),
     **dict.fromkeys(["bool", "complex64", "complex128"], DTypeKind.UNSUPPORTED),
 }
 
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # importing its package has taught NumPy the name
 DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _KINDS}
 NUMBERS = tuple(name for name, kind in _KINDS.items() if kind is not DTypeKind.UNSUPPORTED)
 FLOATS = tuple(name for name, kind in _KINDS.items() if kind is DTypeKind.FLOAT)
+NUMPY_FLOATS, NUMPY_NUMBERS = (tuple(name for name in names if name != "bfloat16") for names in (FLOATS, NUMBERS))
 _NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}  # NumPy's `dtype.name` takes microseconds
 
 
@@ -44,6 +47,22 @@ def is_float(dtype: DTypeLike) -> bool:
 
 def is_integer(dtype: DTypeLike) -> bool:
     return kind_of(dtype) in (DTypeKind.SIGNED, DTypeKind.UNSIGNED)
+
+
+def float_limits(dtype: DTypeLike) -> Any:
+    """As `np.finfo`, which refuses bfloat16."""
+    return ml_dtypes.finfo(dtype)
+
+
+def round_into(out: NDArray[Any], values: NDArray[Any]) -> None:
+    """`out[...] = values`. On its own, ml_dtypes goes to bfloat16 through float32, and so can round twice."""
+    if out.dtype == BFLOAT16 and not np.can_cast(values.dtype, np.float32):
+        with np.errstate(all="ignore"):
+            nearest = values.astype(np.float32)
+            error = abs(values.astype(np.float64, copy=False)) - abs(nearest)
+        # Rounded to odd instead, a float32 still shows on which side of a tie the value lies.
+        values = ((nearest.view(np.uint32) - (error < 0)) | (abs(error) > 0)).view(np.float32)
+    out[...] = values
 
 
 def holds_all(source: str, target: str) -> bool:

@@ -100,7 +100,7 @@ class Call:
     def outputs_in(self, out: Any) -> Tensors:
         """Views of a caller's own array, or tuple of them, that is to receive the result."""
         given, slots = out if isinstance(out, tuple) else (out,), self.plan.outputs
-        views = [each.detach().numpy() if arrays.is_torch(each) else each for each in given]
+        views = list(map(arrays.writable_view, given))
         if [(view.shape, view.dtype) for view in views] != list(slots.values()):
             wanted = (f"{dtype} {list(shape)}" for shape, dtype in slots.values())
             raise ValueError(f"out must be {' and '.join(wanted)}")

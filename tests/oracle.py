@@ -3,11 +3,12 @@
 import itertools
 import math
 
+import ml_dtypes
 import numpy as np
 
 from poolserve.kernels.plan import Divisor, Reduction
 
-TOLERANCE = {"float16": 1e-3, "float32": 2e-6, "float64": 1e-12}
+TOLERANCE = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 2e-6, "float64": 1e-12}
 
 
 def taps(axis, o):
@@ -22,7 +23,12 @@ def taps(axis, o):
 
 
 def lowest(dtype):
-    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+    return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+
+
+def plain(array):
+    """NumPy's comparisons do not know that bfloat16 has NaN."""
+    return array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
 
 
 def argmax(window):
@@ -59,7 +65,7 @@ def run(plan, x, positions=None):
     if plan.reduction is Reduction.UNPOOL:
         return unpool(plan, x, positions), None
     sizes = [axis.size for axis in plan.axes]
-    x = (x.astype(np.float16) if plan.through_float16 else x).reshape(plan.outer, math.prod(sizes), plan.inner)
+    x = (x.astype(np.float16) if plan.through_float16 else plain(x)).reshape(plan.outer, math.prod(sizes), plan.inner)
     cell_ids = np.arange(math.prod(sizes)).reshape(sizes)
     labels = np.arange(cell_ids.size).reshape(sizes, order="F" if plan.indexing and plan.indexing.column_major else "C")
     output = np.empty((plan.outer, math.prod(axis.out for axis in plan.axes), plan.inner), plan.dtype)
@@ -85,18 +91,18 @@ def expect(plan, x, positions=None):
     """A check of a back end's (output, indices): exact for maxima, to the rounding of their terms for sums."""
     expected, expected_indices = run(plan, x, positions)
     is_exact = plan.reduction in (Reduction.MAX, Reduction.UNPOOL)
-    magnitude = None if is_exact else np.nan_to_num(abs(run(plan, abs(x))[0])).astype(np.float64)
+    magnitude = None if is_exact else np.nan_to_num(plain(abs(run(plan, abs(x))[0]))).astype(np.float64)
 
     @np.errstate(all="ignore")
     def check(result):
         output, indices = result
+        assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
         if is_exact:
-            np.testing.assert_array_equal(output, expected, strict=True)
+            np.testing.assert_array_equal(plain(output), plain(expected))
         else:
-            assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
             finite = np.isfinite(expected)
-            np.testing.assert_array_equal(output[~finite], expected[~finite])
-            error = abs(output.astype(np.float64) - expected) / (magnitude + np.finfo(plan.dtype).tiny)
+            np.testing.assert_array_equal(plain(output[~finite]), plain(expected[~finite]))
+            error = abs(output.astype(np.float64) - expected) / (magnitude + float(ml_dtypes.finfo(plan.dtype).tiny))
             np.testing.assert_array_less(error[finite], TOLERANCE[plan.dtype.name])
         assert (indices is None) == (expected_indices is None)
         if indices is not None:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, Plan, Reduction
 
-FLOATS = ["float16", "float32", "float64"]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = [*FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 
 
@@ -66,7 +66,7 @@ def plans(draw, reduction, dtype, indices=False, largest=(150, 40, 9), most_plan
 def make_input(plan, seed=0, style="plain"):
     """`ties` draws from a few values; `special` adds NaN of both signs, infinities, zeros and extremes."""
     rng, shape, dtype = np.random.default_rng(seed), plan.input_shape, plan.dtype
-    if dtype.kind == "f":
+    if dtype.name in FLOATS:
         x = rng.standard_normal(shape).astype(dtype)
         large = 1e30 if dtype.itemsize > 2 and plan.reduction is not Reduction.LP else 1e3
         specials, low = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, large], -np.inf
@@ -77,7 +77,7 @@ def make_input(plan, seed=0, style="plain"):
         # An odd power's sum that cancels is too ill-conditioned to compare after the root.
         x = abs(x) * (rng.choice([-1, 1]) if plan.norm.power % 2 else np.sign(x)).astype(dtype)
     if style == "ties" and plan.reduction is Reduction.MAX:
-        return rng.choice(np.array([low, low, 0, -0.0 if dtype.kind == "f" else 1], dtype), shape)
+        return rng.choice(np.array([low, low, 0, -0.0 if dtype.name in FLOATS else 1], dtype), shape)
     if style == "special":
         chosen = rng.random(shape) < rng.choice([0.003, 0.05, 0.3])
         x[chosen] = rng.choice(np.array(specials, dtype), chosen.sum())

@@ -29,7 +29,7 @@ from poolserve.kernels.plan import Array, Plan, PositionError
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
 FRACTIONAL_POWER_COST = 3
 # How many float32 additions in a row it takes for their rounding to show in a result of each dtype.
-LONGEST_CHAIN = {"float16": 4096, "float32": 256}
+LONGEST_CHAIN = {"float16": 4096, "bfloat16": 4096, "float32": 256}
 NOTHING = np.empty(0, np.uint8)
 open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
 

@@ -105,7 +105,7 @@ def _limited(
     model: type[Operator], page: int, dtypes: tuple[str, ...], *rules: Rule, **settings: Any
 ) -> type[Operator]:
     example = model.example._replace(dtype=dtypes[-1])
-    settings |= {"framework": ASCEND_ONNX, "source": PAGES.format(page), "dtypes": dtypes, "uncomputed_dtypes": ()}
+    settings |= {"framework": ASCEND_ONNX, "source": PAGES.format(page), "dtypes": dtypes}
     own = [each for each in model.rules if each not in (onnx.axes_not_computed, onnx.runtime_needs_older_opset)]
     return model.named(f"ascend.{model.name}", rules=(*own, *rules), example=example, **settings)
 

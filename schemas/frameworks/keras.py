@@ -54,7 +54,7 @@ class Layer(Operator):
             "example": Example(cls.example_params, (1, *[4] * rank, 1)),
             "summary": cls.summary.format("maximum" if is_max else "average"),
             "dtypes": NUMBERS if is_max else FLOATS,
-            "uncomputed_dtypes": ("bfloat16", *(() if is_max else cls.averaged_integers)),
+            "uncomputed_dtypes": () if is_max else cls.averaged_integers,
         }
         return cls.named(
             f"keras.layers.{name}{rank}D", rank=rank, ranks=(rank + 2,), reductions=(reduction,), **settings

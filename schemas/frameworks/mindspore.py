@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar
 
-from poolserve.kernels.dtypes import FLOATS, NUMBERS
+from poolserve.kernels.dtypes import NUMPY_FLOATS, NUMPY_NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.torch_style import TorchStyle, padding_within_half_kernel
@@ -178,7 +178,7 @@ class Layer(TorchStyle):
 class MaxLayer(Layer):
     summary = "The maximum of each window, padded as TensorFlow ('valid', 'same') or torch ('pad') does."
     reductions = (Reduction.MAX,)
-    dtypes = NUMBERS
+    dtypes = NUMPY_NUMBERS
     rules: ClassVar[Rules] = (
         _only_with_pad_mode(*PAD_OPTIONS),
         padding_within_half_kernel,
@@ -196,7 +196,7 @@ class MaxLayer(Layer):
         return self.mode == "pad" and (self.rank < 3 or self.dilation != 1 or self.return_indices)
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
-        return NUMBERS if self.finds_argmax() else FLOATS
+        return NUMPY_NUMBERS if self.finds_argmax() else NUMPY_FLOATS
 
     def takes_empty_batch(self, x: Input) -> bool:
         return self.finds_argmax()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
-from poolserve.kernels.dtypes import FLOATS, NUMBERS
+from poolserve.kernels.dtypes import FLOATS, NUMPY_FLOATS, NUMPY_NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.frameworks import mindspore, mindspore_sized, torch
 from poolserve.schemas.frameworks import torch_style as style
@@ -122,7 +122,7 @@ class Op(style.TorchStyle):
 class Argmax(Op):
     summary = "The maximum of each window."
     reductions = (Reduction.MAX,)
-    dtypes = NUMBERS
+    dtypes = NUMPY_NUMBERS
     rules: ClassVar[Rules] = (*Op.rules, small_integers_lost)
 
 
@@ -246,11 +246,11 @@ class AdaptiveMaxPool2D(mindspore_sized.AdaptiveAvgPool):
 
 class LPPool(torch.LPPool):
     framework = MINDSPORE
-    uncomputed_dtypes = ()
+    dtypes, uncomputed_dtypes = NUMPY_FLOATS, ()
     rules = (*torch.LPPool.rules, norm_is_finite, mindspore.float64_average_rounded)
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
-        return FLOATS
+        return NUMPY_FLOATS
 
     def takes_empty_batch(self, x: Input) -> bool:
         return False

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from poolserve.kernels.dtypes import NUMBERS
+from poolserve.kernels.dtypes import NUMPY_NUMBERS
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.mindspore import MINDSPORE
@@ -63,14 +63,14 @@ class AdaptiveMaxPool2d(AdaptiveAvgPool):
 
 
 class AdaptiveMaxPool3d(AdaptiveMaxPool2d):
-    dtypes = NUMBERS
+    dtypes = NUMPY_NUMBERS
     indexing = Indexing(np.dtype(np.int32))
 
     output_size: Annotated[Ints, Integers(style.OUTPUT_SIZE, 1, lengths=style.one_each)]
 
 
 class MaxUnpool(Sized, style.UnpoolStyle):
-    dtypes = NUMBERS
+    dtypes = NUMPY_NUMBERS
 
     output_size: Annotated[tuple[int, ...] | None, style.unpooled_size(lambda rank: range(rank, rank + 3))] = None
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
+from poolserve.kernels.dtypes import NUMPY_FLOATS
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.frameworks import torch
 from poolserve.schemas.frameworks import torch_style as style
@@ -92,7 +93,12 @@ class MaxPoolLayer(MaxPool2d):
 
 def _like_torch(model: type[TorchStyle], name: str, rank: int) -> type[TorchStyle]:
     """These have torch's parameters and arithmetic."""
-    settings = {"framework": MINT, "rules": (*model.rules, ascend_only), "uncomputed_dtypes": ()}
+    settings = {
+        "framework": MINT,
+        "rules": (*model.rules, ascend_only),
+        "dtypes": NUMPY_FLOATS,
+        "uncomputed_dtypes": (),
+    }
     return model.at_rank(f"mindspore.mint.nn.{name}{rank}d", rank, source=f"{DOCS}/mindspore.mint.html", **settings)
 
 

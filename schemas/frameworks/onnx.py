@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
-from poolserve.kernels.dtypes import FLOATS
+from poolserve.kernels.dtypes import FLOATS, NUMPY_FLOATS
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Norm, Reduction
 from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.operator.declaration import Example, Framework, Roundings, Rules, WindowSpec
@@ -125,7 +125,7 @@ def runtime_needs_older_opset(op: "GlobalLpPool", x: Input) -> Fault | None:
 class Node(Operator):
     framework = ONNX
     ranks = ANY_RANK
-    uncomputed_dtypes = ("bfloat16",)
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
         return "float16", "float32"
@@ -202,7 +202,7 @@ class MaxPool(Pool):
     return_indices: Annotated[bool, Flag("Also return the second output: indices into the whole tensor.")] = False
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
-        return self.dtypes
+        return *NUMPY_FLOATS, "int8", "uint8"
 
     def options(self, x: Input) -> Json:
         if not self.__dict__.get("return_indices"):

@@ -106,7 +106,7 @@ def padding_below_window(op: "MaxPool", x: Input) -> Fault | None:
 def dtype_at_rank_five(op: "MaxPool", x: Input) -> Fault | None:
     if len(x.shape) < 5 or x.dtype in MAX_3D_DTYPES or x.dtype not in op.dtypes:
         return None
-    return wrong_dtype(x, f"but at rank 5 {op.name} takes {listed(MAX_3D_DTYPES)}", MAX_3D_DTYPES[:2])
+    return wrong_dtype(x, f"but at rank 5 {op.name} takes {listed(MAX_3D_DTYPES)}", MAX_3D_DTYPES)
 
 
 @gap("The CPU build pools only channels last.", "data_format")
@@ -136,7 +136,7 @@ def pooling_kernels(rank: int, reduction: Reduction) -> tuple[str, ...]:
     """The dtypes in which the CPU build pools this many axes."""
     if rank == 3:
         return "float32", "bfloat16"
-    return (*(MAX_DTYPES if reduction is Reduction.MAX else FLOATS), "bfloat16")
+    return MAX_DTYPES if reduction is Reduction.MAX else FLOATS
 
 
 class Node(Operator):
@@ -144,7 +144,7 @@ class Node(Operator):
 
     framework = TENSORFLOW
     ranks = (3, 4, 5)
-    uncomputed_dtypes = ("bfloat16",)
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS
 
     @property
     def channels_first(self) -> bool:

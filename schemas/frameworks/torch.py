@@ -52,7 +52,7 @@ def norm_type_range(op: "LPPool", x: Input) -> Fault | None:
 
 class Torch(TorchStyle):
     framework = TORCH
-    uncomputed_dtypes: ClassVar[tuple[str, ...]] = ("bfloat16",)
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS
 
 
 class MaxPool(Torch):
@@ -69,7 +69,7 @@ class MaxPool(Torch):
     ceil_mode: style.CeilMode = False
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
-        return (*FLOATS, "bfloat16", *(() if self.rank == 1 and not self.return_indices else SIGNED_AND_BYTES))
+        return (*FLOATS, *(() if self.rank == 1 and not self.return_indices else SIGNED_AND_BYTES))
 
     def empty_value(self, x: Input) -> float | None:
         return -math.inf if x.dtype in FLOATS else None
@@ -78,7 +78,7 @@ class MaxPool(Torch):
 class AvgPool1d(Torch):
     summary = "The average of each window."
     reductions = (Reduction.AVG,)
-    uncomputed_dtypes = ("bfloat16", "int64")
+    uncomputed_dtypes = ("int64",)
     rules: ClassVar[Rules] = (padding_within_half_kernel, output_not_empty)
 
     kernel_size: style.Kernel
@@ -104,7 +104,7 @@ class AvgPool3d(AvgPool):
 class LPPool(Torch):
     summary = "The p-norm of each window, with no absolute value taken; a clipped window is scaled up to a whole one."
     reductions = (Reduction.LP,)
-    uncomputed_dtypes = ("bfloat16", *INTEGERS)
+    uncomputed_dtypes = INTEGERS
     rules: ClassVar[Rules] = (norm_type_range, output_not_empty)
     example_params: ClassVar[Json] = {"norm_type": 2, "kernel_size": 2}
 
@@ -119,7 +119,7 @@ class LPPool(Torch):
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
         if math.isinf(float(self.norm_type)):  # torch computes that norm as a maximum
-            return (*FLOATS, "bfloat16", *(() if self.rank == 1 else SIGNED_AND_BYTES))
+            return (*FLOATS, *(() if self.rank == 1 else SIGNED_AND_BYTES))
         return ("float32", "float64", *INTEGERS) if self.rank == 3 else super().cpu_dtypes(x)
 
     def output_dtype(self, x: Input) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from poolserve.kernels.dtypes import FLOATS, NUMBERS, holds_all
+from poolserve.kernels.dtypes import FLOATS, NUMBERS, NUMPY_FLOATS, holds_all
 from poolserve.kernels.plan import Reduction, Shape
 from poolserve.schemas.operator.declaration import Declaration
 from poolserve.schemas.operator.geometry import Sliding, empty_window
@@ -35,7 +35,7 @@ def nearest_dtype(dtype: str, taken: tuple[str, ...]) -> str:
     lossless = [name for name in taken if dtype in NUMBERS and holds_all(dtype, name)]
     if lossless:
         return min(lossless, key=lambda name: np.dtype(name).itemsize)
-    floats = [name for name in taken if name in FLOATS]
+    floats = [name for name in taken if name in NUMPY_FLOATS]
     return "float32" if dtype not in NUMBERS and "float32" in floats else max(floats)
 
 

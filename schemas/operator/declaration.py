@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from poolserve.kernels.dtypes import FLOATS
+from poolserve.kernels.dtypes import NUMPY_FLOATS
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction, Shape
 from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows
 from poolserve.schemas.operator.inputs import Input
@@ -76,7 +76,7 @@ class Declaration(BaseModel):
     reductions: ClassVar[tuple[Reduction, ...]]
     rank: ClassVar[int] = 0  # pooled axes; 0 is all that follow the batch and the channels
     ranks: ClassVar[Sequence[int]]  # of the input
-    dtypes: ClassVar[tuple[str, ...]] = FLOATS
+    dtypes: ClassVar[tuple[str, ...]] = NUMPY_FLOATS
     uncomputed_dtypes: ClassVar[tuple[str, ...]] = ()  # those that the framework takes too, and poolserve does not
     operands: ClassVar[tuple[str, ...]] = ()  # the tensors that it takes beside the input
     call_parameters: ClassVar[tuple[str, ...]] = ()  # those that a layer takes with its input, and not when it is made

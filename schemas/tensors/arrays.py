@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from poolserve.kernels.dtypes import BFLOAT16
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import nested
 from poolserve.schemas.tensors.elements import find_dtype
@@ -25,11 +26,29 @@ def as_array(value: Any, usual: str) -> Array:
         return np.asarray(value)
     try:
         array: Array = value.numpy(force=True)
-    except TypeError:
+    except TypeError:  # NumPy lacks its dtype
         if not value.is_floating_point():
             raise
-        array = value.float().numpy(force=True)  # NumPy lacks its dtype, as with bfloat16
+        array = _bfloat16_cells(value) if _is_bfloat16(value) else value.float().numpy(force=True)
     return array
+
+
+def _is_bfloat16(tensor: Any) -> bool:
+    return tensor.dtype is sys.modules["torch"].bfloat16
+
+
+def _bfloat16_cells(tensor: Any) -> Array:
+    cells: Array = tensor.detach().view(sys.modules["torch"].int16).numpy(force=True).view(BFLOAT16)
+    return cells
+
+
+def writable_view(tensor: Any) -> Array:
+    """Of an array, or of a torch tensor on the CPU."""
+    if not is_torch(tensor):
+        return tensor  # type: ignore[no-any-return]
+    if tensor.device.type != "cpu":
+        raise ValueError(f"out is on {tensor.device}, but must be on the CPU")
+    return _bfloat16_cells(tensor) if _is_bfloat16(tensor) else tensor.detach().numpy()
 
 
 def _first_cell(value: Any) -> Any:
@@ -40,6 +59,11 @@ def _plain_lists(value: Any) -> Any:
     return list(map(_plain_lists, value)) if type(value) in (list, tuple) else getattr(value, "tolist", lambda: value)()
 
 
-def like(given: object, array: Array) -> Any:
+def like(given: Any, array: Array) -> Any:
     """The array as the kind of tensor that was given, and on its device."""
-    return sys.modules["torch"].from_numpy(array).to(given.device) if is_torch(given) else array  # type: ignore[attr-defined]
+    if not is_torch(given):
+        return array
+    torch = sys.modules["torch"]
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(given.device)
+    return torch.from_numpy(array).to(given.device)

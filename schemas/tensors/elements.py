@@ -1,11 +1,12 @@
 """What every encoding shares: the dtypes and shapes that a tensor may have, and casting."""
 
+import contextlib
 import math
 import reprlib
 
 import numpy as np
 
-from poolserve.kernels.dtypes import DTYPES, NUMBERS, DType, is_integer
+from poolserve.kernels.dtypes import BFLOAT16, DTYPES, NUMBERS, DType, float_limits, is_float, is_integer
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.tensors import reorder
 from poolserve.schemas.tensors.spelled import dtype_name
@@ -76,18 +77,25 @@ def cast(x: Array, dtype: DType, out: Array | None = None) -> Array:
     """Convert as NumPy does, rounding floats and dropping fractions, but refuse what would wrap or overflow."""
     if x.dtype.kind == "c" != dtype.kind:
         raise CastError(f"{x.dtype.name} cannot become {dtype.name} without losing its imaginary part")
-    if is_integer(dtype) and x.size and not np.can_cast(x.dtype, dtype):
-        bounds = np.iinfo(dtype)
-        for value in (x.min().item(), x.max().item()):
-            if not math.isfinite(value) or not bounds.min <= int(value) <= bounds.max:
-                raise CastError(f"{value} does not fit {dtype.name}, which holds {bounds.min} to {bounds.max}")
+    with np.errstate(all="ignore"):
+        if is_integer(dtype) and x.size and not np.can_cast(x.dtype, dtype):
+            bounds = np.iinfo(dtype)
+            for value in (x.min().item(), x.max().item()):
+                if not math.isfinite(value) or not bounds.min <= int(value) <= bounds.max:
+                    raise CastError(f"{value} does not fit {dtype.name}, which holds {bounds.min} to {bounds.max}")
     out = np.empty(x.shape, dtype) if out is None else out
-    try:
-        with np.errstate(all="ignore", over="raise"):
-            return reorder.copy(out, x)
-    except FloatingPointError:
-        largest = float(np.finfo(dtype).max)
-        raise CastError(f"a finite value does not fit {dtype.name}, which ends at {largest:.6g}") from None
+    with contextlib.suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
+        reorder.copy(out, x)
+        if not _overflowed_unnoticed(x, out):
+            return out
+    raise CastError(f"a finite value does not fit {dtype.name}, which ends at {float(float_limits(dtype).max):.6g}")
+
+
+def _overflowed_unnoticed(x: Array, out: Array) -> bool:
+    """NumPy's own casts raise a flag, but those of ml_dtypes do not."""
+    if BFLOAT16 not in (x.dtype, out.dtype) or np.can_cast(x.dtype, out.dtype) or not is_float(out.dtype):
+        return False
+    return bool(np.isfinite(x[np.isinf(out)]).any())
 
 
 def find(buffer: memoryview, needle: bytes, start: int = 0) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 import pydantic_core
 
-from poolserve.kernels.dtypes import DType, is_float, is_integer
+from poolserve.kernels.dtypes import BFLOAT16, DType, float_limits, is_float, is_integer
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.tensors.elements import CastError, TensorError, cast, check_rank, check_shape, find
 
@@ -99,7 +99,7 @@ def _from_lists(data: Any, dtype: DType, keeps_integers: bool) -> Array:
     except (OverflowError, CastError):
         raise TensorError(f"data holds a number outside the range of {dtype.name}") from None
     if keeps_integers and int in kinds and is_float(dtype):
-        for at in np.flatnonzero(abs(array) >= 2 ** (np.finfo(dtype).nmant + 1)):
+        for at in np.flatnonzero(abs(array) >= 2 ** (float_limits(dtype).nmant + 1)):
             if type(values[at]) is int and values[at] != int(array[at]):
                 mend = 'name a dtype, such as {"dtype": "int64", "data": [...]}, or cast to one'
                 raise TensorError(f"data holds {values[at]}, which the default {dtype.name} would round; {mend}")
@@ -135,7 +135,7 @@ def _integers(values: list[Any], kinds: set[type], dtype: DType) -> Array:
 
 def write(array: Array) -> bytes:
     """JSON text, with NaN and the infinities as strings."""
-    array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    array = np.ascontiguousarray(array, np.float32 if array.dtype == BFLOAT16 else array.dtype.newbyteorder("="))
     text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
     if b"null" not in text:
         return text

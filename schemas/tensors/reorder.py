@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from poolserve.kernels.dtypes import round_into
 from poolserve.kernels.plan import Array
 
 _RUN_CELLS, _TILE_CELLS = 128, 1 << 15
@@ -21,12 +22,12 @@ def in_c_order(x: Array) -> Array:
 def copy(out: Array, x: Array) -> Array:
     """Fill `out`, which may have another dtype, from `x`."""
     if x.size <= _TILE_CELLS or x.flags.c_contiguous or x.strides[-1] == x.itemsize:
-        out[...] = x
+        round_into(out, x)
         return out
     extents = _tile_shape(x)
     cuts = [[slice(at, at + step) for at in range(0, size, step)] for size, step in zip(x.shape, extents, strict=True)]
     for tile in itertools.product(*cuts):
-        out[tile] = x[tile].copy("K")  # gathered first, as far-apart cells would evict each other from the cache
+        round_into(out[tile], x[tile].copy("K"))  # gathered first, or far-apart cells would evict each other
     return out
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
-from poolserve.kernels.dtypes import holds_all, is_float
+from poolserve.kernels.dtypes import float_limits, holds_all, is_float
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.operator.rules import Record, listed
 from poolserve.schemas.translation.layer import Layer
@@ -49,7 +49,7 @@ def differences(layer: Layer, port: Port) -> Iterator[str]:
         )
     if layer.has_empty_window and layer.plan.reduction is Reduction.MAX:
         if layer.lowest == -np.inf and (build := _loses_non_finite(port)):
-            lowest = f"{float(np.finfo(port.dtype).min):.5g}"
+            lowest = f"{float(float_limits(port.dtype).min):.5g}"
             yield f"A window that holds no cell gives -inf, but {build} may give {lowest}. Others differ by 0."
         if port.work.indexing:
             yield "A window that holds no cell has the index -1, but the target may give any. Others differ by 0."
@@ -105,7 +105,7 @@ def _negative_infinity(port: Port, build: str | None) -> str | None:
 
 
 def _cast_loss(own: str, port: Port) -> str:
-    limits = np.finfo(port.dtype)
+    limits = float_limits(port.dtype)
     ties = ", and cells that it makes equal can move an index" * bool(port.work.indexing)
     rounded = "each value" if is_float(own) else f"integers beyond +-{2 ** (limits.nmant + 1)}"
     overflows = is_float(own) or np.iinfo(own).max > float(limits.max)

@@ -8,9 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 
-import numpy as np
-
-from poolserve.kernels.dtypes import FLOATS, is_float
+from poolserve.kernels.dtypes import FLOATS, float_limits, is_float
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.translation import rewrites
 from poolserve.schemas.translation.calls import Goal, Route, direct
@@ -88,7 +86,7 @@ def located(goal: Goal, work: Assignment) -> Route | None:
         return None
     steps, tiles = gathered[0], replace(gathered[1], indexing=None)
     lengths = {axis: line.axis.size // line.axis.out for axis, line in tiles.lines.items()}
-    if not is_float(goal.dtype) or math.prod(lengths.values()) > 2 ** np.finfo(goal.dtype).nmant:
+    if not is_float(goal.dtype) or math.prod(lengths.values()) > 2 ** float_limits(goal.dtype).nmant:
         return None
     if not (route := direct(goal, tiles) or staged(goal, tiles) or in_passes(goal, tiles)):
         return None

@@ -31,19 +31,20 @@ def check_in(runner, source, target, params, shape, dtype, seed=0, varying=()):
 
 
 def check_gradient(runner, answer, plan, seed):
-    """Along a random direction, against a small step of the oracle. The input has no ties, even in float16."""
+    """Along a random direction, against a small step of the oracle. The input has no ties, even in 16 bits."""
     rng, exact = np.random.default_rng(seed), replace(plan, dtype=np.dtype("float64"), through_float16=False)
-    x = 1 + rng.permutation(plan.input_size).reshape(plan.input_shape) / 1024
+    steps = 128 if plan.dtype.name == "bfloat16" else 1024
+    x = 1 + rng.permutation(plan.input_size).reshape(plan.input_shape) / steps
     operands = random_inputs(plan, seed)[1:]
     if any(empty_window(axis) is not None for axis in plan.axes) and not operands:
         return
-    if plan.input_size > 1024 or (operands and np.unique(operands[0]).size < x.size):
+    if plan.input_size > steps or (operands and np.unique(operands[0]).size < x.size):
         return
     weights, direction = (rng.uniform(0.5, 1, shape) for shape in (plan.output_shape, x.shape))
     _, gradient = runner.run(answer.code, [x.astype(plan.dtype), *operands], weights.astype(plan.dtype))
     before, after = (expected(exact, [x + step * direction, *operands])[0] for step in (0, 1e-6))
     wanted = np.sum(weights * (after - before)) / 1e-6
-    assert np.sum(gradient * direction) == pytest.approx(
+    assert np.sum(gradient.astype(float) * direction) == pytest.approx(
         wanted, rel=2e-2 if "16" in answer.code + plan.dtype.name else 1e-3
     ), answer.code
 

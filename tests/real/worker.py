@@ -3,11 +3,13 @@
 Each line in is a request, and each line out its answer.
 """
 
+import ctypes
 import json
 import os
 import sys
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from tests.cases.record import decode, encode
 
@@ -19,7 +21,15 @@ def in_onnx(names, arrays, weights):
     onnxruntime.set_default_logger_severity(4)
     onnx.checker.check_model(names["model"], full_check=True)
     session = onnxruntime.InferenceSession(names["model"].SerializeToString(), providers=["CPUExecutionProvider"])
-    outputs = session.run(None, dict(zip(("x", "indices"), arrays, strict=False)))
+    wrap, helper = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type, onnx.helper  # `run` refuses bfloat16
+    values = [wrap(each, helper.np_dtype_to_tensor_dtype(each.dtype)) for each in arrays]
+    outputs = [
+        np.frombuffer(
+            ctypes.string_at(each.data_ptr(), each.tensor_size_in_bytes()),
+            helper.tensor_dtype_to_np_dtype(each.element_type()),
+        ).reshape(each.shape())
+        for each in session.run_with_ort_values(None, dict(zip(("x", "indices"), values, strict=False)))
+    ]
     for output, declared in zip(outputs, names["model"].graph.output, strict=True):
         sizes = [
             each.dim_value or size for each, size in zip(declared.type.tensor_type.shape.dim, output.shape, strict=True)
@@ -31,11 +41,17 @@ def in_onnx(names, arrays, weights):
 def in_torch(names, arrays, weights):
     import torch
 
+    def tensor(array):
+        return torch.from_numpy(array.astype("f4")).bfloat16() if array.dtype == bfloat16 else torch.from_numpy(array)
+
+    def array(tensor):
+        return tensor.float().numpy(force=True).astype(bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
+
     torch.set_num_threads(1)
-    x, *operands = map(torch.from_numpy, arrays)
+    x, *operands = map(tensor, arrays)
     outputs = several(names["pool"](x.requires_grad_(weights is not None), *operands))
-    gradient = None if weights is None else torch.autograd.grad(outputs[0], x, torch.from_numpy(weights))[0].numpy()
-    return [each.detach().numpy() for each in outputs], gradient
+    gradient = None if weights is None else torch.autograd.grad(outputs[0], x, tensor(weights))[0]
+    return list(map(array, outputs)), None if gradient is None else array(gradient)
 
 
 def in_mindspore(names, arrays, weights):

@@ -12,7 +12,7 @@ from poolserve.schemas.validation import ValidateRequest, validate
 from tests import oracle
 
 SCALE = int(os.environ.get("POOLSERVE_TEST_SCALE", "1"))  # multiplies the number of random cases
-ROUNDING = {"float16": 5e-3, "float32": 1e-5, "float64": 1e-11}
+ROUNDING = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 1e-5, "float64": 1e-11}
 RANGES = {
     "kernel": (1, 5),
     "ksize": (1, 5),
@@ -83,7 +83,7 @@ def valid_call(rng, operator, largest=9):
 def random_inputs(plan, seed, fine=True):
     """Mostly negative, so that padding with zeros shows, and with ties. Unless `fine`, floats are exact in float16."""
     rng = np.random.default_rng(seed)
-    if plan.dtype.kind != "f":
+    if plan.dtype.kind in "iu":
         limits = np.iinfo(plan.dtype)
         x = rng.integers(limits.min, limits.max, plan.input_shape, plan.dtype, endpoint=True)
         x[rng.random(x.shape) < 0.5] = limits.min
@@ -109,9 +109,10 @@ def difference(got, wanted, plan, casts=()):
     """How a result differs from the right one by more than the rounding of sums, if it does."""
     if [(each.shape, each.dtype) for each in got] != [(each.shape, each.dtype) for each in wanted]:
         return f"{[(each.shape, each.dtype.name) for each in got]} in place of {wanted[0].shape}"
+    got, wanted = (list(map(oracle.plain, arrays)) for arrays in (got, wanted))
     if plan.reduction in (Reduction.AVG, Reduction.LP):
         tolerance = max(ROUNDING[name] for name in [plan.dtype.name, *casts])
-        reach = np.nanmax(abs(expected(plan, [np.full(plan.input_shape, 2, plan.dtype)])[0]), initial=0).astype(float)
+        reach = np.nanmax(abs(expected(plan, [np.full(plan.input_shape, 2, plan.dtype)])[0].astype(float)), initial=0)
         same = np.isclose(got[0], wanted[0], tolerance, tolerance * reach, equal_nan=True)
         if plan.norm and not plan.norm.absolute:  # a root magnifies the rounding of a sum that nearly cancels
             powers = [each.astype(float) ** plan.norm.power for each in (got[0], wanted[0])]

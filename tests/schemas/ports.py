@@ -102,7 +102,7 @@ def check_port(source, target, params, shape, dtype="float32", seed=0, strict=Tr
 def _samples(plan, seed, caveats):
     """Plain input, and then every odd kind that no caveat excuses."""
     x, *operands = random_inputs(plan, seed, fine="cast" not in caveats)
-    if plan.dtype.kind != "f":
+    if plan.dtype.name not in FLOATS:
         yield [x % 1000 if "cast" in caveats else x, *operands]
         return
     yield [x, *operands]

@@ -8,7 +8,7 @@ from poolserve.kernels.dtypes import DTYPES, NUMBERS
 from poolserve.schemas.tensors.elements import MAX_RANK
 
 VERSION = "1"
-DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in (*NUMBERS, "bool")}
+DATATYPES = {name: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for name in (*NUMBERS, "bool")}
 NUMPY_DTYPES = {datatype: DTYPES[name].newbyteorder("<") for name, datatype in DATATYPES.items()}
 
 _MOST_PARAMETERS = 64

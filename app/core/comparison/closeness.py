@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from poolserve.app.core.comparison.variants import NARROW, LayerVariant, evaluate, rounded
-from poolserve.kernels.dtypes import DType, is_float
+from poolserve.kernels.dtypes import DType, float_limits, is_float
 from poolserve.kernels.plan import Array, Axis, Reduction
 from poolserve.schemas.comparison import Observation
 
@@ -31,7 +30,7 @@ def differing(
     is_narrow = variant.narrow is not None and variant.narrow[1] != "input"
     if not (is_given or variant.sums or is_narrow):
         return wrong
-    common = np.result_type(got.dtype, wanted.dtype, np.float32)
+    common = np.result_type(np.promote_types(got.dtype, np.float32), np.promote_types(wanted.dtype, np.float32))
     error, size = abs(got.astype(common, copy=False) - wanted), abs(wanted.astype(common, copy=False))
     # NaN and infinities must be equal, so no tolerance may be made of them.
     size[~np.isfinite(size)] = 0
@@ -52,7 +51,7 @@ def differing(
 
 def _last_place(size: Array, dtype: DType) -> Array:
     """The step between neighbouring values of the dtype, at each size."""
-    limits = ml_dtypes.finfo(dtype)
+    limits = float_limits(dtype)
     steps = np.ldexp(size.dtype.type(limits.eps), np.frexp(size)[1] - 1)
     return np.maximum(steps * (size > 0), size.dtype.type(limits.smallest_subnormal))  # type: ignore[no-any-return]
 

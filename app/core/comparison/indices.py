@@ -8,6 +8,7 @@ import numpy as np
 
 from poolserve.app.core.comparison.variants import LayerVariant
 from poolserve.kernels import cpu
+from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array, Indexing
 
 Digits = Sequence[tuple[Array | int, int]]  # each a position and the size of its axis, the slowest first
@@ -88,7 +89,7 @@ class Maxima(NamedTuple):
             if rest.any() or (tap < 0).any() or (tap >= count).any():
                 return False
         picked = self.x[(np.arange(len(self.x)).reshape(self.planes.shape), *cell)]
-        return np.array_equal(picked, self.values, equal_nan=self.x.dtype.kind == "f")
+        return np.array_equal(picked, self.values, equal_nan=is_float(self.x.dtype))
 
 
 def _is_own(convention: Indexing | None, own: Indexing) -> bool:

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from poolserve.kernels import cpu
-from poolserve.kernels.dtypes import is_float
+from poolserve.kernels.dtypes import DTYPES, float_limits, is_float
 from poolserve.kernels.plan import Array, Axis, Divisor, Indexing, Norm, Plan, Reduction, Shape
 from poolserve.schemas.operator.geometry import Windows, ceil_div
 
-NARROW = {"float16": np.dtype(np.float16), "bfloat16": np.dtype(ml_dtypes.bfloat16)}
+NARROW = {name: DTYPES[name] for name in ("float16", "bfloat16")}
 MOST_SUMMED_TAPS = 4096
 _MOST_CACHED_CELLS = 4096
 
@@ -94,7 +93,7 @@ def evaluate(variant: LayerVariant, x: Array, axes: tuple[Axis, ...]) -> Array:
     y = cpu.run(variant.plan(x, axes), x)[0]
     if not variant.clamps:
         return y
-    lowest = ml_dtypes.finfo(NARROW[variant.narrow[0]] if variant.narrow else y.dtype).min
+    lowest = float_limits(NARROW[variant.narrow[0]] if variant.narrow else y.dtype).min
     return np.where(y == -np.inf, y.dtype.type(lowest), y)
 
 

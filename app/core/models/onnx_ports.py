@@ -1,6 +1,7 @@
 """One node's port as a model of its own, tried against that node in ONNX Runtime."""
 
 import contextlib
+import ctypes
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,7 @@ from poolserve.schemas.translation.search import best_port
 from poolserve.schemas.translation.steps import OperatorStep, Step
 from poolserve.schemas.translation.targets import find_target
 
-_TOLERANCE = {"float16": 5e-3, "float32": 1e-4, "float64": 1e-9}
+_TOLERANCE = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 1e-4, "float64": 1e-9}
 _MOST_CELLS = 1 << 22  # of a trial that is not at the layer's own shape
 
 
@@ -120,5 +121,17 @@ def _run(session: Any, feeds: dict[str, Array]) -> list[Array] | None:
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
     with contextlib.suppress(Exception):
-        return list(session.run(None, feeds, options))
+        # `session.run` takes and gives only the dtypes that NumPy has itself, which leaves out bfloat16.
+        values = {name: _as_value(array) for name, array in feeds.items()}
+        return list(map(_from_value, session.run_with_ort_values(None, values, options)))
     return None
+
+
+def _as_value(array: Array) -> Any:
+    element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element)
+
+
+def _from_value(value: Any) -> Array:
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, onnx.helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())

@@ -2,7 +2,7 @@
 
 const MAGIC = "\x93NUMPY";
 const MOST_HEADER = 10_000;
-const KINDS = { f: "float", i: "int", u: "uint" };
+const KINDS = { f: "float", i: "int", u: "uint", V: "bfloat" }; // NumPy saves bfloat16 as two bytes of no type
 
 export const product = (sizes) => sizes.reduce((all, size) => all * size, 1);
 
@@ -20,7 +20,7 @@ export async function readHeader(file) {
   const offset = (start[6] === 1 ? 10 : 12) + start[8] + 256 * start[9];
   const field = (name, value) => text.slice(0, offset).match(new RegExp(`['"]${name}['"]\\s*:\\s*${value}`));
   const [descr, order, sizes] = [
-    field("descr", `['"]([<>|=]?)([fiu])([1248])['"]`),
+    field("descr", `['"]([<>|=]?)([fiu]|V(?=2))([1248])['"]`),
     field("fortran_order", "(True|False)"),
     field("shape", "\\(([\\dL,\\s]*)\\)"),
   ];
@@ -102,5 +102,7 @@ export function reader(plane, dims) {
   const getter = `get${bits === "64" && kind !== "float" ? "Big" : ""}${kind[0].toUpperCase()}${kind.slice(1)}${bits}`;
   const [view, strides] = [new DataView(plane.buffer), stridesOf(plane.shape, false)];
   const place = (index) => index.reduce((all, position, axis) => all + position * strides[dims[axis]], 0);
-  return (index) => view[getter]((place(index) * bits) / 8, !plane.descr?.startsWith(">"));
+  const widened = (at) => new Float32Array(Uint32Array.of(view.getUint16(at, true) << 16).buffer)[0];
+  const read = kind === "bfloat" ? widened : (at) => view[getter](at, !plane.descr?.startsWith(">"));
+  return (index) => read((place(index) * bits) / 8);
 }

@@ -34,5 +34,5 @@ def maximum_for(dtype: DType) -> Lanes:
 
 
 def long_sum_for(dtype: DType) -> Lanes:
-    """Lanes that add in float64. float16 needs them so seldom that it makes do with the slower `PowerSum`."""
+    """Lanes that add in float64. 16-bit floats need them so seldom that they make do with the slower `PowerSum`."""
     return LongSum(dtype) if dtype == np.float32 else PowerSum(dtype)

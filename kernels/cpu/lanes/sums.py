@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from poolserve.kernels.cpu.lanes.base import Lanes, Options
 from poolserve.kernels.cpu.simd import floats
-from poolserve.kernels.cpu.simd.value import F32, F64, FLOAT_TYPES, I64, Value
+from poolserve.kernels.cpu.simd.value import F32, F64, I64, Value
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,10 @@ class Sum(Lanes):
         return self._bits(cells / divisors), None
 
     def _number(self, raw: Value) -> Value:
-        return floats.from_float16(raw) if self.dtype.name == "float16" else raw.view(FLOAT_TYPES[self.dtype.name])
+        return floats.CONVERSIONS[self.dtype.name][0](raw)
 
     def _bits(self, number: Value) -> Value:
-        if self.dtype.name == "float16":
-            return floats.to_float16(number)
-        return number.to(FLOAT_TYPES[self.dtype.name]).view(self.raw)
+        return floats.CONVERSIONS[self.dtype.name][1](number)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""Vector float maths that LLVM would otherwise leave to library calls: float16 conversion and powers."""
+"""Vector float maths that LLVM would otherwise leave to library calls: 16-bit floats and powers."""
 
 import math
+from collections.abc import Callable
 
 from llvmlite import ir
 
@@ -17,12 +18,17 @@ def from_float16(bits: Value) -> Value:
     return (finite.where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000) | (wide >> 15 << 31)).view(F32)
 
 
+def _as_float32(number: Value) -> Value:
+    """On the way to 16 bits. Rounding to odd keeps the two steps from rounding twice."""
+    if number.element == F32:
+        return number
+    bits, dropped = number.view(I64), 2**29 - 1
+    return ((bits | ((bits & dropped) + dropped)) & ~dropped).view(F64).to(F32)
+
+
 def to_float16(number: Value) -> Value:
     """The bits of the nearest float16, ties to even."""
-    if number.element == F64:
-        # Rounding to odd on the way keeps the two steps from rounding twice.
-        bits, dropped = number.view(I64), 2**29 - 1
-        number = ((bits | ((bits & dropped) + dropped)) & ~dropped).view(F64).to(F32)
+    number = _as_float32(number)
     if target.CONVERTS_FLOAT16:
         return number.to(F16).view(I16)
     magnitude = number.view(I32) & 0x7FFFFFFF
@@ -30,6 +36,25 @@ def to_float16(number: Value) -> Value:
     subnormal = (magnitude.view(F32) + 0.5).view(I32) - 0x3F000000
     half = normal.where(magnitude < 113 << 23, subnormal).where(magnitude >= 143 << 23, 0x7C00)
     return (half.where(magnitude > 0x7F800000, 0x7E00) | (number.view(I32) >> 31 << 15)).to(I16)
+
+
+def from_bfloat16(bits: Value) -> Value:
+    return (bits.to(I32, signed=False) << 16).view(F32)
+
+
+def to_bfloat16(number: Value) -> Value:
+    """Ties go to even. A NaN that arithmetic made from bfloat16 has no low bits, so it cannot carry into its sign."""
+    bits = _as_float32(number).view(I32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to(I16)
+
+
+# For each float dtype: from its bits to a number that the CPU computes with, and back.
+CONVERSIONS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] = {
+    "float16": (from_float16, to_float16),
+    "bfloat16": (from_bfloat16, to_bfloat16),
+    "float32": (lambda bits: bits.view(F32), lambda number: number.to(F32).view(I32)),
+    "float64": (lambda bits: bits.view(F64), lambda number: number.view(I64)),
+}
 
 
 def power(base: Value, exponent: Value, precise: bool) -> Value:

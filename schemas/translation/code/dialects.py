@@ -104,7 +104,7 @@ _KERAS = Dialect(
 )
 NUMPY = Dialect(
     "poolserve",
-    cast="{x}.astype(np.{dtype})",
+    cast='{x}.astype("{dtype}")',
     transpose="{x}.transpose{order}",
     reshape="{x}.reshape({shape})",
     unsqueeze="np.expand_dims({x}, {axis})",

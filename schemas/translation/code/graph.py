@@ -85,7 +85,7 @@ class GraphWriter(Writer):
         return number if isinstance(number, Expression) else self._integers(str(number), [number])
 
     def _number(self, name: str, text: str) -> Expression:
-        return self._constant(name, f"np.array({text}, np.{self.dtype})")
+        return self._constant(name, f'np.array({text}, "{self.dtype}")')
 
     def named(self, name: str, value: Expression) -> Expression:
         """Renames the newest node's output, which nothing reads yet. The graph's own outputs are named last."""
