@@ -33,7 +33,7 @@ $(BIN)/pip:
 .venv/frameworks/ready: tests/real/requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
-	$(@D)/bin/pip install --quiet --upgrade --target $(@D)/for-mindspore 'numpy==1.26.*'
+	$(@D)/bin/pip install --quiet --upgrade --target $(@D)/for-mindspore 'numpy==1.26.*' 'ml_dtypes==0.5.*'
 	touch $@
 
 .venv/test .venv/lint .venv/bench: pyproject.toml | $(BIN)/pip

@@ -38,7 +38,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.service = service
     app.add_middleware(Middleware, service=service)
     # Routes are tried in order, so the quickest requests come first.
-    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route, routes.compare_route, _schema_route(app)]
+    app.router.routes[:0] = [*routes.operator_routes, oip.fast_route, *routes.two_tensor_routes, _schema_route(app)]
     for router in (routes.router, oip.router, playground.router):
         app.include_router(router)
     app.mount("/static/playground", playground.files)

@@ -34,6 +34,7 @@ class AsyncClient(BaseClient):
         self._http = httpx.AsyncClient(**options)
 
     pool = cast("PoolMethod[Later[Array], Later[Pair]]", _awaited(Session.pool))
+    backward = _awaited(Session.backward)
     compare = _awaited(Session.compare)
     validate = _awaited(Session.validate)
     translate = _awaited(Session.translate)

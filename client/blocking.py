@@ -34,6 +34,7 @@ class Client(BaseClient):
         weakref.finalize(self, self._http.close)
 
     pool = cast("PoolMethod[Array, Pair]", _blocking(Session.pool))
+    backward = _blocking(Session.backward)
     compare = _blocking(Session.compare)
     validate = _blocking(Session.validate)
     translate = _blocking(Session.translate)

@@ -8,7 +8,7 @@ import numpy as np
 from poolserve.client.errors import ServiceError, TooLarge
 from poolserve.client.wire import Request
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas.call import Call, Tensors
+from poolserve.schemas.call import GRADIENT, Call, Tensors
 from poolserve.schemas.tensors import npy, npz
 from poolserve.schemas.tensors.reorder import in_c_order
 from poolserve.schemas.text import value_text
@@ -43,36 +43,36 @@ class Pieces:
     def request(self, box: Box) -> Request:
         """Copies the piece only if it is not C-ordered and little-endian as it lies."""
         operator, params, strict, *_ = self.call.signature
-        tensors = {name: in_c_order(array[box]) for name, array in self.call.inputs.items()}
+        tensors = {name: in_c_order(array[self._within(box, array.shape)]) for name, array in self.call.inputs.items()}
         x, params = tensors["input"], params | {"device": self._device} | ({} if strict else {"strict": False})
-        if self.plan.dtype.name != x.dtype.name:
+        if {x.dtype.name, tensors.get(GRADIENT, x).dtype.name} != {self.plan.dtype.name}:
             params["cast"] = self.plan.dtype.name
         if params.get("output_shape"):  # ONNX's names the batch and the channels too
             params["output_shape"] = [*x.shape[:2], *params["output_shape"][2:]]
         if self.shifts_input and x.shape != self.x.shape:
             tensors["indices"] = self._shifted_into(box, tensors["indices"])
         body, kind = (npy.write(x), npy.MEDIA_TYPE) if len(tensors) == 1 else (npz.write(tensors), npz.MEDIA_TYPE)
-        return Request(f"/v1/pool/{operator}", body, kind, {name: value_text(each) for name, each in params.items()})
+        path = f"/v1/{'backward' if self.plan.backward else 'pool'}/{operator}"
+        return Request(path, body, kind, {name: value_text(each) for name, each in params.items()})
 
     def name(self, box: Box, arrays: list[Array]) -> Tensors:
         """The arrays of a piece's reply as the call's outputs, if they are that."""
-        shape = tuple(
-            len(range(size)[cut]) for size, cut in zip(self.plan.output_shape, self._in_output(box), strict=True)
-        )
+        whole = self.plan.result_shape
+        shape = tuple(len(range(size)[cut]) for size, cut in zip(whole, self._within(box, whole), strict=True))
         if [array.shape for array in arrays] != [shape] * len(self.plan.outputs):
             raise ServiceError(f"the reply does not hold the result, which has shape {list(shape)}", 200)
         return dict(zip(self.plan.outputs, arrays, strict=True))
 
-    def _in_output(self, box: Box) -> Box:
+    def _within(self, box: Box, shape: Shape) -> Box:
         """Global pooling may leave its axes out."""
-        return box if len(box) == len(self.plan.output_shape) else tuple(box[axis] for axis in self._free_axes)
+        return box if len(box) == len(shape) else tuple(box[axis] for axis in self._free_axes)
 
     def place(self, box: Box, piece: Tensors, outputs: Tensors) -> None:
         if self._shifts_output:
             (in_whole, in_piece), indices = self._plane_starts(box, self.plan.input_shape), piece["indices"]
             np.add(indices, in_whole - in_piece, out=indices, where=indices >= 0)  # an empty window's -1 stays
         for name, array in piece.items():
-            outputs[name][self._in_output(box)] = array
+            outputs[name][self._within(box, array.shape)] = array
 
     def _shifted_into(self, box: Box, positions: Array) -> Array:
         in_whole, in_piece = self._plane_starts(box, self.plan.output_shape)

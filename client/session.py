@@ -53,6 +53,29 @@ class Session:
     ) -> Steps[Any]:
         """As `poolserve.pool`. A large tensor goes in pieces. `threads` has no effect, as the service has its own."""
         job = Pieces(Call.from_python(operator, params, x, cast, strict, indices=indices), device)
+        return self._compute(job, x, out, progress)
+
+    def backward(
+        self,
+        /,
+        operator: Any,
+        x: Any,
+        grad_output: Any,
+        indices: Any = None,
+        *,
+        device: str = "auto",
+        cast: Any = None,
+        strict: bool = True,
+        out: Any = None,
+        progress: Progress | None = None,
+        threads: int | None = None,
+        **params: Any,
+    ) -> Steps[Any]:
+        """As `poolserve.backward`, and in pieces as `pool` is."""
+        call = Call.from_python(operator, params, x, cast, strict, indices=indices, grad_output=grad_output)
+        return self._compute(Pieces(call, device), x, out, progress)
+
+    def _compute(self, job: Pieces, x: Any, out: Any, progress: Progress | None) -> Steps[Any]:
         given = None if out is None else job.call.outputs_in(out)
         boxes = job.boxes((yield from self._planes_per_request(job)))
         while True:

@@ -25,11 +25,13 @@ _KINDS = {
 }
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # importing its package has taught NumPy the name
+SAVED_BFLOAT16 = np.dtype("V2")  # npy has no name for it, so `np.save` writes this, and `np.load` gives it
 DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _KINDS}
 NUMBERS = tuple(name for name, kind in _KINDS.items() if kind is not DTypeKind.UNSUPPORTED)
 FLOATS = tuple(name for name, kind in _KINDS.items() if kind is DTypeKind.FLOAT)
 NUMPY_FLOATS, NUMPY_NUMBERS = (tuple(name for name in names if name != "bfloat16") for names in (FLOATS, NUMBERS))
 _NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}  # NumPy's `dtype.name` takes microseconds
+_NAMES[SAVED_BFLOAT16] = "bfloat16"
 
 
 def name_of(dtype: DTypeLike | None) -> str:

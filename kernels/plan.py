@@ -1,7 +1,7 @@
 """A pooling job as plain data. Every operator lowers to a plan, and kernels see nothing else."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,6 +38,14 @@ class PositionError(ValueError):
 
     def __init__(self, position: int, limit: int) -> None:
         super().__init__(f"indices holds {position}, but only 0 to {limit - 1} lie inside the output")
+
+
+class Lattice(NamedTuple):
+    """Under dilation, only some of the windows that span a cell have a tap on it."""
+
+    period: int  # they are this many apart
+    common: int  # the greatest divisor of the stride and the dilation
+    inverse: int  # of `stride / common`, modulo the period
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,25 @@ class Axis:
         return min(self.kernel, -(-self.size // self.dilation))
 
     @property
+    def most_windows(self) -> int:
+        """An upper bound on the windows that hold one cell."""
+        if self.adaptive:
+            return min(self.out, -(-self.out // self.size) + 1)
+        period = self.lattice.period
+        return min(-(-self.extent // (self.stride * period)), -(-self.out // period))
+
+    @property
+    def lattice(self) -> Lattice:
+        common = math.gcd(self.stride, self.dilation)
+        return Lattice(self.dilation // common, common, pow(self.stride // common, -1, self.dilation // common))
+
+    @property
+    def reaching(self) -> range:
+        """The fixed windows that neither end before the input nor start after it."""
+        first = -(-max(self.pad_before - self.extent + 1, 0) // self.stride)
+        return range(first, min(-(-(self.size + self.pad_before) // self.stride), self.out))
+
+    @property
     def interior(self) -> range:
         """The fixed windows whose taps all lie on the input."""
         first = -(-self.pad_before // self.stride)
@@ -103,7 +130,7 @@ class Axis:
         return taps
 
 
-# NumPy runs the next two on arrays of windows, and the CPU kernels compile them for single ones.
+# NumPy runs the next three on arrays of windows or cells, and the kernels compile them for single ones.
 
 
 def taps_before(axis: Any, window: Any, end: int) -> Any:
@@ -121,6 +148,18 @@ def real_taps(axis: Any, window: Any) -> tuple[Any, Any]:
     skipped = taps_before(axis, window, 0)
     count = taps_before(axis, window, axis.size) - skipped
     return (window * axis.stride - axis.pad_before + skipped * axis.dilation) * (count > 0), count
+
+
+def covering(axis: Any, lattice: Lattice, cell: Any) -> tuple[Any, Any]:
+    """The first window that holds a cell, and how many do."""
+    if axis.adaptive:
+        first = cell * axis.out // axis.size
+        return first, -(-(cell + 1) * axis.out // axis.size) - first
+    place = cell + axis.pad_before
+    first = np.maximum(-(-(place - (axis.kernel - 1) * axis.dilation) // axis.stride), 0)
+    first = first + (place // lattice.common % lattice.period * lattice.inverse - first) % lattice.period
+    count = (np.minimum(place // axis.stride, axis.out - 1) - first) // lattice.period + 1
+    return first, np.maximum(count, 0) * (place % lattice.common == 0)
 
 
 @dataclass(frozen=True)
@@ -161,6 +200,7 @@ class Plan:
 
     `inner` is the channel count of a channels-last layout and 1 otherwise; indices need it to be 1.
     Unpooling scatters instead: each axis grows from `size` to `out`, and the last of equal indices wins.
+    A `backward` plan has the same fields, but goes from the output's gradient to the input's.
     """
 
     reduction: Reduction
@@ -174,25 +214,47 @@ class Plan:
     norm: Norm | None = None
     empty_maximum: float | None = None  # for a window with no real cell, in place of the dtype's lowest value
     through_float16: bool = False  # a float32 average rounds its input to float16 first
+    backward: bool = False
 
     def __post_init__(self) -> None:
         """A kernel must never run on what it does not know, as it would give wrong numbers and no error."""
         if not isinstance(self.reduction, Reduction):
             raise ValueError(f"{self.reduction!r} is not a Reduction")
-        known = dtypes.FLOATS if self.reduction in (Reduction.AVG, Reduction.LP) else dtypes.NUMBERS
+        known = dtypes.FLOATS if self.backward or self.reduction in (Reduction.AVG, Reduction.LP) else dtypes.NUMBERS
         if dtypes.name_of(self.dtype) not in known:
             raise ValueError(f"no kernel computes {self.reduction} of {self.dtype}")
 
     @cached_property
     def inputs(self) -> dict[str, Slot]:
-        """The tensors that the plan reads, by name."""
+        """The tensors that the plan takes, by name."""
         operands = {"indices": Slot(self.input_shape, np.dtype(np.int64))} if self.reduction is Reduction.UNPOOL else {}
-        return {"input": Slot(self.input_shape, self.dtype), **operands}
+        gradient = {"grad_output": Slot(self.output_shape, self.dtype)} if self.backward else {}
+        return {"input": Slot(self.input_shape, self.dtype), **operands, **gradient}
+
+    @cached_property
+    def read(self) -> dict[str, Slot]:
+        """The one or two inputs whose values matter, in the order in which kernels take them."""
+        if not self.backward:
+            return self.inputs
+        return {name: self.inputs[name] for name in ("grad_output", "indices" if "indices" in self.inputs else "input")}
 
     @cached_property
     def outputs(self) -> dict[str, Slot]:
         indices = {} if self.index_dtype is None else {"indices": Slot(self.output_shape, self.index_dtype)}
-        return {"output": Slot(self.output_shape, self.dtype), **indices}
+        return {"output": Slot(self.result_shape, self.dtype), **indices}
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.input_shape if self.backward else self.output_shape
+
+    @cached_property
+    def result_size(self) -> int:
+        return math.prod(self.result_shape)
+
+    def with_axes(self, outer: int, axes: tuple[Axis, ...]) -> "Plan":
+        """The same forward reduction over other planes and windows."""
+        sizes, outs = ((outer, *(getattr(axis, side) for axis in axes), self.inner) for side in ("size", "out"))
+        return replace(self, input_shape=sizes, output_shape=outs, axes=axes, channels_last=True, backward=False)
 
     @property
     def division(self) -> tuple[Divisor | None, float]:
@@ -226,7 +288,7 @@ class Plan:
     @cached_property
     def index_dtype(self) -> DType | None:
         """The dtype of the indices that running this plan returns, if it returns any."""
-        return self.indexing.dtype if self.indexing and self.reduction is Reduction.MAX else None
+        return self.indexing.dtype if self.indexing and self.reduction is Reduction.MAX and not self.backward else None
 
     @cached_property
     def output_bytes(self) -> int:

@@ -7,12 +7,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from poolserve.app.core.functions import compare, describe, operators, pool, translate, validate
+    from poolserve.app.core.functions import backward, compare, describe, operators, pool, translate, validate
     from poolserve.app.core.models.checking import check
     from poolserve.schemas.layers.names import UnknownOperator
     from poolserve.schemas.operator.rules import RuleError
 
-__all__ = ["RuleError", "UnknownOperator", "check", "compare", "describe", "operators", "pool", "translate", "validate"]
+__all__ = [
+    "RuleError",
+    "UnknownOperator",
+    "backward",
+    "check",
+    "compare",
+    "describe",
+    "operators",
+    "pool",
+    "translate",
+    "validate",
+]
 _ELSEWHERE = {
     "check": "app.core.models.checking",
     "RuleError": "schemas.operator.rules",

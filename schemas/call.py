@@ -7,6 +7,7 @@ Which tensors a call has is the plan's business alone (`Plan.inputs` and `Plan.o
 import functools
 import pickle
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from poolserve.schemas.tensors import arrays, elements
 from poolserve.schemas.tensors.spelled import dtype_name
 
 Tensors = dict[str, Array]
+GRADIENT = "grad_output"
 
 
 class OperandError(ValueError):
@@ -39,59 +41,73 @@ class Signature(NamedTuple):
     pooled_axes: range
 
 
-def signature_of(operator: str, params: Mapping[str, Any], shape: Shape, dtype: str, strict: bool) -> Signature:
+def signature_of(
+    operator: str, params: Mapping[str, Any], shape: Shape, dtype: str, strict: bool, backward: bool = False
+) -> Signature:
     """Raises `RuleError`. Recent answers are kept, under a key that tells 1 from 1.0 and True, as the rules do."""
-    return _signature(operator, pickle.dumps(params), shape, dtype, strict)
+    return _signature(operator, pickle.dumps(params), shape, dtype, strict, backward)
 
 
 @functools.lru_cache(512)
-def _signature(operator: str, pickled: bytes, shape: Shape, dtype: str, strict: bool) -> Signature:
+def _signature(operator: str, pickled: bytes, shape: Shape, dtype: str, strict: bool, backward: bool) -> Signature:
     params = plain(pickle.loads(pickled))
     review = Review(find_operator(operator), params, shape, dtype, strict=strict)
-    return Signature(operator, params, strict, review.plan(), review.x.dims)
+    plan = review.plan()
+    if backward and not dtypes.is_float(dtype):
+        raise OperandError(f"the input is {dtype}, but only floats have a gradient; it can be cast to one")
+    return Signature(operator, params, strict, replace(plan, backward=True) if backward else plan, review.x.dims)
 
 
 class Call:
     """A signature with tensors that fit it. They may still have any strides, byte order and castable dtype."""
 
-    def __init__(self, signature: Signature, inputs: Tensors) -> None:
+    def __init__(self, signature: Signature, inputs: Tensors, casts: bool = False) -> None:
+        """`casts` says that the caller asked for the plan's dtype, which then holds for a gradient too."""
         self.signature, self.plan, self.inputs = signature, signature.plan, inputs
         if len(inputs) > 1 or len(self.plan.inputs) > 1:
-            self._check_operands()
+            self._check_operands(casts)
 
     @classmethod
     def from_python(
         cls, layer: Any, params: Mapping[str, Any], x: Any, cast: Any, strict: bool, **operands: Any
     ) -> "Call":
-        """From any form of a layer, and arrays, lists or torch tensors. An operand that is None was not given."""
+        """From any form of a layer, and arrays, lists or torch tensors. An operand that is None was not given.
+
+        With the keyword `grad_output`, it is a call for the gradient.
+        """
         operator, params = resolve(layer, params)
         cast = None if cast is None else dtype_name(cast)
-        inputs = {"input": x if type(x) is np.ndarray else arrays.as_array(x, cast or usual_dtype(operator))}
+        is_plain = type(x) is np.ndarray and x.dtype.kind != "V"
+        inputs = {"input": x if is_plain else arrays.as_array(x, cast or usual_dtype(operator))}
         dtype = dtype_name(x.dtype) if arrays.is_torch(x) else dtypes.name_of(inputs["input"].dtype)
         if cast is not None:
             elements.find_dtype(inputs["input"].dtype.name, "the input's dtype")
-        for name, operand in operands.items():
-            if operand is not None:
-                inputs[name] = arrays.as_array(operand, "int64")
         try:
-            return cls(signature_of(operator, params, inputs["input"].shape, cast or dtype, strict), inputs)
+            shape, backward = inputs["input"].shape, GRADIENT in operands
+            signature = signature_of(operator, params, shape, cast or dtype, strict, backward)
         except RuleError as error:
             if advised := advised_cast(error.violations):
                 error.add_note(f"pass cast={advised!r}")
             raise
+        for name, operand in operands.items():
+            if operand is not None:
+                inputs[name] = arrays.as_array(operand, cast or dtype if name == GRADIENT else "int64")
+        return cls(signature, inputs, cast is not None)
 
-    def _check_operands(self) -> None:
+    def _check_operands(self, casts: bool) -> None:
         operator, wanted = self.signature.operator, self.plan.inputs
         for name in self.inputs.keys() - wanted.keys():
-            raise OperandError(f"{operator} takes no {name}")
-        for name in wanted.keys() - {"input"}:
-            if name not in self.inputs:
+            raise OperandError(f"{operator} takes no {name}" + " when it pools" * (name == GRADIENT))
+        for name, (shape, dtype) in list(wanted.items())[1:]:
+            given, takes_integers = self.inputs.get(name), name != GRADIENT
+            if given is None:
                 raise OperandError(f"{operator} needs the tensor {name} beside input")
-            given, (shape, dtype) = self.inputs[name], wanted[name]
-            takes_integers = dtypes.is_integer(dtype)
-            if given.shape != shape or dtypes.is_integer(given.dtype) != takes_integers:
-                kind = "integers" if takes_integers else "floats"
-                found = f"{given.dtype.name} {list(given.shape)}"
+            if takes_integers:
+                fits = dtypes.is_integer(given.dtype)
+            else:
+                fits = given.dtype == dtype or given.dtype.name in (dtypes.NUMBERS if casts else [dtype.name])
+            if given.shape != shape or not fits:
+                kind, found = "integers" if takes_integers else dtype.name, f"{given.dtype.name} {list(given.shape)}"
                 raise OperandError(f"{name} is {found}, but must be {kind} in the shape {list(shape)}")
 
     def new_outputs(self, allocate: Callable[[Shape, dtypes.DType], Array] = np.empty) -> Tensors:

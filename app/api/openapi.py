@@ -15,6 +15,7 @@ from poolserve.app.http import problems
 from poolserve.app.http.middleware import OPEN_PATHS
 from poolserve.kernels.dtypes import NUMBERS
 from poolserve.schemas import OPERATORS, comparison
+from poolserve.schemas.call import GRADIENT
 from poolserve.schemas.comparison import Comparison
 from poolserve.schemas.tensors import documents, npy, npz
 from poolserve.schemas.translation import TranslateRequest
@@ -82,7 +83,7 @@ def describe(app: FastAPI) -> Json:
 
     paths, tensor = document["paths"], inline(PoolReply)["properties"]["output"]
     paths["/v1/translate"]["post"]["requestBody"] = _json_body(links[TranslateRequest], _TRANSLATION_EXAMPLE)
-    paths["/v1/compare/{operator}"] = {"post": _compare(tensor, links[Comparison])}
+    paths |= _backward(tensor, links[PoolReply]) | _compare(tensor, links[Comparison])
     for name, model in OPERATORS.items():
         about = {"summary": name, "description": inspect.cleandoc(model.__doc__ or "")}
         pool = _pool(name, links[model], inline(model), tensor, links[PoolReply])
@@ -118,26 +119,48 @@ def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Jso
         _query("cast", "Convert the input to this dtype first.", enum=list(NUMBERS)),
         _query("strict", STRICT, enum=["true", "false"]),
     ]
+    return {"parameters": query, "requestBody": body, "responses": {"200": _tensor_reply(reply)}}
+
+
+def _tensor_reply(reply: Json) -> Json:
     content = {documents.MEDIA_TYPE: {"schema": reply}, npy.MEDIA_TYPE: {}, npz.MEDIA_TYPE: {}}
-    result = {"description": "The output, in the form that came unless `Accept` asks for another.", "content": content}
-    return {"parameters": query, "requestBody": body, "responses": {"200": result}}
+    return {"description": "The output, in the form that came unless `Accept` asks for another.", "content": content}
+
+
+def _any_operator(verb: str, summary: str, properties: Json, example: Json, result: Json) -> Json:
+    """A call that takes a second tensor. `properties` start with the two that it needs."""
+    files = dict.fromkeys((name for name, schema in properties.items() if "anyOf" in schema), _FILE)
+    schema = {
+        "type": "object",
+        "required": list(properties)[:2],
+        "properties": properties | {"params": {"type": "object"}},
+    }
+    body = _json_body(schema, {"input": [[[1, 2], [3, 4]]], **example, "params": {"kernel_size": 2}})
+    body["content"]["multipart/form-data"] = {"schema": {"type": "object", "properties": files}}
+    body["content"][npz.MEDIA_TYPE] = {"schema": _FILE}
+    name = {"type": "string", "enum": list(OPERATORS), "default": "torch.nn.MaxPool2d"}
+    operation = {
+        "tags": [verb],
+        "operationId": verb,
+        "summary": summary,
+        "parameters": [{"name": "operator", "in": "path", "required": True, "schema": name}],
+        "requestBody": body,
+        "responses": {"200": result},
+    }
+    return {f"/v1/{verb}/{{operator}}": {"post": operation}}
+
+
+def _backward(tensor: Json, reply: Json) -> Json:
+    properties, summary = dict.fromkeys(("input", GRADIENT, "indices"), tensor), "Give the gradient of a layer's input"
+    return _any_operator("backward", summary, properties, {GRADIENT: [[[0.5]]]}, _tensor_reply(reply))
 
 
 def _compare(tensor: Json, reply: Json) -> Json:
-    names, tolerance = ("input", *comparison.TENSORS), {"type": "number", "minimum": 0}
-    properties = dict.fromkeys(names, tensor) | {"params": {"type": "object"}, "rtol": tolerance, "atol": tolerance}
-    example = {"input": [[[1, 2], [3, 4]]], "observed": [[[2.5]]], "params": {"kernel_size": 2}}
-    body = _json_body({"type": "object", "required": list(names[:2]), "properties": properties}, example)
-    body["content"]["multipart/form-data"] = {"schema": {"type": "object", "properties": dict.fromkeys(names, _FILE)}}
-    name = {"type": "string", "enum": list(OPERATORS), "default": "torch.nn.MaxPool2d"}
-    return {
-        "tags": ["compare"],
-        "operationId": "compare",
-        "summary": "Say why another implementation's output differs",
-        "parameters": [{"name": "operator", "in": "path", "required": True, "schema": name}],
-        "requestBody": body,
-        "responses": {"200": {"description": "The answer.", "content": {documents.MEDIA_TYPE: {"schema": reply}}}},
-    }
+    tolerances = dict.fromkeys(comparison.TOLERANCES, {"type": "number", "minimum": 0})
+    properties = dict.fromkeys(("input", *comparison.TENSORS), tensor) | tolerances
+    result = {"description": "The answer.", "content": {documents.MEDIA_TYPE: {"schema": reply}}}
+    summary = "Say why another implementation's output differs"
+    return _any_operator("compare", summary, properties, {"observed": [[[2.5]]]}, result)
 
 
 def _query(name: str, description: str, **constraints: Any) -> Json:

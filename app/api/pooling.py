@@ -19,7 +19,8 @@ _UNCOUNTED_SCRATCH = 1 << 20  # for each kernel thread
 def admit(exchange: Exchange, request: PoolRequest, shape: Shape, dtype: DType) -> tuple[Signature, Device]:
     """Refuses what breaks a rule or passes a limit. It needs no data, so call it before reading that."""
     service = exchange.service
-    signature = service.admit(exchange.operator, request.params, shape, request.cast or name_of(dtype), request.strict)
+    wanted = request.params, shape, request.cast or name_of(dtype), request.strict, request.backward
+    signature = service.admit(exchange.operator, *wanted)
     return signature, pick_device(service.devices, request.device, signature.plan)
 
 
@@ -31,7 +32,8 @@ async def compute(exchange: Exchange, request: PoolRequest) -> Tensors:
 async def prepare(exchange: Exchange, request: PoolRequest) -> tuple[Call, Device]:
     x = request.tensors["input"]
     signature, device = admit(exchange, request, x.shape, x.dtype)
-    return Call(signature, {name: await _in_native_order(array) for name, array in request.tensors.items()}), device
+    tensors = {name: await _in_native_order(array) for name, array in request.tensors.items()}
+    return Call(signature, tensors, "cast" in request.options), device
 
 
 async def run(exchange: Exchange, call: Call, device: Device) -> Job:

@@ -35,6 +35,7 @@ class PoolRequest:
     options: Mapping[str, str]
     tensors: Tensors = field(default_factory=dict)
     form: documents.Form | None = None
+    backward: bool = False
 
     @property
     def device(self) -> str:

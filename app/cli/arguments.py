@@ -27,6 +27,7 @@ _NOT_PARAMETERS = {
     "out",
     "progress",
     "threads",
+    "grad_output",
     "observed",
     "observed_indices",
     "rtol",

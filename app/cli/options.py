@@ -22,3 +22,5 @@ InputFile = Annotated[Path, Argument(metavar="FILE", help="npy, npz, .pb, .json 
 RawShape = Annotated[str | None, Option("--shape", metavar="SHAPE", help="The shape of a raw dump.")]
 Indices = Annotated[Path | None, Option("--indices", metavar="FILE", help="Unpooling's indices, unless FILE has them.")]
 Cast = Annotated[str | None, Option("--cast", metavar="DTYPE", help="Convert the input first.")]
+OutputFile = Annotated[Path, Option("-o", "--output", metavar="FILE", help="npy, npz, .pb, .json, raw .bin, or -.")]
+DeviceName = Annotated[str, Option("--device", metavar="NAME", help="cpu, cuda:0 or auto.")]

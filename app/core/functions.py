@@ -37,9 +37,35 @@ def pool(
     A NumPy array gives NumPy arrays, and a torch tensor gives torch tensors. `out` receives the result, `progress` is
     told the fraction done, and `threads` bounds the cores that a large job uses.
     """
+    return _compute(
+        Call.from_python(operator, params, x, cast, strict, indices=indices), x, device, out, progress, threads
+    )
+
+
+def backward(
+    operator: Any,
+    x: Any,
+    grad_output: Any,
+    indices: Any = None,
+    *,
+    device: str = "auto",
+    cast: Any = None,
+    strict: bool = True,
+    out: Any = None,
+    progress: Callable[[float], object] | None = None,
+    threads: int | None = None,
+    **params: Any,
+) -> Any:
+    """The gradient of `x`, given that of the layer's output. The other arguments are those of `pool`."""
+    call = Call.from_python(operator, params, x, cast, strict, indices=indices, grad_output=grad_output)
+    return _compute(call, x, device, out, progress, threads)
+
+
+def _compute(
+    call: Call, x: Any, device: str, out: Any, progress: Callable[[float], object] | None, threads: int | None
+) -> Any:
     if threads is not None and threads < 1:
         raise ValueError(f"threads is {threads}, but must be at least 1")
-    call = Call.from_python(operator, params, x, cast, strict, indices=indices)
     if out is None:
         _device(device).run_blocking(job := Job(call), threads, progress)
         return as_result(job.outputs, x)

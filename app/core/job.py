@@ -17,7 +17,7 @@ def is_ready(array: Array, slot: Slot) -> bool:
 
 def slots_needed(call: Call) -> list[Slot]:
     """What `Job` will allocate."""
-    copies = [slot for name, slot in call.plan.inputs.items() if not is_ready(call.inputs[name], slot)]
+    copies = [slot for name, slot in call.plan.read.items() if not is_ready(call.inputs[name], slot)]
     return [*copies, *call.plan.outputs.values()]
 
 
@@ -31,12 +31,14 @@ class Job:
         self.conversions: list[tuple[Array, Array]] = []
         self.outputs = outputs or call.new_outputs(allocate)
         inputs = []
-        for name, slot in plan.inputs.items():
+        for name, slot in plan.read.items():
             inputs.append(given := call.inputs[name])
             if not is_ready(given, slot):
                 inputs[-1] = allocate(*slot)
                 self.conversions.append((given, inputs[-1]))
         output, *more = self.outputs.values()
+        if not plan.output_size:  # no device gets a job without windows, but it may have an input's gradient
+            output[...] = 0
         # As the kernels' `fill` takes them: the input, the output, and the one other tensor or None.
         others = inputs[1:] + more
         self.arrays = inputs[0], output, others[0] if others else None

@@ -78,12 +78,14 @@ class Service:
         if self.draining:
             raise Problem(503, "the server is shutting down")
 
-    def admit(self, operator: str, params: Mapping[str, Any], shape: Shape, dtype: str, strict: bool) -> Signature:
+    def admit(
+        self, operator: str, params: Mapping[str, Any], shape: Shape, dtype: str, strict: bool, backward: bool
+    ) -> Signature:
         """The signature of a call that breaks no rule and passes no limit."""
         if len(pydantic_core.to_json(params)) > MAX_PARAMS_BYTES:
             raise Problem(413, f"the parameters are longer than {MAX_PARAMS_BYTES} bytes")
         try:
-            signature = signature_of(operator, params, shape, dtype, strict)
+            signature = signature_of(operator, params, shape, dtype, strict, backward)
         except RuleError as error:
             if cast := advised_cast(error.violations):
                 error.add_note(f"add ?cast={cast} to the URL")

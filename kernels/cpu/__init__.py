@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from poolserve.kernels.cpu.gradient import GradientProgram
 from poolserve.kernels.cpu.jit import cache
 from poolserve.kernels.cpu.program import Program, UnpoolProgram
 from poolserve.kernels.cpu.warmup import warm_up
@@ -15,8 +16,10 @@ def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Ar
     """Pool `x`, of any memory order and byte order, on the calling thread. `positions` is for unpooling."""
     if x.dtype != plan.dtype:
         x = x.astype(plan.dtype, order="C", casting="equiv")
-    if x.shape != plan.input_shape:
-        raise ValueError(f"the plan is for shape {plan.input_shape}, not {x.shape}")
+    if x.shape != plan.input_shape or plan.backward:
+        raise ValueError(
+            "a gradient needs `fill`" if plan.backward else f"the plan is for shape {plan.input_shape}, not {x.shape}"
+        )
     output = np.empty(plan.output_shape, plan.dtype)
     if positions is not None:
         if plan.reduction is not Reduction.UNPOOL:
@@ -32,18 +35,20 @@ def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Ar
     return output, indices
 
 
-def fill(plan: Plan, x: Array, output: Array, indices: Array | None = None, part: int = 0, parts: int = 1) -> None:
+def fill(plan: Plan, x: Array, output: Array, other: Array | None = None, part: int = 0, parts: int = 1) -> None:
     """Write share `part` of `parts` of the result into the caller's C-ordered, native-endian arrays.
 
-    Shares are disjoint and may run on any threads at once. Max pooling writes `indices`; unpooling reads
-    them, as int64, and raises `PositionError`.
+    `x` is the first tensor of `plan.read`, and `other` its second or the indices that max pooling writes. Shares are
+    disjoint and may run on any threads at once. Unpooling raises `PositionError`.
     """
-    _check(x, plan.dtype, plan.input_size)
-    _check(output, plan.dtype, plan.output_size)
+    _check(x, plan.dtype, plan.output_size if plan.backward else plan.input_size)
+    _check(output, plan.dtype, plan.result_size)
     if plan.index_dtype is not None:
-        _check(indices, plan.index_dtype, plan.output_size)
+        _check(other, plan.index_dtype, plan.output_size)
+    elif plan.backward and "input" in plan.read:
+        _check(other, plan.dtype, plan.input_size)
     if plan.output_size:
-        _program(plan).fill(x.ravel(), output.ravel(), None if indices is None else indices.ravel(), part, parts)
+        _program(plan).fill(x.ravel(), output.ravel(), None if other is None else other.ravel(), part, parts)
 
 
 def _check(array: Array | None, dtype: DType, size: int) -> None:
@@ -62,7 +67,7 @@ def most_parts(plan: Plan) -> int:
 
 
 def scratch_bytes(plan: Plan) -> int:
-    """What each call of `fill` allocates: at most 64 MiB, or a twelfth of the input and output if that is more."""
+    """What each call of `fill` allocates. For pooling, at most 64 MiB or a twelfth of the input and output."""
     return _program(plan).scratch_bytes if plan.output_size else 0
 
 
@@ -77,8 +82,9 @@ def compile_for(plan: Plan) -> None:
         _program(plan).prepare()
 
 
-def _program(plan: Plan) -> Program | UnpoolProgram:
-    program: Program | UnpoolProgram | None = plan.memo.get("cpu")
+def _program(plan: Plan) -> Program | UnpoolProgram | GradientProgram:
+    program: Program | UnpoolProgram | GradientProgram | None = plan.memo.get("cpu")
     if program is None:
-        program = plan.memo["cpu"] = UnpoolProgram(plan) if plan.reduction is Reduction.UNPOOL else Program(plan)
+        kind = UnpoolProgram if plan.reduction is Reduction.UNPOOL else GradientProgram if plan.backward else Program
+        program = plan.memo["cpu"] = kind(plan)
     return program

@@ -9,19 +9,13 @@ WINDOWS_AT_ONCE = 1 << 14
 CYCLES_PER_WINDOW, CYCLES_PER_CELL = 40, 4  # for finding scattered windows, and for writing to them
 
 
-def _reaching(axis: Axis) -> range:
-    """The windows that neither end before the input nor start after it."""
-    first = -(-max(axis.pad_before - axis.extent + 1, 0) // axis.stride)
-    return range(first, min(-(-(axis.size + axis.pad_before) // axis.stride), axis.out))
-
-
 def _can_step_over(axis: Axis) -> bool:
     return axis.kernel > 1 and axis.dilation > axis.size
 
 
 def cycles(shape: Geometry) -> float:
     scattered = filter(_can_step_over, shape.axes)
-    return sum(CYCLES_PER_WINDOW * len(_reaching(axis)) + CYCLES_PER_CELL * shape.output_cells for axis in scattered)
+    return sum(CYCLES_PER_WINDOW * len(axis.reaching) + CYCLES_PER_CELL * shape.output_cells for axis in scattered)
 
 
 def mark(output: Array, shape: Geometry, box: Box, value: float) -> None:
@@ -30,7 +24,7 @@ def mark(output: Array, shape: Geometry, box: Box, value: float) -> None:
     for position, (axis, span) in enumerate(zip(shape.axes, spans, strict=True), start=1):
         if axis.adaptive:
             continue
-        share, reaching = np.moveaxis(output[planes, *spans], position, 0), _reaching(axis)
+        share, reaching = np.moveaxis(output[planes, *spans], position, 0), axis.reaching
         first, end = (min(max(edge, span.start), span.stop) for edge in (reaching.start, reaching.stop))
         share[: first - span.start] = share[end - span.start :] = value
         for start in range(first, end, WINDOWS_AT_ONCE) if _can_step_over(axis) else ():

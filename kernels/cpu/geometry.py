@@ -1,6 +1,5 @@
 """A plan in the one form that the kernels loop over: `(planes, depth, height, width, inner)`."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -29,7 +28,7 @@ class KernelAxis(NamedTuple):
     adaptive: bool
     interior_start: int
     interior_end: int
-    period: int  # see `period`
+    period: int  # see `Lattice`
     shares: bool  # whether windows overlap enough to share work
     counting: int  # which taps go into a sum's divisor: UNCOUNTED, COUNT_REAL or COUNT_PADDED
     step: int  # input cells from one position on this axis to the next
@@ -128,16 +127,11 @@ def may_be_empty(axis: Axis) -> bool:
     return not axis.adaptive and (before or after or (axis.kernel > 1 and axis.dilation > axis.size))
 
 
-def period(axis: Axis) -> int:
-    """Under dilation, only windows this many apart can share cells."""
-    return axis.dilation // math.gcd(axis.stride, axis.dilation)
-
-
 def group_size(axis: Axis) -> int:
     """How many consecutive windows it takes to use each pivot fully; 1 where sharing does not pay."""
-    apart = axis.stride * period(axis)
+    apart = axis.stride * axis.lattice.period
     pays = not axis.adaptive and axis.most_taps > 6 and axis.kernel > 2 * apart // axis.dilation + 4
-    return -(-axis.extent // apart) * period(axis) if pays else 1
+    return -(-axis.extent // apart) * axis.lattice.period if pays else 1
 
 
 def _tiles(axis: Axis) -> bool:
@@ -232,7 +226,7 @@ def _line(axis: Axis, counting: int, step: int) -> KernelAxis:
         axis.adaptive,
         axis.interior.start,
         axis.interior.stop,
-        period(axis),
+        axis.lattice.period,
         group_size(axis) > 1,
         counting,
         step,

@@ -3,20 +3,18 @@
 import itertools
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from poolserve.kernels.cpu import empty
-from poolserve.kernels.cpu.geometry import Box, Geometry, Workload, may_be_empty
+from poolserve.kernels.cpu.geometry import Box, Geometry, may_be_empty
 from poolserve.kernels.cpu.jit import cache
-from poolserve.kernels.cpu.jit.binding import SCRATCH, SOURCE, TARGET, define_operations, opener
 from poolserve.kernels.cpu.lanes import lanes_for, long_sum_for
 from poolserve.kernels.cpu.lanes.base import Lanes
 from poolserve.kernels.cpu.lanes.maxima import Magnitude, Maximum
 from poolserve.kernels.cpu.lanes.sums import LongSum
-from poolserve.kernels.cpu.loops import cellwise, footprint, unpool
-from poolserve.kernels.cpu.loops import vectors as v
+from poolserve.kernels.cpu.loops import cellwise, entry, footprint, unpool
 from poolserve.kernels.cpu.loops.kernel import Kernel, Setup
 from poolserve.kernels.cpu.loops.narrow import NARROW
 from poolserve.kernels.cpu.loops.separable import SEPARABLE
@@ -30,8 +28,6 @@ CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
 FRACTIONAL_POWER_COST = 3
 # How many float32 additions in a row it takes for their rounding to show in a result of each dtype.
 LONGEST_CHAIN = {"float16": 4096, "bfloat16": 4096, "float32": 256}
-NOTHING = np.empty(0, np.uint8)
-open_source, open_target, open_scratch = map(opener, (SOURCE, TARGET, SCRATCH))
 
 
 def kernels_for(lanes: Lanes) -> list[Kernel]:
@@ -63,23 +59,6 @@ def _cheapest(plan: Plan, lanes: Lanes) -> Candidate:
     return best
 
 
-def _entry(kernel: cache.Entry) -> cache.Entry:
-    """The function that Python calls. It returns whether the maximum must be redone on lanes that keep NaN."""
-
-    def pool(
-        lanes: Lanes, x: Array, out: Array, indices: Array, buffer: Array, job: Workload, box: Box, details: Any
-    ) -> bool:
-        v.watch_for_nan()
-        aligned = buffer[-np.intp(buffer.ctypes.data) & target.VECTOR_BYTES - 1 :]
-        source, output = open_source(x, x, job.options), open_target(out, indices, job.options)
-        kernel(source, output, open_scratch(aligned, aligned, job.options), job, box, details)
-        must_redo = v.may_have_dropped_nan()
-        define_operations(lanes)  # last, when every operation in use is known
-        return must_redo
-
-    return pool
-
-
 def split(counts: tuple[int, ...], most_shares: list[int], part: int, parts: int) -> Box:
     """One share: a slice of the outermost axis that has room for so many, and divides about evenly."""
     room = list(map(min, counts, most_shares))
@@ -93,8 +72,8 @@ def split(counts: tuple[int, ...], most_shares: list[int], part: int, parts: int
 class Program:
     """A plan made ready to run. Choosing is O(1); tables are built when they are first needed."""
 
-    def __init__(self, plan: Plan, candidate: Candidate | None = None) -> None:
-        cycles, self.lanes, self.kernel, self.shape = candidate or _cheapest(plan, lanes_for(plan))
+    def __init__(self, plan: Plan, candidate: Candidate | None = None, lanes: Lanes | None = None) -> None:
+        cycles, self.lanes, self.kernel, self.shape = candidate or _cheapest(plan, lanes or lanes_for(plan))
         self.workload = self.shape.workload(plan)
         # What a window without cells gives, where the identity is not it: a sum's is -0.0.
         value = 0.0 if self.lanes.is_sum else plan.empty_maximum
@@ -129,10 +108,9 @@ class Program:
     def prepare(self) -> tuple[list[cache.Entry], Box]:
         """The machine code of each variant, and the box of all outputs."""
         if not self._prepared:
-            whole, bits = self.share(0, 1), np.empty(0, f"u{self.lanes.dtype.itemsize}")
-            example = bits, bits, NOTHING, NOTHING, self.workload, whole, self.setup.details
-            pool = _entry(self.kernel.loop)
-            entries = [cache.entry_point(name, pool, (lanes, *example)) for name, lanes in self.variants.items()]
+            whole, loop = self.share(0, 1), self.kernel.loop
+            example = self.workload, whole, self.setup.details
+            entries = [entry.compiled(name, loop, lanes, *example) for name, lanes in self.variants.items()]
             self._prepared = entries, whole
         return self._prepared
 
@@ -143,31 +121,33 @@ class Program:
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return
         scratch = self._allocate(self.scratch_bytes, np.uint8) if constants is None else constants
-        index_bytes = NOTHING if indices is None else indices.view(np.uint8)
-        for entry in entries:
-            if not entry(None, x, output, index_bytes, scratch, self.workload, box, details):
+        index_bytes = entry.NOTHING if indices is None else indices.view(np.uint8)
+        for run in entries:
+            if not run(None, x, output, index_bytes, scratch, self.workload, (box, details)):
                 break
         if self.empty is not None:
             empty.mark(output.reshape(*counts, -1), self.shape, box, self.empty)
 
 
 class UnpoolProgram:
-    """The counterpart of `Program` for a plan that unpools."""
+    """The counterpart of `Program` for a plan that unpools, forwards or backwards."""
 
     def __init__(self, plan: Plan) -> None:
         self.groups = 1 if plan.indexing and plan.indexing.whole_tensor else plan.outer
         self.most_parts, self.scratch_bytes = self.groups, 0
         bits = np.empty(0, f"u{plan.dtype.itemsize}")
-        self.variants, self._example = [f"unpool-{bits.dtype}"], (bits, bits, np.empty(0, np.int64), 1, 0, 1)
+        self._loop, self._limit = unpool.gather if plan.backward else unpool.scatter, plan.output_size // self.groups
+        self.variants = [f"unpool-{self._loop.__name__}-{bits.dtype}"]
+        self._example, self._cells = (bits, bits, np.empty(0, np.int64), 1, 0, 1), plan.input_size
         self.seconds = unpool.seconds(plan)
 
     def prepare(self) -> cache.Entry:
-        return cache.entry_point(self.variants[0], unpool.loop, self._example)
+        return cache.entry_point(self.variants[0], self._loop, self._example)
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
-        if indices is None or indices.dtype != np.int64 or indices.size != x.size:
+        if indices is None or indices.dtype != np.int64 or indices.size != self._cells:
             raise ValueError("unpooling needs one int64 index for each input cell")
         start, end = self.groups * part // parts, self.groups * (part + 1) // parts
         if (outside := self.prepare()(x, output, indices, self.groups, start, end)) != unpool.ALL_INSIDE:
-            raise PositionError(int(indices[outside]), output.size // self.groups)
+            raise PositionError(int(indices[outside]), self._limit)

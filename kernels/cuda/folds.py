@@ -20,7 +20,6 @@ Lanes = tuple[Array, Array, Array]
 
 class Fold(Enum):
     MAX = auto()
-    ARGMAX = auto()
     SUM = auto()
     NORM = auto()  # a sum of transformed terms, and its root
     MAGNITUDE = auto()  # the largest absolute value, or the smallest if the power is -1
@@ -35,6 +34,7 @@ class Specialisation(NamedTuple):
     fold: Fold
     source: np.dtype[Any]
     target: np.dtype[Any]
+    indexed: bool  # it also writes where each maximum lies
     wide: bool  # lanes are adjacent channels, moved by one instruction, rather than planes
     unrolled: bool  # loads SMALL x SMALL taps with no branch; unless wide, a row's are adjacent and may overrun it
 

@@ -40,14 +40,19 @@ def choose_passes(plan: Plan, planes: int) -> list[Pass]:
     direct = Pass(planes, _merged(plan.axes), plan.inner)
     if direct.small:
         return [direct]
-    # The last axis goes first, so that maxima meet in row-major order, which settles ties.
-    separate, channels = [], plan.inner
-    for at, axis in reversed(list(enumerate(direct.axes))):
-        if axis != Axis(axis.size, axis.size):
-            rows = planes * math.prod(before.size for before in direct.axes[:at])
-            separate += _shared(Pass(rows, (axis,), channels))
-        channels *= axis.out
+    separate = [shared for step in one_per_axis(direct) for shared in _shared(step)]
     return separate if len(direct.axes) == 1 or sum(step.cost for step in separate) < direct.cost else [direct]
+
+
+def one_per_axis(whole: Pass) -> list[Pass]:
+    """The last axis goes first, so that maxima meet in row-major order, which settles ties."""
+    steps: list[Pass] = []
+    channels = whole.channels
+    for at, axis in reversed(list(enumerate(whole.axes))):
+        if axis != Axis(axis.size, axis.size) or not (at or steps):
+            steps.append(Pass(whole.planes * math.prod(before.size for before in whole.axes[:at]), (axis,), channels))
+        channels *= axis.out
+    return steps
 
 
 def _merged(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:

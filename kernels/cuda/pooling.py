@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numba import cuda
 
-from poolserve.kernels.cuda.folds import Fold, Specialisation, Terms, window_reducer
+from poolserve.kernels.cuda.folds import Specialisation, Terms, window_reducer
 from poolserve.kernels.cuda.geometry import Numbering, Sweep, find_window, index_of
 from poolserve.kernels.cuda.primitives import LANES, store_lanes
 from poolserve.kernels.plan import Array
@@ -18,7 +18,7 @@ from poolserve.kernels.plan import Array
 
 @cache
 def pooling_kernel(variant: Specialisation) -> Callable[..., None]:
-    wide, indexed, number = variant.wide, variant.fold is Fold.ARGMAX, variant.number
+    wide, indexed, number = variant.wide, variant.indexed, variant.number
     reduce_window = window_reducer(variant)
 
     def pool(

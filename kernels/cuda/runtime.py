@@ -37,7 +37,7 @@ def signature(launch: Launch) -> tuple[Any, ...]:
 
 
 def identity(launch: Launch) -> object:
-    return launch.kernel, launch.regions[0].dtype
+    return launch.kernel, *(region.dtype for region in launch.regions)
 
 
 def is_compiled(schedule: Schedule) -> bool:
@@ -69,7 +69,8 @@ def _pointer(buffer: Any, region: Region) -> Any:
 
 def most_parts(plan: Plan) -> int:
     """Planes are independent, unless indices count across them."""
-    return 1 if plan.indexing and plan.indexing.whole_tensor else plan.outer
+    has_indices = plan.index_dtype or "indices" in plan.inputs
+    return 1 if has_indices and plan.indexing and plan.indexing.whole_tensor else plan.outer
 
 
 def schedule_for(plan: Plan, planes: int) -> Schedule:
@@ -86,7 +87,7 @@ class Worker:
         self.staging = cuda.pinned_array(STAGING_BYTES, np.uint8)
         self.buffer: Any = None
 
-    def fill(self, plan: Plan, x: Array, output: Array, indices: Array | None, part: int = 0, parts: int = 1) -> None:
+    def fill(self, plan: Plan, x: Array, output: Array, other: Array | None, part: int = 0, parts: int = 1) -> None:
         """As `cpu.fill`, for up to `most_parts(plan)` parts. Raises MemoryError if a part exceeds the budget."""
         planes = slice(plan.outer * part // parts, plan.outer * (part + 1) // parts)
         schedule = schedule_for(plan, planes.stop - planes.start)
@@ -95,14 +96,15 @@ class Worker:
             return array.reshape(plan.outer, -1)[planes]
 
         self.reserve(schedule.nbytes)
-        if indices is not None and plan.reduction is Reduction.UNPOOL:
-            _check_positions(share(indices), position_limit(plan))
-            self.upload(share(indices), schedule.indices)
+        if other is not None and plan.reduction is Reduction.UNPOOL:
+            _check_positions(share(other), position_limit(plan))
+        if other is not None and not plan.index_dtype:
+            self.upload(share(other), schedule.other)
         self.upload(share(x), schedule.x)
         enqueue(schedule, self.buffer, self.stream)
         self.download(schedule.output, share(output))
-        if indices is not None and plan.reduction is Reduction.MAX:
-            self.download(schedule.indices, share(indices))
+        if other is not None and plan.index_dtype:
+            self.download(schedule.other, share(other))
 
     def reserve(self, nbytes: int) -> None:
         if self.buffer is not None and self.buffer.size >= nbytes:

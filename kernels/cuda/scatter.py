@@ -45,3 +45,11 @@ def gather(x: Array, owners: Array, y: Array, outputs: int) -> None:
         else:
             y[at] = x[owners[at]]
         at += cuda.gridsize(1)
+
+
+def pick_up(gradient: Array, positions: Array, result: Array, scatter: Scatter) -> None:
+    """The gradient of unpooling."""
+    cell = cuda.grid(1)
+    while cell < scatter.inputs:
+        result[cell] = gradient[divide(cell, scatter.group_size)[0] * scatter.limit + positions[cell]]
+        cell += cuda.gridsize(1)

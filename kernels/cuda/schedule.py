@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.cuda import scatter
+from poolserve.kernels.cuda import bfloat16, scatter
 from poolserve.kernels.cuda.folds import SMALL, SUMS, Fold, Specialisation, Terms
 from poolserve.kernels.cuda.geometry import AxisTuple, Divider, Numbering, Sweep, Walk
-from poolserve.kernels.cuda.passes import FULL_GPU, Pass, choose_passes
+from poolserve.kernels.cuda.gradient import Backwards, Slope, spread, weigh
+from poolserve.kernels.cuda.passes import FULL_GPU, Pass, choose_passes, one_per_axis
 from poolserve.kernels.cuda.pooling import pooling_kernel
 from poolserve.kernels.cuda.primitives import LANES
+from poolserve.kernels.dtypes import BFLOAT16
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction
 
 _ALIGNMENT = 256
@@ -31,6 +33,10 @@ class Region(NamedTuple):
         """With room for the last unrolled row to overrun."""
         return (self.size + SMALL - 1) * self.dtype.itemsize
 
+    @property
+    def bits(self) -> "Region":
+        return self._replace(dtype=np.dtype(f"u{self.dtype.itemsize}"))
+
 
 class Launch(NamedTuple):
     kernel: Callable[..., None]
@@ -40,58 +46,115 @@ class Launch(NamedTuple):
 
 
 class Schedule:
-    """For `planes` of the plan's planes. On the device, indices are always int64."""
+    """For `planes` of the plan's planes. `x` and `other` are as `cpu.fill` has them, but indices are always int64."""
 
     def __init__(self, plan: Plan, planes: int) -> None:
-        self.nbytes = 0
+        self.nbytes = self.cost = 0
         self.launches: list[Launch] = []
-        self.x = self._reserve(plan.input_size // plan.outer * planes, plan.dtype)
-        self.output = self._reserve(plan.output_size // plan.outer * planes, plan.dtype)
+        x, *others = plan.read.values()
+        self.x, self.output, self.other = (
+            self._reserve(math.prod(shape) // plan.outer * planes, dtype)
+            for shape, dtype in (x, plan.outputs["output"], others[0] if others else ((0,), _INT64))
+        )
+        if plan.index_dtype:
+            self.other = self._reserve(self.output.size, _INT64)
+        self.copied_bytes = self.x.nbytes + self.output.nbytes + self.other.nbytes
         if plan.reduction is Reduction.UNPOOL:
-            self.indices = self._reserve(self.x.size, _INT64)
-            self.cost = self._add_unpooling(plan)
+            self._add_unpooling(plan)
+            return
+        source, other, result = self._widened(self.x), self._widened(self.other), self.output
+        if plan.dtype == BFLOAT16:
+            result = self._reserve(result.size, source.dtype)
+        if plan.backward:
+            self._add_gradient(plan, planes, source, other, result)
         else:
-            self.indices = self._reserve(self.output.size if plan.indexing else 0, _INT64)
-            self.cost = self._add_pooling(plan, choose_passes(plan, planes))
-        self.copied_bytes = self.x.nbytes + self.output.nbytes + self.indices.nbytes
+            self._add_pooling(plan, choose_passes(plan, planes), source, result, other)
+        if plan.dtype == BFLOAT16:
+            self._add_for_each_cell(bfloat16.narrow, (result.bits, self.output.bits), result.size)
 
     def _reserve(self, size: int, dtype: np.dtype[Any]) -> Region:
         region = Region(self.nbytes, size, dtype)
         self.nbytes += -(-region.nbytes // _ALIGNMENT) * _ALIGNMENT
         return region
 
-    def _add_unpooling(self, plan: Plan) -> int:
-        limit = scatter.position_limit(plan)
-        layout = scatter.Scatter(self.x.size, Divider.by(self.x.size * limit // self.output.size), limit)
-        outputs, owners = self.output.size, self._reserve(self.output.size, _INT64)
-        x, y = (region._replace(dtype=np.dtype(f"u{plan.dtype.itemsize}")) for region in (self.x, self.output))
+    def _add_for_each_cell(self, kernel: Callable[..., None], regions: tuple[Region, ...], constant: Any) -> None:
+        """Of the last region."""
+        self.launches.append(Launch(kernel, regions[-1].size, regions, (constant,)))
+        self.cost += scatter.CELL_COST * regions[-1].size
+
+    def _widened(self, region: Region) -> Region:
+        if region.dtype != BFLOAT16:
+            return region
+        singles = self._reserve(region.size, np.dtype(np.float32))
+        self._add_for_each_cell(bfloat16.widen, (region.bits, singles.bits), region.size)
+        return singles
+
+    def _add_unpooling(self, plan: Plan) -> None:
+        cells, outputs, limit = (
+            self.other.size,
+            (self.x if plan.backward else self.output).size,
+            scatter.position_limit(plan),
+        )
+        layout = scatter.Scatter(cells, Divider.by(cells * limit // outputs), limit)
+        if plan.backward:
+            self._add_for_each_cell(scatter.pick_up, (self.x.bits, self.other, self.output.bits), layout)
+            return
+        owners = self._reserve(outputs, _INT64)
         self.launches += [
             Launch(scatter.clear, -(-outputs // LANES), (owners,), (outputs,)),
-            Launch(scatter.claim, x.size, (self.indices, owners), (layout,)),
-            Launch(scatter.gather, -(-outputs // LANES), (x, owners, y), (outputs,)),
+            Launch(scatter.claim, cells, (self.other, owners), (layout,)),
+            Launch(scatter.gather, -(-outputs // LANES), (self.x.bits, owners, self.output.bits), (outputs,)),
         ]
-        return scatter.CELL_COST * (x.size + outputs)
+        self.cost += scatter.CELL_COST * (cells + outputs)
 
-    def _add_pooling(self, plan: Plan, passes: list[Pass]) -> int:
-        source, carried, numbering, cost = self.x, self.indices, _numbering(plan), 0
+    def _add_pooling(self, plan: Plan, passes: list[Pass], source: Region, result: Region, found: Region) -> None:
+        """`found` gets the indices, unless it is empty."""
+        carried, numbering, indexed = found, _numbering(plan), found.size > 0
         for at, step in enumerate(passes):
             last = at == len(passes) - 1
             fold, terms = _reduction(plan, step, at == 0, last)
-            target, indices = self.output, self.indices
+            target, indices = result, found
             if not last:
-                target = self._reserve(step.outputs, _FLOAT64 if fold in SUMS else plan.dtype)
-                indices = self._reserve(step.outputs if plan.indexing else 0, _INT64)
-            wide = step.channels % LANES == 0 and fold is not Fold.ARGMAX
+                target = self._reserve(step.outputs, _FLOAT64 if fold in SUMS else source.dtype)
+                indices = self._reserve(step.outputs * indexed, _INT64)
+            wide = step.channels % LANES == 0 and not indexed
             adjacent = step.channels == step.axes[-1].dilation == 1
             plain = plan.norm is None and not plan.through_float16
             unrolled = len(passes) == 1 and step.small and plain and (wide or adjacent)
-            variant = Specialisation(fold, source.dtype, target.dtype, wide, unrolled)
+            variant = Specialisation(fold, source.dtype, target.dtype, indexed, wide, unrolled)
             sweep = _sweep(step, variant, fold in SUMS and plan.division[0] is Divisor.PADDED)
             regions = source, carried, target, indices
             self.launches.append(Launch(pooling_kernel(variant), sweep.threads, regions, (sweep, terms, numbering)))
-            cost += step.cost * (1 if terms.power in (-1, 1, 2) else _POWER_COST)
+            self.cost += step.cost * (1 if terms.power in (-1, 1, 2) else _POWER_COST)
             source, carried = target, indices
-        return cost
+
+    def _add_gradient(self, plan: Plan, planes: int, gradient: Region, x: Region, result: Region) -> None:
+        """A maximum is taken one axis at a time. Its gradient, or a sum's, goes back through the same steps."""
+        steps, norm, no_indices = one_per_axis(Pass(planes, plan.axes, plan.inner)), plan.norm, self._reserve(0, _INT64)
+        selects = plan.reduction is Reduction.MAX or bool(norm and math.isinf(norm.power))
+        winners, source = [self._reserve(step.outputs * selects, _INT64) for step in steps], x
+        for step, found in zip(steps, winners, strict=True) if selects else ():
+            maxima = self._reserve(step.outputs, x.dtype)
+            self._add_pooling(replace(plan, indexing=Indexing(whole_tensor=True)), [step], source, maxima, found)
+            source = maxima
+        if norm and not selects:
+            y = self._reserve(gradient.size, _FLOAT64)
+            self._add_pooling(plan, choose_passes(plan, planes), x, y, no_indices)
+            self._add_for_each_cell(weigh, (gradient, y, y), Slope(y.size, 1.0 - norm.power, False, True))
+            gradient = y
+        counted_taps, divisor = (None, 1.0) if selects else plan.division
+        for step, found in reversed(list(zip(steps, winners, strict=True))):
+            (axis,), is_last = step.axes, step is steps[0]
+            cells = step.planes * axis.size * step.channels
+            target = result if is_last and not norm else self._reserve(cells, _FLOAT64)
+            sizes = _walk(axis, step.channels, 1), axis.lattice, Divider.by(axis.size), Divider.by(step.channels)
+            terms = selects, counted_taps is not None, counted_taps is Divisor.PADDED, divisor if is_last else 1.0
+            self._add_for_each_cell(spread, (gradient, found, target), Backwards(cells, *sizes, *terms))
+            self.cost += cells * axis.most_windows
+            gradient = target
+        if norm:
+            slope = Slope(x.size, 0.0 if selects else norm.power - 1.0, norm.absolute, False)
+            self._add_for_each_cell(weigh, (gradient, x, result), slope)
 
 
 def _numbering(plan: Plan) -> Numbering:
@@ -105,7 +168,7 @@ def _reduction(plan: Plan, step: Pass, first: bool, last: bool) -> tuple[Fold, T
     """The first pass transforms terms, each divides by its own axes' weights, and the last takes the root."""
     if plan.reduction is Reduction.MAX:
         empty = -np.inf if plan.empty_maximum is None else float(plan.empty_maximum)
-        return Fold.ARGMAX if plan.indexing else Fold.MAX, Terms(empty, carried=not first)
+        return Fold.MAX, Terms(empty, carried=not first)
     if (norm := plan.norm) and math.isinf(norm.power):
         return Fold.MAGNITUDE, Terms(power=math.copysign(1, norm.power))
     counted_taps, divisor = plan.division
@@ -119,7 +182,7 @@ def _reduction(plan: Plan, step: Pass, first: bool, last: bool) -> tuple[Fold, T
 
 def _sweep(step: Pass, variant: Specialisation, counts_padding: bool) -> Sweep:
     axes = (Axis(1, 1),) * (3 - len(step.axes)) + step.axes
-    sizes, in_order = [axis.size for axis in axes], variant.fold is Fold.ARGMAX
+    sizes, in_order = [axis.size for axis in axes], variant.indexed
     plane_size, *pitches = (math.prod(sizes[at:]) * step.channels for at in range(4))
     walks = tuple(map(_walk, axes, pitches, (1, 1, 1 if in_order else step.shares)))
     channel_step = LANES if variant.wide else 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from poolserve.kernels.dtypes import BFLOAT16
+from poolserve.kernels.dtypes import BFLOAT16, SAVED_BFLOAT16
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import nested
 from poolserve.schemas.tensors.elements import find_dtype
@@ -23,7 +23,8 @@ def as_array(value: Any, usual: str) -> Array:
     if type(value) in (list, tuple) and type(_first_cell(value)) in (int, float):
         return nested.read(_plain_lists(value), find_dtype(usual), keeps_integers=True)
     if not is_torch(value):
-        return np.asarray(value)
+        cells = np.asarray(value)
+        return cells.view(BFLOAT16) if cells.dtype == SAVED_BFLOAT16 else cells
     try:
         array: Array = value.numpy(force=True)
     except TypeError:  # NumPy lacks its dtype

@@ -30,7 +30,9 @@ MEDIA_TYPE = "application/json"
 MAX_PARSED_BYTES = 1 << 16  # parsed text can take forty times its size, so only tensors' data may be longer
 _LONG_LIST = 1 << 14
 
-_BULK_START = re.compile(rb'"(?:(?:b64|npy)"\s*:\s*"|(?:data|input|observed|(?:observed_)?indices)"\s*:\s*\[)')
+_BULK_START = re.compile(
+    rb'"(?:(?:b64|npy)"\s*:\s*"|(?:data|input|grad_output|observed|(?:observed_)?indices)"\s*:\s*\[)'
+)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _STEPS_IN_AND_OUT = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))

@@ -7,17 +7,15 @@ import threading
 import warnings
 from typing import NamedTuple
 
-import numpy as np
 from numpy.lib import format as numpy_format
 
-from poolserve.kernels.dtypes import BFLOAT16, DTYPES, DType
+from poolserve.kernels.dtypes import BFLOAT16, DTYPES, SAVED_BFLOAT16, DType
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.tensors.elements import Piece, TensorError, check_shape, raw_bytes, view
 
 MAGIC = b"\x93NUMPY"
 MEDIA_TYPE = "application/x-npy"
 MAX_HEADER = 10_000  # NumPy's own bound
-_TWO_BYTES = np.dtype("V2")  # the format has no name for bfloat16, so `np.save` writes this
 PARSER_LOCK = threading.Lock()  # NumPy uses Python's parser, which up to 3.11.7 fails if threads overlap in it
 
 # NumPy reads the headers that Python 2 wrote, but warns of them.
@@ -63,7 +61,7 @@ def _parse_header(header: bytes) -> Header:
             shape, fortran_order, dtype = parse(io.BytesIO(header[8:]))
     except Exception:  # NumPy evaluates the text and lets through whatever that raises.
         raise TensorError("the npy header does not hold a readable descr, fortran_order and shape") from None
-    if dtype == _TWO_BYTES:
+    if dtype == SAVED_BFLOAT16:
         dtype = BFLOAT16
     if dtype.name not in DTYPES:
         raise TensorError(f"the npy file has dtype {'structured' if dtype.names else dtype.name}, not plain numbers")

@@ -20,6 +20,7 @@ MEDIA_TYPE = "application/x-npz"
 _LOCAL_HEADER = 30
 _STEP, _LONGEST_DIRECTORY = 1 << 18, 1 << 14
 _FIRST_DOS_DATE = 0x21
+_ROLES = {"input", "indices", "grad_output", "observed", "observed_indices"}
 
 
 def is_npz(start: Piece) -> bool:
@@ -77,16 +78,14 @@ class Archive:
         others = [name for name in self.names if name != "indices"]
         if len(self.names) == 1:
             return {wanted: self.names[0]}
-        if wanted == "input" and {"input", "observed"} <= set(self.names) <= {
-            "input",
-            "indices",
-            "observed",
-            "observed_indices",
-        }:
-            return {name: name for name in self.names}
+        if len(others) > 1 and {"input", wanted} <= set(self.names) <= _ROLES:
+            return {name: name for name in (self.names if wanted == "input" else [wanted])}
         if len(others) != 1:
             held = reprlib.repr(self.names) if self.names else "no array"
-            raise TensorError(f"the npz file holds {held}, but must hold one array and, beside it, at most indices")
+            raise TensorError(
+                f"the npz file holds {held}, but must hold one array and at most indices,"
+                f" or name each by its role, such as input and grad_output"
+            )
         if wanted.endswith("indices"):
             return {wanted: "indices"}
         return {wanted: others[0], "observed_indices" if wanted == "observed" else "indices": "indices"}

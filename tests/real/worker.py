@@ -45,7 +45,11 @@ def in_torch(names, arrays, weights):
         return torch.from_numpy(array.astype("f4")).bfloat16() if array.dtype == bfloat16 else torch.from_numpy(array)
 
     def array(tensor):
-        return tensor.float().numpy(force=True).astype(bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
+        return (
+            tensor.float().numpy(force=True).astype(bfloat16)
+            if tensor.dtype == torch.bfloat16
+            else tensor.numpy(force=True)
+        )
 
     torch.set_num_threads(1)
     x, *operands = map(tensor, arrays)

@@ -23,6 +23,7 @@ from poolserve.app.http.memory.buffers import HUGE_PAGE, resident_size
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
 from poolserve.kernels.plan import Array
+from poolserve.schemas.call import GRADIENT
 from poolserve.schemas.layers.names import usual_dtype
 from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
 from poolserve.schemas.tensors.elements import TensorError
@@ -44,7 +45,7 @@ async def read_request(exchange: Exchange, query: bytes, names: Names = TENSORS)
         wanted = await _read_form(exchange, wanted, await exchange.body.read(), content_type, names)
     elif start.startswith(npy.MAGIC):
         if names != TENSORS:
-            raise Problem(400, "a comparison needs input and observed, so send a form, an npz file or JSON")
+            raise Problem(400, f"this call needs input and {names[len(TENSORS)]}, so send a form, an npz file or JSON")
         is_whole = len(start) == exchange.body.length
         x = npy.read(start) if is_whole else await _read_npy(exchange, wanted, npy.read_header(start))
         return PoolRequest(wanted.params, wanted.options, {"input": x})
@@ -159,6 +160,9 @@ async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, A
     wanted = PoolRequest(params, merge(query.options.items(), options), {}, forms["input"])
     size = (exchange.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
     for name, tensor in given.items():
-        usual = (wanted.cast or usual_dtype(exchange.operator)) if name == "input" else _USUAL.get(name, "int64")
+        usual = _USUAL.get(name, "int64")
+        if name in ("input", GRADIENT):
+            x = wanted.tensors.get("input")
+            usual = wanted.cast or (usual_dtype(exchange.operator) if x is None else x.dtype.name)
         wanted.tensors[name] = await offload_if_large(size, documents.read_tensor, tensor, usual)
     return wanted

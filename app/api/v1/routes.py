@@ -1,6 +1,7 @@
 """The /v1 API, health and metrics."""
 
 import functools
+from dataclasses import replace
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -8,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
 from poolserve.app.api import pooling
-from poolserve.app.api.requests import read_object
+from poolserve.app.api.requests import TENSORS, read_object
 from poolserve.app.api.routing import OperatorRoute
 from poolserve.app.api.v1 import comparing, forms, questions, replies
 from poolserve.app.core.devices.base import DeviceInfo
@@ -17,6 +18,7 @@ from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import as_json
 from poolserve.app.settings import Limits
 from poolserve.schemas import catalog, translation, validation
+from poolserve.schemas.call import GRADIENT
 from poolserve.schemas.layers import likeliest
 
 router = APIRouter()
@@ -36,6 +38,12 @@ async def _pool(exchange: Exchange, query: bytes) -> Response:
     return await replies.encode(exchange, await pooling.compute(exchange, wanted), wanted.form, kinds)
 
 
+async def _backward(exchange: Exchange, query: bytes) -> Response:
+    kinds = replies.acceptable(exchange.headers.get(b"accept", b""))
+    wanted = replace(await forms.read_request(exchange, query, (*TENSORS, GRADIENT)), backward=True)
+    return await replies.encode(exchange, await pooling.compute(exchange, wanted), wanted.form, kinds)
+
+
 async def _validate(exchange: Exchange, query: bytes) -> Response:
     fields = questions.read(exchange.operator, await read_object(exchange), query)
     return as_json(validation.validate(exchange.operator, validation.ValidateRequest.model_validate(fields)))
@@ -46,7 +54,10 @@ operator_routes = [
     OperatorRoute("/v1/pool/{operator}", _pool),
     OperatorRoute("/v1/validate/{operator}", _validate, ("GET", "POST")),
 ]
-compare_route = OperatorRoute("/v1/compare/{operator}", comparing.answer)
+two_tensor_routes = [
+    OperatorRoute("/v1/backward/{operator}", _backward),
+    OperatorRoute("/v1/compare/{operator}", comparing.answer),
+]
 
 
 @router.post("/v1/translate", response_model=translation.Translation, tags=["translate"])

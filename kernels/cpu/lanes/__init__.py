@@ -18,7 +18,7 @@ def lanes_for(plan: Plan) -> Lanes:
         case Reduction.MAX, None if plan.indexing is None:
             return maximum_for(plan.dtype)
         case Reduction.MAX, None:
-            return IndexedMaximum(plan.dtype, 4 if plan.dtype.itemsize <= 4 and plan.input_size < 2**31 else 8)
+            return IndexedMaximum.of(plan)
         case Reduction.AVG, None:
             return PowerSum(plan.dtype) if plan.through_float16 else Sum(plan.dtype)
         case Reduction.LP, Norm(power) if math.isinf(power):

@@ -39,7 +39,11 @@ class Lanes(ABC):
     may_drop_nan: ClassVar[bool] = False
     decode_cycles: ClassVar[int] = 0  # where that is a large part of a job
     is_cheap: ClassVar[bool] = True  # whether `encode` is so short that loop overhead matters
-    is_common: ClassVar[bool] = True  # whether it is also worth the time to compile unrolled loops
+
+    @property
+    def is_common(self) -> bool:
+        """Whether it is worth the time to compile unrolled loops."""
+        return self.is_cheap
 
     @property
     @abstractmethod
@@ -60,6 +64,15 @@ class Lanes(ABC):
     def load_cycles(self) -> float:
         """For choosing a kernel."""
         return 1.1 if self.is_common else 1.6 if self.is_cheap else 4 if self.cell_bytes <= 8 else 14
+
+    @property
+    def is_widened(self) -> bool:
+        return self.cell_bytes > self.dtype.itemsize
+
+    @property
+    def encodes_pairs(self) -> bool:
+        """Whether `encode` takes twice as many cells in about the same time."""
+        return False
 
     @property
     def kind(self) -> DTypeKind:

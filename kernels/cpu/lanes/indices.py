@@ -1,13 +1,14 @@
 """Lanes that take a maximum and say where it was."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from llvmlite import ir
 
 from poolserve.kernels.cpu.lanes.base import Lanes, Options
-from poolserve.kernels.cpu.simd.value import F64, I64, Value
+from poolserve.kernels.cpu.simd.value import F64, FLOAT_TYPES, I64, Value
 from poolserve.kernels.dtypes import DTypeKind
+from poolserve.kernels.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,22 @@ class IndexedMaximum(Lanes):
     half_bytes: int
 
     is_cheap: ClassVar[bool] = False
-    is_common: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        return cls(plan.dtype, 4 if plan.dtype.itemsize <= 4 and plan.input_size < 2**31 else 8)
+
+    @property
+    def is_common(self) -> bool:
+        return self.half_bytes == 4
+
+    @property
+    def encodes_pairs(self) -> bool:
+        return True
+
+    @property
+    def load_cycles(self) -> float:
+        return 2.5 if self.half_bytes == 4 else 14
 
     @property
     def cell_bytes(self) -> int:
@@ -36,17 +52,26 @@ class IndexedMaximum(Lanes):
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         at = at.to(self._half)
-        offsets = (at.lane_numbers(self.count) << 1) + (at << 1)
-        tie = offsets ^ -2  # the first of equal cells wins
+        tie = (at.lane_numbers(raw.count) << 1 ^ -2) - (at << 1)  # the first of equal cells wins
         if self.kind is DTypeKind.FLOAT:
-            size, negative = raw & ~self._sign, raw < 0
-            is_nan = size > self._infinity
-            value = size.where(negative, 0 - size).where(is_nan, ~self._sign)
+            value, is_nan = self._ranked(raw)
             # The last NaN wins. Zeros must tie, so their sign is kept in the lowest bit.
-            tie = tie.where(is_nan, offsets) | negative.to(self._half, signed=False)
+            tie = tie.where(is_nan, tie ^ -2)
+            tie = tie.where(raw < 0, tie | 1)
         else:
             value = raw ^ self._sign if self.kind is DTypeKind.UNSIGNED else raw
-        pairs = [lane + half for lane in range(self.count) for half in (0, self.count)]
+        return self._joined(tie, value)
+
+    def _ranked(self, raw: Value) -> tuple[Value, Value]:
+        """An integer that sorts as the float does, with every NaN as the highest, and whether it is one."""
+        if self.dtype.name in FLOAT_TYPES:
+            is_nan = raw.view(FLOAT_TYPES[self.dtype.name]).is_nan()
+        else:
+            is_nan = raw & ~self._sign > self._infinity
+        return raw.where(raw < 0, self._sign - raw).where(is_nan, ~self._sign), is_nan
+
+    def _joined(self, tie: Value, value: Value) -> Value:
+        pairs = [lane + half for lane in range(tie.count) for half in (0, tie.count)]
         return tie.shuffle(pairs, value.to(self._half)).view(I64)
 
     def combine(self, a: Value, b: Value) -> Value:
@@ -56,17 +81,33 @@ class IndexedMaximum(Lanes):
         later = (b ^ -(2**63)) > (a ^ -(2**63))
         return a.where((b > a).shuffle(values) | (b.equals(a).shuffle(values) & later.shuffle(ties)), b)
 
-    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, Value]:
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, Value | None]:
         tie, wide = (cells.view(self._half).shuffle(range(half, 2 * self.count, 2)) for half in (0, 1))
         value, offsets = wide.to(self.raw), tie ^ -2
-        empty = tie.equals(0) & wide.equals(-(1 << self._half.width - 1))
+        empty = wide.equals(-(1 << self._half.width - 1))
+        if self.kind is not DTypeKind.FLOAT:  # no float sorts as low as that
+            empty &= tie.equals(0)
         if self.kind is DTypeKind.FLOAT:
             offsets = offsets.where(value.equals(~self._sign), tie)
             size = value.where(value < 0, 0 - value)
             value = (size | tie.to(self.raw) << self.raw.width - 1).where(empty, self._infinity | self._sign)
         else:
             value = value.where(empty, self._sign) ^ (self._sign if self.kind is DTypeKind.UNSIGNED else 0)
-        return value, _to_indices(offsets >> 1, options).to(I64).where(empty, -1)
+        return value, _to_indices(offsets >> 1, options).where(empty, -1)
+
+
+@dataclass(frozen=True)
+class Winner(IndexedMaximum):
+    """Gives only the offset in the whole input of the maximum of floats. An empty window's is -1."""
+
+    def encode(self, raw: Value, at: Value, options: Options) -> Value:
+        at, (value, is_nan) = at.to(self._half), self._ranked(raw)
+        tie = (at.lane_numbers(raw.count) + 1 ^ -1) - at  # counted from 1, as the identity has 0
+        return self._joined(tie.where(is_nan, tie ^ -1), value)
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        tie = cells.view(self._half).shuffle(range(0, 2 * self.count, 2))
+        return tie.apply("smax", tie ^ -1) - 1, None
 
 
 def _divmod(number: Value, divisor: Value) -> tuple[Value, Value]:

@@ -7,8 +7,8 @@ import numpy as np
 from llvmlite import ir
 
 from poolserve.kernels.cpu.lanes.base import Lanes, Options
-from poolserve.kernels.cpu.simd import target
-from poolserve.kernels.cpu.simd.value import FLOAT_TYPES, I32, Value
+from poolserve.kernels.cpu.simd import floats, target
+from poolserve.kernels.cpu.simd.value import FLOAT_TYPES, Value
 from poolserve.kernels.dtypes import DTypeKind
 
 
@@ -65,13 +65,9 @@ class FloatMaximum(Lanes):
     def combine(self, a: Value, b: Value) -> Value:
         if target.NEON:
             return a.apply("maximum", b)
-        # The instruction by name, as LLVM may turn a comparison into one that leaves the flag alone.
-        kind = {"float32": "ps", "float64": "pd"}[self.dtype.name]
-        if target.AVX512:
-            larger = a.call(f"llvm.x86.avx512.max.{kind}.512", a, b, a.wrap(I32(4)))
-        else:
-            larger = a.call(f"llvm.x86.avx.max.{kind}.256", a, b)
-        return larger.where(a.is_constant(), b).where(b.is_constant(), a)  # the only constant is the identity
+        return (
+            floats.larger(a, b).where(a.is_constant(), b).where(b.is_constant(), a)
+        )  # the only constant is the identity
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
         return cells.view(self.raw), None
@@ -82,7 +78,6 @@ class Magnitude(Maximum):
     """The largest `abs(x)` or, where the power is negative, the smallest: the p-norm's limits."""
 
     is_cheap: ClassVar[bool] = False
-    is_common: ClassVar[bool] = False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         return super().encode((raw & ~self._sign).where(options.power < 0.0, raw | self._sign), at, options)

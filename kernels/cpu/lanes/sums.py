@@ -35,13 +35,34 @@ class Sum(Lanes):
         return a + b
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
-        return self._bits(cells / divisors), None
+        return self._bits(floats.quotient(cells, divisors)), None
 
     def _number(self, raw: Value) -> Value:
         return floats.CONVERSIONS[self.dtype.name][0](raw)
 
     def _bits(self, number: Value) -> Value:
         return floats.CONVERSIONS[self.dtype.name][1](number)
+
+
+@dataclass(frozen=True)
+class Total(Sum):
+    """Sums that are not divided, as in gradients. They may be wider than usual."""
+
+    least_bytes: int = 4
+
+    @property
+    def cell_bytes(self) -> int:
+        return max(self.dtype.itemsize, self.least_bytes)
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        return self._bits(cells), None
+
+
+@dataclass(frozen=True)
+class Contest(Sum):
+    """For a loop that also compares its cells, and gives up if the CPU's flag says that it met a NaN."""
+
+    may_drop_nan: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -57,8 +78,11 @@ class LongSum(Sum):
 class SmallPowerSum(LongSum):
     """Sums of first to fourth powers, which take no more than two products."""
 
-    is_common: ClassVar[bool] = False
     powers: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
+
+    @property
+    def is_common(self) -> bool:
+        return False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         x, power = _base(self._number(raw), at, options), options.power
@@ -78,7 +102,6 @@ class PowerSum(LongSum):
 
     decode_cycles: ClassVar[int] = 50
     is_cheap: ClassVar[bool] = False
-    is_common: ClassVar[bool] = False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         number = self._number(raw)

@@ -1,9 +1,11 @@
 """What each algorithm declares, so that `program` can compare them and run the cheapest."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from poolserve.kernels.cpu.geometry import Box, Geometry, Workload
+from poolserve.kernels.cpu.jit.linking import inlined
 from poolserve.kernels.cpu.lanes.base import Lanes
 from poolserve.kernels.plan import Array
 
@@ -26,3 +28,12 @@ class Kernel(NamedTuple):
     # The most additions that go into one running total, which decides whether float32 is precise enough.
     longest_chain: Callable[[Geometry, Lanes], int]
     set_up: Callable[[Geometry, Lanes, Workload], Setup]
+
+
+def unrolling(loop: Callable[..., None], sizes: list[Any]) -> Callable[[Any, tuple[Any, ...]], None]:
+    """Calls `loop(size, *arguments)`. The compiler unrolls a copy of it for each of these sizes, as it knows them."""
+
+    def trying(otherwise: Callable[..., None], known: Any) -> Callable[..., None]:
+        return inlined(lambda size, arguments: loop(known, *arguments) if size == known else otherwise(size, arguments))
+
+    return functools.reduce(trying, sizes, inlined(lambda size, arguments: loop(size, *arguments)))

@@ -9,7 +9,7 @@ The geometry is worked out once, as a list of steps, which is then played on fou
 
 from typing import Any, NamedTuple
 
-from poolserve.kernels.cpu.geometry import KernelAxis, Loop, group_size, period, window
+from poolserve.kernels.cpu.geometry import KernelAxis, Loop, group_size, window
 from poolserve.kernels.cpu.jit.binding import stack_integers
 from poolserve.kernels.cpu.jit.linking import inlined, outlined
 from poolserve.kernels.cpu.loops import quads
@@ -64,9 +64,11 @@ class Place(NamedTuple):
 
 def rows_read(axis: Axis) -> float:
     """Per window on average, counting its own result once more. Windows that lie on the padding read nothing."""
-    taps_apart, cells_each = axis.stride * period(axis) / axis.dilation, axis.size / axis.out
+    taps_apart, cells_each = axis.stride * axis.lattice.period / axis.dilation, axis.size / axis.out
     if group_size(axis) > 1:
-        first_windows = min(period(axis), axis.out) * axis.most_taps / axis.out  # which have nothing to share yet
+        first_windows = (
+            min(axis.lattice.period, axis.out) * axis.most_taps / axis.out
+        )  # which have nothing to share yet
         return max(min(2 * min(taps_apart, axis.size) + 1, 4 * cells_each + 3), first_windows)
     return axis.most_taps if axis.adaptive else min(axis.most_taps, 2 * cells_each * (axis.kernel / taps_apart + 1) + 1)
 

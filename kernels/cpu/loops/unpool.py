@@ -15,7 +15,7 @@ def _zero(out: Array, start: int, end: int) -> None:
         out[cell] = 0
 
 
-def loop(x: Array, out: Array, positions: Array, groups: int, start: int, end: int) -> int:
+def scatter(x: Array, out: Array, positions: Array, groups: int, start: int, end: int) -> int:
     """Indices count within a group. Returns the offset of the first that is out of range, if there is one."""
     cells, limit = x.size // groups, out.size // groups
     for group in range(start, end):
@@ -30,6 +30,18 @@ def loop(x: Array, out: Array, positions: Array, groups: int, start: int, end: i
                 zeroed = ahead
             out[np.uintp(base + position)] = x[np.uintp(cell)]
         _zero(out, base + zeroed, base + limit)
+    return ALL_INSIDE
+
+
+def gather(gradient: Array, out: Array, positions: Array, groups: int, start: int, end: int) -> int:
+    """The gradient of `scatter`. As in torch, cells with equal indices all get it."""
+    cells, limit = out.size // groups, gradient.size // groups
+    for group in range(start, end):
+        for cell in range(group * cells, (group + 1) * cells):
+            position = positions[np.uintp(cell)]
+            if np.uintp(position) >= np.uintp(limit):
+                return cell
+            out[np.uintp(cell)] = gradient[np.uintp(group * limit + position)]
     return ALL_INSIDE
 
 

@@ -13,8 +13,14 @@ Offset = Value | list[Value]
 
 @operation(types.intp)
 def width(variant: Variant) -> Value:
-    """The cells in a vector. Like the next three, it is a constant that the compiler folds."""
+    """The cells in a vector. Like the next five, it is a constant that the compiler folds."""
     return variant.constant(I64, variant.lanes.count)
+
+
+@operation(types.intp)
+def cache_line(variant: Variant) -> Value:
+    """The input cells in one."""
+    return variant.constant(I64, 64 // variant.lanes.dtype.itemsize)
 
 
 @operation(types.boolean)
@@ -30,6 +36,11 @@ def is_cheap(variant: Variant) -> Value:
 @operation(types.boolean)
 def is_common(variant: Variant) -> Value:
     return variant.constant(ir.IntType(1), variant.lanes.is_common)
+
+
+@operation(types.boolean)
+def is_widened(variant: Variant) -> Value:
+    return variant.constant(ir.IntType(1), variant.lanes.is_widened)
 
 
 @operation(VECTOR)
@@ -72,9 +83,10 @@ def _locate(data: Value, offset: Offset, cell_bytes: int, kind: ir.Type) -> tupl
     return shared + own, access.pointer(start, own * cell_bytes, kind)
 
 
-def _scratch_pointer(variant: Variant, scratch: Memory, offset: Offset) -> Value:
-    at, address = _locate(scratch.data, offset, variant.lanes.cell_bytes, variant.lanes.vector)
-    scratch.check(at * variant.lanes.cell_bytes, (at + variant.lanes.count) * variant.lanes.cell_bytes)
+def _scratch_pointer(variant: Variant, scratch: Memory, offset: Offset, kind: ir.VectorType) -> Value:
+    at, address = _locate(scratch.data, offset, variant.lanes.cell_bytes, kind)
+    start = at * variant.lanes.cell_bytes
+    scratch.check(start, start + kind.count * bits_of(kind.element) // 8)
     return address
 
 
@@ -89,10 +101,23 @@ def load(variant: Variant, memory: Memory, offset: Offset) -> Value:
     """A vector that lies wholly within the scratch space or the input."""
     lanes = variant.lanes
     if memory.kind is not SOURCE:
-        return access.read(_scratch_pointer(variant, memory, offset), lanes.vector)
+        return access.read(_scratch_pointer(variant, memory, offset, lanes.vector), lanes.vector)
     at, address = _locate(memory.data, offset, lanes.dtype.itemsize, lanes.raw_vector)
     memory.check(at, at + lanes.count)
     return lanes.encode(access.read_input(address, lanes.raw_vector, memory.size), at, memory.options)
+
+
+@operation(VECTOR)
+def load_of_two(variant: Variant, source: Memory, at: Value, which: Value) -> Value:
+    """Vector 0 or 1 of two in a row. Where both fit in one register until they are encoded, that is done once."""
+    lanes = variant.lanes
+    if not lanes.encodes_pairs:
+        return load(variant, source, at + which * lanes.count)
+    kind = ir.VectorType(lanes.raw, 2 * lanes.count)
+    source.check(at, at + kind.count)
+    raw = access.read_input(_locate(source.data, at, lanes.dtype.itemsize, kind)[1], kind, source.size)
+    both = lanes.encode(raw, at, source.options)
+    return both.shuffle(range(both.count // 2)).where(which > 0, both.shuffle(range(both.count // 2, both.count)))
 
 
 @operation(VECTOR)
@@ -126,23 +151,28 @@ def prefetch(variant: Variant, memory: Memory, offset: Offset) -> None:
 
 @operation()
 def store(variant: Variant, scratch: Memory, offset: Offset, vector: Value) -> None:
-    address = _scratch_pointer(variant, scratch, offset)
     if scratch.kind is CELLS:
         vector = vector.shuffle(range(vector.count // variant.lanes.count))
-        address = access.pointer(address, variant.constant(I64, 0), vector.llvm.type)
-    access.write(address, vector)
+    access.write(_scratch_pointer(variant, scratch, offset, vector.llvm.type), vector)
 
 
-def _write_results(output: Memory, offset: Offset, bits: Value, indices: Value | None, count: Value | None) -> None:
+def _write_results(
+    variant: Variant, output: Memory, offset: Offset, cells: Value, divisors: Value, count: Value | None, lanes: int
+) -> None:
+    """Of the first `lanes` lanes."""
+
     def write(data: Value, values: Value) -> None:
+        values = values.shuffle(range(lanes))
         at, address = _locate(data, offset, bits_of(values.element) // 8, values.llvm.type)
-        output.check(at, at + (bits.count if count is None else count.apply("smin", bits.count)))
+        output.check(at, at + (lanes if count is None else count.apply("smin", lanes)))
         access.write(address, values) if count is None else access.write_part(address, values, count)
 
+    options = output.options
+    bits, indices = variant.lanes.decode(cells, divisors, options)
     write(output.data, bits)
     if indices:
-        narrow = output.options.narrow_indices
-        narrow.branch(lambda: write(output.indices, indices.to(I32)), lambda: write(output.indices, indices))
+        narrow, wide = indices.to(I32), indices.to(I64)
+        options.narrow_indices.branch(lambda: write(output.indices, narrow), lambda: write(output.indices, wide))
 
 
 @operation()
@@ -150,13 +180,22 @@ def emit(
     variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value, count: Value | None = None
 ) -> None:
     """Finish and write up to `count` cells, and their indices. LLVM can overrun on a `count` that is a constant."""
-    _write_results(output, offset, *variant.lanes.decode(vector, divisors, output.options), count)
+    _write_results(variant, output, offset, vector, divisors, count, variant.lanes.count)
 
 
 @operation()
 def emit_first(variant: Variant, output: Memory, offset: Offset, vector: Value, divisors: Value) -> None:
-    bits, indices = variant.lanes.decode(vector, divisors, output.options)
-    _write_results(output, offset, bits.shuffle([0]), indices.shuffle([0]) if indices else None, None)
+    _write_results(variant, output, offset, vector, divisors, None, 1)
+
+
+@operation()
+def add_cell(variant: Variant, scratch: Memory, offset: Offset, source: Memory, at: Value) -> None:
+    """Combine one cell of the input into one of the scratch space."""
+    lanes, (raw, cell) = variant.lanes, (ir.VectorType(each, 1) for each in (variant.lanes.raw, variant.lanes.element))
+    source.check(at, at + 1)
+    address = _scratch_pointer(variant, scratch, offset, cell)
+    term = lanes.encode(access.read(_locate(source.data, at, lanes.dtype.itemsize, raw)[1], raw), at, source.options)
+    access.write(address, lanes.combine(access.read(address, cell), term))
 
 
 @operation(VECTOR)
@@ -171,13 +210,24 @@ def scaled(variant: Variant, divisors: Value, factors: Value) -> Value:
 
 
 @operation(VECTOR)
-def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
-    """Cells from `low`, or from both if `vectors` is 2. In a sum, a negative `order` picks 0."""
+def divided(variant: Variant, sums: Value, divisors: Value) -> Value:
+    return sums / divisors
+
+
+@operation(VECTOR)
+def permuted(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
+    """Cells from `low`, or from both if `vectors` is 2."""
 
     def among(*sources: Value) -> Value:
         return permute.permute(list(sources), order, variant.lanes.cell_bytes)
 
-    picked: Value = vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
+    return vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
+
+
+@operation(VECTOR)
+def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
+    """As `permuted`, but in a sum, a negative `order` picks 0."""
+    picked = permuted(variant, low, high, vectors, order)
     if variant.lanes.is_sum:
         return picked.like(0.0).where(access.pinned(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) >= 0), picked)
     return picked

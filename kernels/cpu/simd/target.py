@@ -10,6 +10,7 @@ _enabled = {feature[1:] for feature in FEATURES.split(",") if feature.startswith
 NEON = platform.machine().lower() in ("aarch64", "arm64")
 AVX512 = {"avx512bw", "avx512dq", "avx512vl"} <= _enabled
 AVX2 = "avx2" in _enabled and not AVX512
+FUSES_PRODUCTS = NEON or "fma" in _enabled
 CONVERTS_FLOAT16 = NEON or "f16c" in _enabled
 
 # Narrower registers are used in pairs, which halves the loop overhead.

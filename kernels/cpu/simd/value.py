@@ -52,6 +52,9 @@ class Value:
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __lt__, __le__, __gt__, __ge__, equals = (_comparison(operator) for operator in ("<", "<=", ">", ">=", "=="))
 
+    def __neg__(self) -> "Value":
+        return self.wrap(self.builder.fneg(self.llvm))
+
     def __rsub__(self, other: float) -> "Value":
         return self.like(other) - self
 
@@ -123,6 +126,9 @@ class Value:
     def apply(self, intrinsic: str, *others: Operand) -> "Value":
         """One of LLVM's lane-wise intrinsics, such as `smax` or `sqrt`."""
         return self.call(f"llvm.{intrinsic}.{suffix(self.llvm.type)}", self, *map(self.like, others))
+
+    def is_nan(self) -> "Value":
+        return self.wrap(self.builder.fcmp_unordered("uno", self.llvm, self.llvm))
 
     def is_constant(self) -> "Value":
         """Whether the compiler, after inlining, knows this value."""

@@ -113,7 +113,7 @@ def test_offsets_and_indices_past_32_bits(worker):
         worker.upload(np.array([0, value], np.uint8), schedule.Region(job.x.offset + corner, 2, plan.dtype))
     runtime.enqueue(job, worker.buffer, worker.stream)
     worker.download(job.output, output := np.empty(4, np.uint8))
-    worker.download(job.indices, indices := np.empty(4, np.int64))
+    worker.download(job.other, indices := np.empty(4, np.int64))
     assert output.tolist() == [1, 2, 3, 4]
     assert indices.tolist() == [corner + 1 for corner in corners]
 

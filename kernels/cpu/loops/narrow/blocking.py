@@ -94,7 +94,7 @@ def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
     window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
     row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
     if lanes.is_common and size in UNROLLED:
-        return row * (size.rows - size.carried) + 0.75 * size.taps
+        return row / (1 + 0.4 * (vectors - 1) * lanes.encodes_pairs) * (size.rows - size.carried) + 0.75 * size.taps
     apart = height.stride * cut.rows
     slides = lanes.is_cheap and height.dilation == 1 and 3 * apart <= size.rows and len(height.interior) >= 4 * cut.rows
     rows = size.rows - slides * len(height.interior) / height.out * (0.75 * (size.rows - apart) - 1.1)

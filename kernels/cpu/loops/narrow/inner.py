@@ -46,10 +46,10 @@ class Group(NamedTuple):
 
 @inlined
 def prefetch_input(source: Any, at: int, vectors: int, early: int, twice: bool) -> None:
-    for vector in range(vectors):
-        v.prefetch(source, at + vector * v.width())
+    for line in range(-(-vectors * v.width() // v.cache_line())):
+        v.prefetch(source, at + line * v.cache_line())
         if twice:
-            v.prefetch(source, at + early + vector * v.width())
+            v.prefetch(source, at + early + line * v.cache_line())
 
 
 @inlined

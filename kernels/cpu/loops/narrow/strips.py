@@ -7,6 +7,7 @@ import numpy as np
 
 from poolserve.kernels.cpu.geometry import Geometry, Workload
 from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.loops.entry import aligned_zeros
 from poolserve.kernels.cpu.simd import permute, target
 from poolserve.kernels.plan import Array, Divisor
 
@@ -88,9 +89,7 @@ def patterns(shape: Geometry, lanes: Lanes, job: Workload, cut: Cut) -> Array:
     # A window short of taps repeats its last one, which a maximum does not notice; a sum gets a 0 instead.
     pixels = row * shape.height.stride * axis.size + first - first_input + np.minimum(tap, count - 1) * axis.dilation
     cells = np.where((tap >= count) & lanes.is_sum, -1, pixels * shape.inner + channel)
-    buffer = np.zeros(size * (len(runs) * (taps + folds + 1) + 1), np.uint8)
-    skip = -buffer.ctypes.data % size
-    table = buffer[skip : skip - size].reshape(len(runs), -1, size)
+    table = aligned_zeros(size * len(runs) * (taps + folds + 1)).reshape(len(runs), -1, size)
     table[:, 1 : taps + 1] = permute.order_table(cells, lanes.cell_bytes)
     for fold in range(1, folds + 1):
         table[:, taps + fold] = permute.order_table((lane + fold * part_lanes) % lanes.count, lanes.cell_bytes)

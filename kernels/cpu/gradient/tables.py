@@ -1,0 +1,64 @@
+"""Which windows hold each cell, and the reverse, as the tables that the loops for small windows follow."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.loops.entry import aligned_zeros
+from poolserve.kernels.plan import Array, Axis, Plan, covering
+
+CELLS_AT_ONCE = 4096  # of the input and the output, so that they stay in the cache
+MOST_ENTRIES = 1 << 18  # in one plan's tables
+MOST_CHAIN = 32  # additions in a row, so that float32 is precise enough
+START_CYCLES = 12  # of a loop down the rows
+
+# Plans are kept by the hundred, and their tables can have megabytes. So only the latest keep theirs.
+kept_if_recent = functools.lru_cache(32)
+
+
+def planes_at_once(plan: Plan) -> int:
+    return min(max(CELLS_AT_ONCE * plan.outer // (plan.input_size + plan.output_size), 1), plan.outer)
+
+
+def _table(axes: Sequence[Axis], runs: Callable[[Axis], tuple[Array, Array, int, int]]) -> Array:
+    """`runs` gives the first number and the count for each position of an axis, their step, and their bound."""
+    table = np.zeros((1, 1), np.int64)
+    for first, count, step, bound in map(runs, axes):
+        tap = np.arange(max(count.max(), 1))
+        own = np.where(tap < count[:, None], first[:, None] + tap * step, -1)[None, :, None, :]
+        before = table[:, None, :, None]
+        table = np.where((before < 0) | (own < 0), -1, before * bound + own).reshape(len(table) * len(first), -1)
+    return table
+
+
+def windows_over(axes: Sequence[Axis]) -> Array:
+    """For each cell of these axes, the flat numbers of the windows that hold it, with -1 for those that it lacks."""
+    return _table(
+        axes, lambda axis: (*covering(axis, axis.lattice, np.arange(axis.size)), axis.lattice.period, axis.out)
+    )
+
+
+def cells_under(axes: Sequence[Axis]) -> Array:
+    """For each window of these axes, the flat numbers of its cells in order, with -1 for those that it lacks."""
+    return _table(axes, lambda axis: (*axis.windows(), axis.dilation, axis.size))
+
+
+def filled(table: Array) -> Array:
+    """Each -1 repeats the tap before it, which a maximum does not notice. An empty window reads cell 0."""
+    return np.maximum(np.maximum.accumulate(table, axis=1), 0)
+
+
+def by_strip(table: Array, starts: Array, counts: Array, lanes: int) -> Array:
+    """So many rows of a table from each start, by strip, tap and lane. Spare lanes have -1."""
+    lane = np.arange(lanes)
+    rows = table[np.minimum(starts[:, None] + lane, len(table) - 1)]
+    return np.where((lane < counts[:, None])[..., None], rows, -1).transpose(0, 2, 1)
+
+
+def as_bytes(cells: Array, lanes: Lanes) -> Array:
+    """Aligned, and with a vector's room after them."""
+    table = aligned_zeros(cells.nbytes + lanes.count * lanes.cell_bytes)
+    table[: cells.nbytes] = cells.ravel().view(np.uint8)
+    return table
