@@ -113,3 +113,54 @@ def expect(plan, x, positions=None):
 
 def assert_matches(plan, x, result, positions=None):
     expect(plan, x, positions)(result)
+
+
+def _window_gradient(plan, window, padded, grad):
+    """For each cell of one window: its share of the gradient, but for a p-norm's factor of the cell itself."""
+    if plan.reduction is Reduction.AVG:
+        return grad[:, None] / float(
+            {Divisor.REAL: window.shape[1], Divisor.PADDED: padded}.get(plan.divisor, plan.divisor)
+        )
+    if plan.reduction is Reduction.MAX or math.isinf(plan.norm.power):
+        best = argmax(np.sign(plan.norm.power) * abs(window) if plan.norm else window)
+        return np.where(np.arange(window.shape[1])[:, None] == best[:, None], grad[:, None], 0)
+    y = summed(plan, window, padded)
+    scale = math.prod(axis.kernel for axis in plan.axes) / window.shape[1] if plan.norm.rescale else 1
+    return np.where(y == 0, 0, grad * scale * y ** (1 - plan.norm.power))[:, None]
+
+
+@np.errstate(all="ignore")
+def gradient(plan, x, grad):
+    """In float64, with the sum of its terms' sizes. For unpooling, `x` is the indices."""
+    grad = grad.astype(np.float64)
+    if plan.reduction is Reduction.UNPOOL:
+        groups = 1 if plan.indexing.whole_tensor else plan.outer
+        return np.take_along_axis(grad.reshape(groups, -1), x.reshape(groups, -1), 1).reshape(x.shape), 0
+    sizes = [axis.size for axis in plan.axes]
+    x, grad = x.astype(np.float64).reshape(plan.outer, -1, plan.inner), grad.reshape(plan.outer, -1, plan.inner)
+    cell_ids, total, size = np.arange(math.prod(sizes)).reshape(sizes), np.zeros(x.shape), np.zeros(x.shape)
+    for o, spans in enumerate(itertools.product(*([taps(axis, o) for o in range(axis.out)] for axis in plan.axes))):
+        if (cells := cell_ids[np.ix_(*(real for real, _ in spans))].ravel()).size:
+            terms = _window_gradient(plan, x[:, cells], math.prod(padded for _, padded in spans), grad[:, o])
+            total[:, cells] += terms
+            size[:, cells] += abs(terms)
+    slope = 1
+    if plan.norm:
+        slope = 1 if math.isinf(plan.norm.power) else (abs(x) if plan.norm.absolute else x) ** (plan.norm.power - 1)
+        slope = slope * np.nan_to_num(np.sign(x)) if plan.norm.absolute else slope
+    return (total * slope).reshape(plan.input_shape), abs(size * slope).reshape(plan.input_shape)
+
+
+def expect_gradient(plan, x, grad):
+    exact, magnitude = gradient(plan, x, grad)
+
+    @np.errstate(all="ignore")
+    def check(result):
+        assert (result.dtype, result.shape) == (plan.dtype, plan.input_shape)
+        expected, result = exact.astype(plan.dtype).astype(np.float64), result.astype(np.float64)
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(result[~finite], expected[~finite])
+        error = abs(result - expected) / (magnitude + float(ml_dtypes.finfo(plan.dtype).tiny))
+        np.testing.assert_array_less(error[finite], TOLERANCE[plan.dtype.name])
+
+    return check

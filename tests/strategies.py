@@ -84,6 +84,13 @@ def make_input(plan, seed=0, style="plain"):
     return x
 
 
+def make_gradient(plan, seed=0, special=False):
+    rng = np.random.default_rng(seed)
+    gradient = rng.standard_normal(plan.output_shape).astype(plan.dtype)
+    gradient[(rng.random(gradient.shape) < 0.02) & special] = np.nan
+    return gradient
+
+
 def make_positions(plan, seed=0):
     plane = math.prod(axis.out for axis in plan.axes)
     return np.random.default_rng(seed).integers(

@@ -156,7 +156,7 @@ def _backward(tensor: Json, reply: Json) -> Json:
 
 
 def _compare(tensor: Json, reply: Json) -> Json:
-    tolerances = dict.fromkeys(comparison.TOLERANCES, {"type": "number", "minimum": 0})
+    tolerances = {name: {"type": "number", "minimum": 0} for name in comparison.TOLERANCES}
     properties = dict.fromkeys(("input", *comparison.TENSORS), tensor) | tolerances
     result = {"description": "The answer.", "content": {documents.MEDIA_TYPE: {"schema": reply}}}
     summary = "Say why another implementation's output differs"

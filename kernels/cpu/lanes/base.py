@@ -66,6 +66,10 @@ class Lanes(ABC):
         return 1.1 if self.is_common else 1.6 if self.is_cheap else 4 if self.cell_bytes <= 8 else 14
 
     @property
+    def output_bytes(self) -> int:
+        return self.dtype.itemsize
+
+    @property
     def is_widened(self) -> bool:
         return self.cell_bytes > self.dtype.itemsize
 

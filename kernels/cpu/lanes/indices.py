@@ -100,6 +100,10 @@ class IndexedMaximum(Lanes):
 class Winner(IndexedMaximum):
     """Gives only the offset in the whole input of the maximum of floats. An empty window's is -1."""
 
+    @property
+    def output_bytes(self) -> int:
+        return self.half_bytes
+
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         at, (value, is_nan) = at.to(self._half), self._ranked(raw)
         tie = (at.lane_numbers(raw.count) + 1 ^ -1) - at  # counted from 1, as the identity has 0

@@ -60,9 +60,16 @@ class Total(Sum):
 
 @dataclass(frozen=True)
 class Contest(Sum):
-    """For a loop that also compares its cells, and gives up if the CPU's flag says that it met a NaN."""
+    """For a loop that compares its cells itself, and writes integers. The CPU's flag says if it met a NaN."""
 
     may_drop_nan: ClassVar[bool] = True
+
+    @property
+    def output_bytes(self) -> int:
+        return self.cell_bytes
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        return cells, None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from llvmlite import ir
 
-from poolserve.kernels.cpu.jit.binding import VECTOR, Memory, Variant, operation
-from poolserve.kernels.cpu.simd import access, floats
+from poolserve.kernels.cpu.jit.binding import VECTOR, Variant, operation
+from poolserve.kernels.cpu.simd import floats
 from poolserve.kernels.cpu.simd.value import Value
 
 
@@ -37,10 +37,3 @@ def winning_cell(variant: Variant, a: Value, a_cells: Value, b: Value, b_cells: 
     """Of equal values, the first cell."""
     a_cells, b_cells = a_cells.view(_integer(variant)), b_cells.view(_integer(variant))
     return a_cells.where(b >= a, a_cells.apply("smin", b_cells)).where(b > a, b_cells)
-
-
-@operation()
-def emit_numbers(variant: Variant, output: Memory, at: Value, numbers: Value, count: Value) -> None:
-    """To an output of integers as wide as a lane."""
-    output.check(at, at + count)
-    access.write_part(access.pointer(output.data, at * variant.lanes.cell_bytes, numbers.llvm.type), numbers, count)

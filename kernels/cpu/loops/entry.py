@@ -30,8 +30,8 @@ def compiled(name: str, loop: cache.Entry, lanes: Lanes, job: Any, *rest: Any) -
         define_operations(lanes)  # last, when every operation in use is known
         return must_redo
 
-    bits = np.empty(0, f"u{lanes.dtype.itemsize}")
-    return cache.entry_point(name, run, (lanes, bits, bits, NOTHING, NOTHING, job, rest))
+    x, out = (np.empty(0, f"u{size}") for size in (lanes.dtype.itemsize, lanes.output_bytes))
+    return cache.entry_point(name, run, (lanes, x, out, NOTHING, NOTHING, job, rest))
 
 
 def aligned_zeros(size: int) -> Array:

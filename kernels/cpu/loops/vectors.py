@@ -144,7 +144,8 @@ def prefetch(variant: Variant, memory: Memory, offset: Offset) -> None:
     """Ask for the cache line of an input or output cell, which need not exist."""
     if memory.kind in (SCRATCH, CELLS):
         return
-    at, address = _locate(memory.data, offset, variant.lanes.dtype.itemsize, I8)
+    cell_bytes = variant.lanes.dtype.itemsize if memory.kind is SOURCE else variant.lanes.output_bytes
+    at, address = _locate(memory.data, offset, cell_bytes, I8)
     flags = 0, 3, 1  # to be read, into every cache level, as data
     at.call("llvm.prefetch.p0", address, *(variant.constant(I32, flag) for flag in flags), returns=ir.VoidType())
 

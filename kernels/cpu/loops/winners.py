@@ -68,7 +68,7 @@ def _band(reach: tuple[int, int, int], x: Any, offsets: Any, job: Finding, plane
                 value, own = v.permuted(low, high, vectors, order), v.permuted(low_cells, high_cells, vectors, order)
                 winners = contest.winning_cell(best, winners, value, own) if tap else own
                 best = contest.larger(best, value) if tap else value
-            contest.emit_numbers(offsets, to, winners, windows)
+            v.emit(offsets, to, winners, winners, windows)
             to, fetched = to + job.columns, fetched + job.pace
 
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import logging
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,6 +32,7 @@ def launches(dtype):
     for kind in kinds:
         for channels in [None] if "indexing" in kind else [None, 3, 4]:
             found += [make_plan(dtype=dtype, axes=axes, channels=channels, **kind) for axes in WINDOWS.values()]
+    found += [replace(plan, backward=True) for plan in found if dtype in FLOATS]
     return {runtime.identity(launch): launch for plan in found for launch in Schedule(plan, 1).launches}
 
 

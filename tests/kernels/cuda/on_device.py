@@ -1,5 +1,7 @@
 """The kernels against the oracle. test_cuda.py runs this on the simulator; to use a GPU, name this file to pytest."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,17 @@ from poolserve.kernels.cuda import passes, runtime, schedule
 from poolserve.kernels.cuda.geometry import Divider, divide
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
 from tests import oracle
-from tests.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
+from tests.strategies import (
+    DTYPES,
+    FLOATS,
+    fixed_axis,
+    inputs,
+    make_gradient,
+    make_input,
+    make_plan,
+    make_positions,
+    plans,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # simulated kernels meet NaN in NumPy
 
@@ -62,6 +74,31 @@ def test_matches_the_oracle(worker, reduction, dtype, indices, data):
     oracle.assert_matches(plan, x, run(worker, plan, x, positions, parts), positions)
 
 
+def check_gradient(worker, plan, x, parts=1):
+    """For unpooling, `x` is the indices."""
+    grad, result = make_gradient(plan, parts, special=parts > 1), np.full(plan.input_shape, 77, plan.dtype)
+    for part in range(parts):
+        worker.fill(replace(plan, backward=True), grad, result, x, part, parts)
+    oracle.expect_gradient(plan, x, grad)(result)
+
+
+@pytest.mark.parametrize("reduction", ["max", "avg", "lp", "unpool"])
+@pytest.mark.parametrize("dtype", FLOATS)
+@settings(max_examples=settings().max_examples // 5)
+@given(data=st.data())
+def test_gradients_match_the_oracle(worker, reduction, dtype, data):
+    plan = data.draw(plans(reduction, dtype, largest=(80, 12, 5), most_channels=8))
+    x = make_positions(plan) if reduction == "unpool" else data.draw(inputs(plan))
+    check_gradient(worker, plan, x, data.draw(st.integers(1, runtime.most_parts(plan))))
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize("kind", OPTIONS)
+def test_the_gradient_of_every_route(worker, kind, window):
+    plan = make_plan(dtype="float32", axes=WINDOWS[window], outer=2, **OPTIONS[kind])
+    check_gradient(worker, plan, make_input(plan, 1, "ties"))
+
+
 @pytest.mark.parametrize("style", ["special", "ties"])
 @pytest.mark.parametrize("window", WINDOWS)
 @pytest.mark.parametrize("kind", OPTIONS)
@@ -79,6 +116,7 @@ def test_infinite_norms(worker, axes, style, power):
     plan = make_plan("lp", "float16", axes, 2, 4, norm=Norm(power, absolute=True, rescale=False))
     x = make_input(plan, 1, style)
     oracle.assert_matches(plan, x, run(worker, plan, x))
+    check_gradient(worker, plan, x)
 
 
 @pytest.mark.parametrize(("outer", "channels"), [(37, None), (11, 4)])
