@@ -31,7 +31,6 @@ NUMBERS = tuple(name for name, kind in _KINDS.items() if kind is not DTypeKind.U
 FLOATS = tuple(name for name, kind in _KINDS.items() if kind is DTypeKind.FLOAT)
 NUMPY_FLOATS, NUMPY_NUMBERS = (tuple(name for name in names if name != "bfloat16") for names in (FLOATS, NUMBERS))
 _NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}  # NumPy's `dtype.name` takes microseconds
-_NAMES[SAVED_BFLOAT16] = "bfloat16"
 
 
 def name_of(dtype: DTypeLike | None) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from poolserve.kernels.dtypes import DTYPES, name_of
+from poolserve.kernels.dtypes import DTYPES, SAVED_BFLOAT16, name_of
 
 _FRAME = re.compile(r"(?:<dtype: '|tensor\()?(?:([\w.]+)\.|(?:acl|dt|type)_)?(\w+)(?:'>|\))?", re.IGNORECASE)
 _SHORT = {"half": "float16", "single": "float32", "double": "float64", "long": "int64", "bool_": "bool"}
@@ -16,7 +16,7 @@ def dtype_name(dtype: Any) -> str:
     if type(dtype) is str and dtype in DTYPES:
         return dtype
     if not isinstance(dtype, str) and type(dtype).__module__.partition(".")[0] in ("numpy", "builtins"):
-        return name_of(dtype)
+        return "bfloat16" if dtype == SAVED_BFLOAT16 else name_of(dtype)
     if len(text := str(dtype)) > 80 or not (found := _FRAME.fullmatch(text.strip())):
         return text
     word = found[2].lower()

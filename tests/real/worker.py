@@ -67,7 +67,8 @@ def in_mindspore(names, arrays, weights):
         return outputs, None
 
     def loss(x):
-        return (several(names["pool"](x, *tensors[1:]))[0] * mindspore.Tensor(weights)).sum()
+        y, factors = several(names["pool"](x, *tensors[1:]))[0], mindspore.Tensor(weights)
+        return (y.float() * factors.float() if weights.dtype == bfloat16 else y * factors).sum()
 
     return outputs, mindspore.grad(loss)(tensors[0]).asnumpy()
 

@@ -52,7 +52,8 @@ def simulate(answer, inputs):
     code = Script(PythonWriter(ends, NUMPY)).source(answer.steps)
     exec(code.replace("import poolserve\n", ""), scope := {"poolserve": SimpleNamespace(pool=_pool)})
     result = scope["pool"](*inputs)
-    return list(result) if isinstance(result, tuple | list) else [result]
+    y, *indices = result if isinstance(result, tuple | list) else [result]
+    return [y.astype(x.dtype) if x.dtype.name == "bfloat16" else y, *indices]  # in NumPy, a Python float widens it
 
 
 def _other_shapes(answer, source, params, shape, dtype, varying, rng):

@@ -56,7 +56,7 @@ class QuickFinder:
         self.name, self.seconds = f"winners-{self._lanes.name}", CALL_SECONDS + self._way.cycles / CYCLES_PER_SECOND
 
     @tables.kept_if_recent
-    def prepare(self) -> tuple[cache.Entry, winners.Finding]:
+    def prepare(self) -> tuple[cache.Entry, winners.WinnerSearch]:
         plan, lanes, at_once = self._plan, self._lanes, tables.planes_at_once(self._plan)
         _, row_axes, each, vectors = self._way
         along, cells = [*plan.axes[row_axes:], identity_axis(plan.inner)], plan.input_size // plan.outer
@@ -68,7 +68,7 @@ class QuickFinder:
         first_cell = taps.min((1, 2), initial=cells, where=taps >= 0)
         orders = np.ascontiguousarray(tables.filled(taps - first_cell[:, None, None]))
         band = max(BAND_BYTES // plan.dtype.itemsize * len(rows) // (at_once * cells), 4) if at_once == 1 else len(rows)
-        job = winners.Finding(
+        job = winners.WinnerSearch(
             planes=plan.outer,
             at_once=at_once,
             cells=cells,

@@ -19,7 +19,7 @@ from poolserve.kernels.plan import Array
 UNROLLED = [(2, 2, 2), (3, 3, 2), (3, 3, 1), (4, 2, 2), (9, 3, 2), (4, 1, 1), (9, 1, 1)]
 
 
-class Finding(NamedTuple):
+class WinnerSearch(NamedTuple):
     planes: int
     at_once: int
     cells: int  # of a plane of the input
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
 
 @inlined
-def _column_winners(x: Any, job: Finding, rows: int, listed: int, at: int, cells: int) -> tuple[Any, Any]:
+def _column_winners(x: Any, job: WinnerSearch, rows: int, listed: int, at: int, cells: int) -> tuple[Any, Any]:
     """The maximum of each column, and where the first row that has it starts."""
     best = winner = v.identity()
     for tap in range(rows):
@@ -48,7 +48,7 @@ def _column_winners(x: Any, job: Finding, rows: int, listed: int, at: int, cells
 
 
 @inlined
-def _band(reach: tuple[int, int, int], x: Any, offsets: Any, job: Finding, plane: int, top: int, end: int) -> None:
+def _band(reach: tuple[int, int, int], x: Any, offsets: Any, job: WinnerSearch, plane: int, top: int, end: int) -> None:
     (rows, taps, vectors), width, strips = reach, v.width(), job.strips
     orders = open_scratch(job.orders, job.orders, job.options)
     fetched = plane * job.cells + top * len(strips) * job.pace + job.lead
@@ -76,7 +76,7 @@ _any_band = unrolling(_band, UNROLLED)
 
 
 @inlined
-def loop(x: Any, offsets: Any, _: Any, job: Finding) -> None:
+def loop(x: Any, offsets: Any, _: Any, job: WinnerSearch) -> None:
     for plane in range(0, job.planes, job.at_once):
         rows = min(job.at_once, job.planes - plane) * job.rows
         for top in range(0, rows, job.band):

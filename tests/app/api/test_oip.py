@@ -161,7 +161,7 @@ def test_the_documents_example_works(server):
         (message({"name": "x"}), b"", 400, "must be input"),
         (message(inputs=[SQUARE, SQUARE]), b"", 400, "must be input"),
         (message(inputs=[SQUARE, SQUARE | {"name": "indices"}]), b"", 422, "takes no indices"),
-        (message({"datatype": "BF16"}), b"", 400, "'BF16', not one of FP16"),
+        (message({"datatype": "BYTES"}), b"", 400, "'BYTES', not one of FP16"),
         (message({"datatype": "BOOL"}), b"", 422, "bool"),
         (message({"shape": [-1, 2, 2]}), b"", 400, "negative"),
         (message({"shape": [1, 2, 3]}), b"", 400, "data has the shape [4]"),

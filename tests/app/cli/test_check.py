@@ -191,7 +191,7 @@ def test_names_that_are_not_utf8(run):
     [
         ("LpPool<kernel_shape=[2,2], p=1.5>", "float", 1, "", "unknown"),
         ("AveragePool<kernel_shape=[2,2]>", "bfloat16", 22, "", "valid"),
-        ("AveragePool<kernel_shape=[2,2]>", "bfloat16", 22, "--target torch", "unknown"),
+        ("AveragePool<kernel_shape=[2,2]>", "bfloat16", 22, "--target torch", "exact"),
     ],
 )
 def test_what_only_poolserve_lacks_is_not_invalid(run, node, inputs, opset, target, verdict):

@@ -110,6 +110,7 @@ def test_a_torch_tensor_gives_what_torch_gives(face, torch):
         x.mT,
         torch.nn.Parameter(x),
         x.half(),
+        x.bfloat16().mT,
     ):
         torch.testing.assert_close(face.pool(MAX, form, **params, return_indices=True), layer(form), rtol=0, atol=0)
         assert face.validate(MAX, form, **params).output.shape == list(layer(form)[0].shape)
@@ -117,8 +118,12 @@ def test_a_torch_tensor_gives_what_torch_gives(face, torch):
     assert face.pool(UNPOOL, y, indices, kernel_size=2).equal(torch.nn.MaxUnpool2d(2)(y, indices))
     assert face.pool(MAX, x, kernel_size=2, out=torch.empty_like(y)).equal(y)
     assert face.validate(MAX, x.shape, torch.float16, kernel_size=torch.Size([2, 2])).output.dtype == "float16"
-    with pytest.raises(poolserve.RuleError, match="bfloat16"):
-        face.pool(MAX, x.bfloat16(), kernel_size=2)
+    with pytest.raises(poolserve.RuleError, match="float8"):
+        face.pool(MAX, x.to(torch.float8_e5m2), kernel_size=2)
+    assert face.pool(MAX, x.bfloat16(), kernel_size=2, out=torch.empty_like(y).bfloat16()).equal(y.bfloat16())
+    leaf = x.bfloat16().requires_grad_()
+    (pooled := torch.nn.MaxPool2d(2)(leaf)).backward(y.bfloat16())
+    assert face.backward(torch.nn.MaxPool2d(2), leaf, pooled).equal(leaf.grad)
     assert face.pool(MAX, x.bfloat16(), kernel_size=2, cast=torch.float32).equal(y.bfloat16().float())
 
 

@@ -140,7 +140,7 @@ def test_a_shape_of_the_wrong_rank_is_offered_in_the_right_one(server, operator,
         ("onnx.MaxPool", {"kernel_shape": "2,2", "strides": "2,2"}, "PyTorch", "torch.nn.MaxPool2d("),
         ("torch.nn.AdaptiveAvgPool2d", {"output_size": "1"}, "ONNX", "GlobalAveragePool"),
         ("onnx.GlobalMaxPool", {}, "PyTorch", "torch.nn.AdaptiveMaxPool2d(output_size=1)"),
-        ("torch.nn.AvgPool2d", {"kernel_size": "2"}, "Ascend", "astype(np.float16)"),
+        ("torch.nn.AvgPool2d", {"kernel_size": "2"}, "Ascend", 'astype("float16")'),
     ],
 )
 def test_each_other_framework_gets_its_most_natural_operator(server, operator, fields, framework, code):

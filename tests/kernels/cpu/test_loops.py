@@ -209,17 +209,18 @@ def test_long_sums_stay_accurate(axes, channels):
     np.testing.assert_allclose(cpu.run(plan, np.full(plan.input_shape, 0.1, np.float32))[0], 0.1, rtol=2e-6)
 
 
-def test_every_float16_survives_and_rounds_to_even():
-    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@np.errstate(all="ignore")
+def test_every_16_bit_float_survives_and_rounds_to_even(dtype):
+    def check(plan, expected):
+        np.testing.assert_array_equal(oracle.plain(cpu.run(plan, x[None])[0][0]), oracle.plain(expected))
+
+    x = np.arange(2**16, dtype=np.uint16).view(dtype)
     for reduction in "max", "avg":
-        np.testing.assert_array_equal(
-            cpu.run(make_plan(reduction, "float16", [Axis(x.size, x.size)]), x[None])[0][0], x
-        )
-    with np.errstate(all="ignore"):
-        sums = x[:-1].astype(np.float32) + x[1:]
-        for divisor in 1, 2:
-            plan = make_plan("avg", "float16", [fixed_axis(x.size, 2)], divisor=divisor)
-            np.testing.assert_array_equal(cpu.run(plan, x[None])[0][0], (sums / divisor).astype(np.float16))
+        check(make_plan(reduction, dtype, [Axis(x.size, x.size)]), x)
+    sums = x[:-1].astype(np.float32) + x[1:].astype(np.float32)
+    for divisor in 1, 2, 3, 6:
+        check(make_plan("avg", dtype, [fixed_axis(x.size, 2)], divisor=divisor), (sums / divisor).astype(dtype))
 
 
 @pytest.mark.parametrize("power", [0.5, 1.5, 3.0, 4.0, 5.0, 7.0, 7.3, -1.0, -2.0, -2.5])

@@ -40,7 +40,7 @@ LAUNCHES = {key: launch for dtype in DTYPES for key, launch in launches(dtype).i
 
 
 def test_the_set_of_variants_is_as_documented():
-    assert len(LAUNCHES) == 112
+    assert len(LAUNCHES) == 132
 
 
 @pytest.mark.parametrize("launch", LAUNCHES.values())

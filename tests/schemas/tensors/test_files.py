@@ -14,12 +14,12 @@ from numpy.lib import format as numpy_format
 from numpy.testing import assert_array_equal
 
 from benchmarks.messages import from_npy, to_npy
-from poolserve.kernels.dtypes import NUMBERS
+from poolserve.kernels.dtypes import NUMPY_NUMBERS
 from poolserve.schemas.tensors import npy, npz
 from poolserve.schemas.tensors.elements import TensorError
 
 X = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4)
-ARRAYS = arrays.arrays(st.sampled_from(NUMBERS), arrays.array_shapes(min_dims=0, min_side=0, max_dims=5))
+ARRAYS = arrays.arrays(st.sampled_from(NUMPY_NUMBERS), arrays.array_shapes(min_dims=0, min_side=0, max_dims=5))
 
 
 def read_npz(file):

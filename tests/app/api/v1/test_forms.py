@@ -119,7 +119,7 @@ BAD = [
     (HALVE, {"content": gzip.compress(to_npy(X))[:-4], "headers": GZIP}, 400, "cut short"),
     (HALVE, {"content": to_npy(X), "headers": GZIP}, 400, "not compressed"),
     (HALVE, {"content": to_npy(X), "headers": {"content-encoding": "br"}}, 415, "gzip"),
-    (HALVE, {"content": saved(a=X, b=X)}, 400, "one array and, beside it, at most indices"),
+    (HALVE, {"content": saved(a=X, b=X)}, 400, "one array and at most indices"),
     (HALVE, {"content": saved(input=X)[:-30]}, 400, "npz"),
     (HALVE, {"content": as_multipart(input=to_npy(X))[:-9], "headers": MULTIPART}, 400, "cut short"),
     (HALVE, {"files": {"file": to_npy(X)}}, 400, "'file'"),
