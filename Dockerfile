@@ -7,8 +7,8 @@ WORKDIR /src
 COPY deploy/requirements.txt .
 RUN python -m venv /opt/poolserve && pip install --no-deps -r requirements.txt
 COPY . .
-# Compiled kernels are filed under the builder's CPU features. Another CPU ignores them and compiles its own.
-RUN pip install --no-deps . && pip check && python -c "from poolserve.kernels import cpu; cpu.warm_up()"
+# The kernels for every level of CPU, so that a container starts at once wherever it lands.
+RUN pip install --no-deps . && pip check && poolserve compile --portable
 
 FROM build AS build-gpu
 RUN pip install --no-deps -r deploy/requirements-cuda.txt && pip check

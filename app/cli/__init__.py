@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from poolserve.app.cli.commands import backward, check, compare, operators, pool, serve, translate, validate
+from poolserve.app.cli.commands import backward, check, compare, compile, operators, pool, serve, translate, validate
 from poolserve.app.cli.terminal import Status, Stop, say
 
 app = typer.Typer(
@@ -39,7 +39,7 @@ def _options(
 
 
 app.command(cls=serve.LazyFlags)(serve.serve)
-for module in pool, backward, validate, translate, compare, operators, check:
+for module in pool, backward, validate, translate, compare, operators, check, compile:
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 
@@ -76,5 +76,5 @@ def _skip_needless_start_up() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Pydantic would read every package's metadata
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # httpx would load its own command line
-    if sys.argv[1:2] not in (["serve"], ["pool"], ["backward"], ["compare"], ["check"]):
+    if sys.argv[1:2] not in (["serve"], ["pool"], ["backward"], ["compare"], ["check"], ["compile"]):
         gc.disable()  # the others are little more than their imports, which make no garbage

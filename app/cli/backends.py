@@ -6,17 +6,20 @@ from typing import Any
 
 import typer
 
-from poolserve.app.cli import reports
+from poolserve.app.cli import compiling, reports
 from poolserve.app.cli.terminal import Status, Stop, say_json
 from poolserve.app.core import functions
 from poolserve.schemas.operator.common_rules import advised_cast
 
 
 @contextlib.contextmanager
-def connect(url: str | None, api_key: str | None, as_json: bool, dtype_option: str = "--dtype") -> Iterator[Any]:
+def connect(url: str | None, api_key: str | None, as_json: bool, computes: bool = False) -> Iterator[Any]:
     """Also turns the errors that users can cause into a message and an exit code."""
     try:
-        with _client(url, api_key) if url else contextlib.nullcontext(functions) as backend:
+        with (
+            _client(url, api_key) if url else contextlib.nullcontext(functions) as backend,
+            compiling.explained(computes and not url),
+        ):
             yield backend
     except Exception as error:
         if (stop := reports.as_stop(error)) is None:
@@ -28,7 +31,7 @@ def connect(url: str | None, api_key: str | None, as_json: bool, dtype_option: s
             raise stop from None
         reports.violations(violations, err=True)
         if dtype := advised_cast(violations):
-            reports.hint(f"try {dtype_option} {dtype}")
+            reports.hint(f"try {'--cast' if computes else '--dtype'} {dtype}")
         raise typer.Exit(stop.status) from None
 
 

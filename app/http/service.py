@@ -65,6 +65,12 @@ class Service:
         if self._folder:
             (self._folder / f"ready-{os.getpid()}").touch()
         log("info", "ready", pid=os.getpid(), devices=list(self.devices))
+        if self._folder:
+            try:
+                (self._folder / "compiling").touch(exist_ok=False)
+            except FileExistsError:  # another worker fills the cache that all share
+                return
+        await self.devices["cpu"].finish_compiling()
 
     def check_ready(self) -> None:
         """Raises 503 unless every worker has warmed up, as the next request may reach any of them."""

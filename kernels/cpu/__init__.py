@@ -3,13 +3,22 @@
 import numpy as np
 
 from poolserve.kernels.cpu.gradient import GradientProgram
-from poolserve.kernels.cpu.jit import cache
 from poolserve.kernels.cpu.program import Program, UnpoolProgram
-from poolserve.kernels.cpu.warmup import warm_up
+from poolserve.kernels.cpu.warmup import fill_cache_in_background, warm_up
 from poolserve.kernels.dtypes import DType
 from poolserve.kernels.plan import Array, Plan, Reduction
 
-__all__ = ["compile_for", "estimate_seconds", "fill", "is_compiled", "most_parts", "run", "scratch_bytes", "warm_up"]
+__all__ = [
+    "compile_for",
+    "estimate_seconds",
+    "fill",
+    "fill_cache_in_background",
+    "is_compiled",
+    "most_parts",
+    "run",
+    "scratch_bytes",
+    "warm_up",
+]
 
 
 def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Array | None]:
@@ -72,14 +81,14 @@ def scratch_bytes(plan: Plan) -> int:
 
 
 def is_compiled(plan: Plan) -> bool:
-    """Whether running the plan would not wait for the compiler."""
-    return not plan.output_size or all(map(cache.is_compiled, _program(plan).variants))
+    """Whether running the plan would not wait for the compiler, whatever the data."""
+    return not plan.output_size or all(routine.is_loaded for routine in _program(plan).routines)
 
 
 def compile_for(plan: Plan) -> None:
-    """Compile the plan's variant now, which takes seconds. `run` and `fill` do so themselves if need be."""
-    if plan.output_size:
-        _program(plan).prepare()
+    """Load the plan's routines now, which can take seconds. `run` and `fill` do so themselves if need be."""
+    for routine in _program(plan).routines if plan.output_size else ():
+        routine.run  # noqa: B018
 
 
 def _program(plan: Plan) -> Program | UnpoolProgram | GradientProgram:

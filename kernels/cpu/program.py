@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from poolserve.kernels.cpu import empty
-from poolserve.kernels.cpu.geometry import Box, Geometry, may_be_empty
-from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.geometry import Box, Geometry, Workload, may_be_empty
+from poolserve.kernels.cpu.jit.routines import Routine
 from poolserve.kernels.cpu.lanes import lanes_for, long_sum_for
 from poolserve.kernels.cpu.lanes.base import Lanes
 from poolserve.kernels.cpu.lanes.maxima import Magnitude, Maximum
@@ -21,8 +21,8 @@ from poolserve.kernels.cpu.loops.separable import SEPARABLE
 from poolserve.kernels.cpu.loops.stacked import STACKED
 from poolserve.kernels.cpu.loops.wide import WIDE
 from poolserve.kernels.cpu.simd import target
-from poolserve.kernels.dtypes import name_of
-from poolserve.kernels.plan import Array, Plan, PositionError
+from poolserve.kernels.dtypes import DType, name_of
+from poolserve.kernels.plan import Array, Axis, Plan, PositionError, Reduction
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
 FRACTIONAL_POWER_COST = 3
@@ -34,6 +34,23 @@ def kernels_for(lanes: Lanes) -> list[Kernel]:
     """Lanes that are seldom used get fewer kernels, as each pair of lanes and kernel adds to the first start."""
     rarer = {Magnitude: [SEPARABLE], LongSum: [WIDE, SEPARABLE]}
     return rarer.get(type(lanes), [NARROW, WIDE, SEPARABLE, *[STACKED] * lanes.is_common])
+
+
+def one_cell(dtype: DType) -> Plan:
+    """The smallest plan, from which a routine's example arguments are made."""
+    return Plan(Reduction.MAX, dtype, (1, 1, 1), (1, 1, 1), (Axis(1, 1),), channels_last=True)
+
+
+@cache
+def routines_for(kernel: Kernel, lanes: Lanes) -> list[Routine]:
+    """A second is the exact maximum. It has as many lanes in a vector, so it can share the first's setup."""
+
+    def example() -> tuple[Workload, tuple[Box, Any]]:
+        job = (shape := Geometry.choices(plan := one_cell(lanes.dtype))[0]).workload(plan)
+        return job, (Box(*[0] * 8), kernel.set_up(shape, lanes, job).details)
+
+    exact = [Maximum(lanes.dtype)] * lanes.may_drop_nan
+    return [entry.routine(kernel.name, kernel.loop, each, example) for each in [lanes, *exact]]
 
 
 class Candidate(NamedTuple):
@@ -85,14 +102,9 @@ class Program:
         self.seconds: float = CALL_SECONDS + cycles / CYCLES_PER_SECOND + moved / BYTES_PER_SECOND
         self._most_shares = footprint.most_shares(self.shape)
         self.most_parts = max(self._most_shares)
-        self._prepared: tuple[list[cache.Entry], Box] | None = None
         # Unused lanes hold what the scratch space held, and a stale NaN there would have the job redone.
         self._allocate = np.zeros if self.lanes.may_drop_nan else np.empty
-        # With the same lanes per vector and the same kernel, the exact maximum can share this setup.
-        self.variants = {
-            f"{self.kernel.name}-{lanes.name}": lanes
-            for lanes in [self.lanes, *[Maximum(plan.dtype)] * self.lanes.may_drop_nan]
-        }
+        self.routines = routines_for(self.kernel, self.lanes)
 
     @cached_property
     def setup(self) -> Setup:
@@ -105,25 +117,19 @@ class Program:
     def share(self, part: int, parts: int) -> Box:
         return split(self.setup.counts, self._most_shares, part, parts)
 
-    def prepare(self) -> tuple[list[cache.Entry], Box]:
-        """The machine code of each variant, and the box of all outputs."""
-        if not self._prepared:
-            whole, loop = self.share(0, 1), self.kernel.loop
-            example = self.workload, whole, self.setup.details
-            entries = [entry.compiled(name, loop, lanes, *example) for name, lanes in self.variants.items()]
-            self._prepared = entries, whole
-        return self._prepared
+    @cached_property
+    def _whole(self) -> tuple[Box, Any]:
+        return self.share(0, 1), self.setup.details
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
-        (entries, whole), (details, counts, _, constants) = self.prepare(), self.setup
-        box = whole if parts == 1 else self.share(part, parts)
+        details, counts, _, constants = self.setup
+        box, _ = share = self._whole if parts == 1 else (self.share(part, parts), details)
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return
         scratch = self._allocate(self.scratch_bytes, np.uint8) if constants is None else constants
-        index_bytes = entry.NOTHING if indices is None else indices.view(np.uint8)
-        for run in entries:
-            if not run(None, x, output, index_bytes, scratch, self.workload, (box, details)):
+        for routine in self.routines:
+            if not routine.run(x, output, output if indices is None else indices, scratch, self.workload, share):
                 break
         if self.empty is not None:
             empty.mark(output.reshape(*counts, -1), self.shape, box, self.empty)
@@ -135,19 +141,17 @@ class UnpoolProgram:
     def __init__(self, plan: Plan) -> None:
         self.groups = 1 if plan.indexing and plan.indexing.whole_tensor else plan.outer
         self.most_parts, self.scratch_bytes = self.groups, 0
-        bits = np.empty(0, f"u{plan.dtype.itemsize}")
-        self._loop, self._limit = unpool.gather if plan.backward else unpool.scatter, plan.output_size // self.groups
-        self.variants = [f"unpool-{self._loop.__name__}-{bits.dtype}"]
-        self._example, self._cells = (bits, bits, np.empty(0, np.int64), 1, 0, 1), plan.input_size
-        self.seconds = unpool.seconds(plan)
-
-    def prepare(self) -> cache.Entry:
-        return cache.entry_point(self.variants[0], self._loop, self._example)
+        self._cells, self._limit, self.seconds = plan.input_size, plan.output_size // self.groups, unpool.seconds(plan)
+        bits, name = np.empty(0, f"u{plan.dtype.itemsize}"), "gather" if plan.backward else "scatter"
+        example = bits, bits, np.empty(0, np.int64), 1, 0, 1
+        self.routines = [
+            Routine(f"unpool-{name}-{bits.dtype}", None, partial(unpool.loop, plan.backward), lambda: example)
+        ]
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
         if indices is None or indices.dtype != np.int64 or indices.size != self._cells:
             raise ValueError("unpooling needs one int64 index for each input cell")
         start, end = self.groups * part // parts, self.groups * (part + 1) // parts
-        if (outside := self.prepare()(x, output, indices, self.groups, start, end)) != unpool.ALL_INSIDE:
+        if (outside := self.routines[0].run(x, output, indices, self.groups, start, end)) != unpool.ALL_INSIDE:
             raise PositionError(int(indices[outside]), self._limit)

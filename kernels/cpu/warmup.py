@@ -1,69 +1,125 @@
-"""Compiles the float16 and float32 variants ahead of the first request."""
+"""Lists the routines that plans can need, and compiles them ahead of time."""
 
-import contextlib
-import logging
-import os
-import subprocess
-import sys
+import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
-import numpy as np
-
+from poolserve.kernels import dtypes
+from poolserve.kernels.cpu.gradient.finding import QuickFinder, winners_routine
+from poolserve.kernels.cpu.gradient.maximum import scatter_routine, sums_for
+from poolserve.kernels.cpu.gradient.spreading import spread_routine
 from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.jit.helpers import Helpers
+from poolserve.kernels.cpu.jit.routines import Builder, Routine, loop_file
 from poolserve.kernels.cpu.lanes import long_sum_for, maximum_for
-from poolserve.kernels.cpu.lanes.indices import IndexedMaximum
+from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.lanes.indices import IndexedMaximum, Winner
 from poolserve.kernels.cpu.lanes.maxima import Magnitude
 from poolserve.kernels.cpu.lanes.sums import PowerSum, SmallPowerSum, Sum
-from poolserve.kernels.cpu.program import Program, UnpoolProgram, candidates
-from poolserve.kernels.plan import Axis, Plan, Reduction
+from poolserve.kernels.cpu.loops.cellwise import CELLWISE
+from poolserve.kernels.cpu.program import UnpoolProgram, kernels_for, one_cell, routines_for
+from poolserve.kernels.plan import Plan
+
+READY_DTYPES = "float32", "float16"
+LOWEST_PRIORITY = 19
+MOST_HELPERS = 8  # each takes about 300 MB
 
 
-def _programs() -> list[Program | UnpoolProgram]:
-    """One for each variant, those of one kernel together."""
-    programs: list[Program | UnpoolProgram] = []
-    for dtype in map(np.dtype, ("float32", "float16")):
-        plan = Plan(Reduction.MAX, dtype, (1,), (1,), (Axis(1, 1),))
-        maxima = maximum_for(dtype), Magnitude(dtype), IndexedMaximum(dtype, 4)
-        for lanes in *maxima, Sum(dtype), long_sum_for(dtype), SmallPowerSum(dtype), PowerSum(dtype):
-            programs += [Program(plan, each) for each in candidates(plan, lanes)]
-        programs.append(UnpoolProgram(plan))
-    return sorted(programs, key=lambda program: min(program.variants))
+def _lanes(plan: Plan) -> list[Lanes]:
+    dtype, found = plan.dtype, [maximum_for(plan.dtype), IndexedMaximum.of(plan)]
+    if dtypes.is_float(dtype):
+        found += [Sum(dtype), long_sum_for(dtype), SmallPowerSum(dtype), PowerSum(dtype), Magnitude(dtype)]
+    return found
 
 
-def warm_up() -> None:
-    """Compile, or load from the cache, the float16 and float32 variants of the usual kernels.
-
-    On a first start a second process fills the cache from the other end of the list, which halves the wait.
-    """
-    programs = _programs()
-    missing = sum(cache.would_store(name) for program in programs for name in program.variants)
-    with _helper() if missing > len(programs) / 2 else contextlib.nullcontext():
-        for program in programs:
-            program.prepare()
+def _usual(dtype: str) -> Iterator[Routine]:
+    """For pooling, unless the geometry is extreme."""
+    plan = one_cell(dtypes.DTYPES[dtype])
+    for lanes in _lanes(plan):
+        for kernel in kernels_for(lanes):
+            yield from routines_for(kernel, lanes)
+    yield from UnpoolProgram(plan).routines
 
 
-@contextlib.contextmanager
-def _helper() -> Iterator[None]:
-    """The helper stops when its standard input closes, which it does however this process ends."""
-    command = [sys.executable, "-P", "-c", f"import {__name__} as warmup; warmup.fill_cache_backwards()"]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace"
-    ) as helper:
-        try:
-            yield
-        finally:
-            _, errors = helper.communicate()
-            if helper.returncode:
-                message = "the compiler's helper process ended with status %s, so this start was slower: %s"
-                logging.getLogger("poolserve").warning(message, helper.returncode, errors)
+def _others(dtype: str) -> Iterator[Routine]:
+    """For gradients, and extreme geometries."""
+    plan = one_cell(dtypes.DTYPES[dtype])
+    if dtypes.is_float(dtype):
+        winner = Winner.of(plan)
+        yield from [winners_routine(plan.dtype)] * QuickFinder.is_possible + [spread_routine(plan.dtype)]
+        yield from (scatter_routine(sums_for(plan.dtype, is_long), winner.offset) for is_long in (False, True))
+        yield from (routines_for(kernel, winner)[0] for kernel in [*kernels_for(winner), CELLWISE])
+        yield from UnpoolProgram(replace(plan, backward=True)).routines
+    for lanes in _lanes(plan):
+        yield from routines_for(CELLWISE, lanes)
 
 
-def fill_cache_backwards() -> None:
-    def stop_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(0)
+def _distinct(routines: Iterable[Routine]) -> list[Routine]:
+    return list({routine.name: routine for routine in routines}.values())
 
-    threading.Thread(target=stop_with_parent, daemon=True).start()
-    for program in reversed(_programs()):
-        program.prepare()
+
+def ready_routines() -> list[Routine]:
+    return _distinct(routine for dtype in READY_DTYPES for routine in _usual(dtype))
+
+
+def all_routines() -> list[Routine]:
+    """The likeliest first. Only those for tensors of 2**31 cells or more are left out."""
+    floats = [*READY_DTYPES, *dtypes.FLOATS]
+    kinds = [(kind, name) for names in (floats, dtypes.NUMBERS) for kind in (_usual, _others) for name in names]
+    return _distinct(routine for kind, name in kinds for routine in kind(name))
+
+
+def _one_of_each_loop(routines: list[Routine]) -> list[Routine]:
+    first: dict[str, Routine] = {}
+    for routine in routines:
+        first.setdefault(routine.loop, routine)
+    return list(first.values())
+
+
+def _loops_first(routines: list[Routine]) -> list[Routine]:
+    """So that no helper waits for a loop which another has just begun."""
+    return _distinct(_one_of_each_loop(routines) + routines)
+
+
+def warm_up(processes: int = 1) -> None:
+    """Load the usual float16 and float32 routines. Any that another thread needs meanwhile is compiled next."""
+    with Helpers(min(processes, MOST_HELPERS)) as helpers, Builder(helpers.call).as_current():
+        helpers.share(lambda routine: routine.run, _loops_first(ready_routines()))
+
+
+def missing_routines() -> list[Routine]:
+    return [routine for routine in all_routines() if not cache.holds(routine.name)]
+
+
+def fill_cache(
+    routines: list[Routine], processes: int, niceness: int = 0, progress: Callable[[float], object] = lambda _: None
+) -> None:
+    """It holds up no other thread, as it shares only the cache with them."""
+    with Helpers(min(processes, MOST_HELPERS), niceness) as helpers:
+        builder, done = Builder(helpers.call), itertools.count(1)
+        helpers.share(
+            lambda each: (builder.machine_code(each), progress(next(done) / len(routines))), _loops_first(routines)
+        )
+
+
+def fill_cache_in_background() -> None:
+    """Work that could not be kept would be repeated at every start, so it is then left until it is needed."""
+    if cache.is_writable():
+        fill_cache(missing_routines(), 1, LOWEST_PRIORITY)
+
+
+class ForesightedBuilder(Builder):
+    """For short-lived processes. With one loop it compiles them all, which leaves later runs the quick step."""
+
+    def __init__(self, processes: int, announce: Callable[[], object]) -> None:
+        super().__init__()
+        self._processes, self._announce, self._lock = processes, announce, threading.Lock()
+
+    def loop_code(self, routine: Routine) -> bytes:
+        self._announce()
+        with self._lock:
+            if not cache.holds(loop_file(routine)) and cache.is_writable():
+                with Helpers(min(self._processes, MOST_HELPERS)) as helpers:
+                    helpers.share(Builder(helpers.call).loop_code, _one_of_each_loop(all_routines()))
+        return super().loop_code(routine)

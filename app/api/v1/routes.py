@@ -104,7 +104,7 @@ async def live() -> Health:
 
 @router.get("/health/ready", tags=["service"])
 async def ready(request: Request) -> Health:
-    """200 from when the float16 and float32 kernels are compiled until shutdown begins, else 503."""
+    """200 from when the usual float16 and float32 kernels are compiled until shutdown begins, else 503."""
     Exchange.of(request).service.check_ready()
     return Health(status="ready")
 

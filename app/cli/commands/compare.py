@@ -46,7 +46,7 @@ def compare(
     from poolserve.app.cli import arguments, backends, inputs
     from poolserve.schemas.layers import resolve
 
-    with backends.connect(url, api_key, as_json, dtype_option="--cast") as backend:
+    with backends.connect(url, api_key, as_json, computes=True) as backend:
         operator, given = resolve(operator, arguments.read_params(operator, params))
         x, operands = inputs.read(operator, file, indices, shape, dtype)
         plan = inputs.checked_plan(operator, given, x, cast or None, strict, operands)

@@ -57,7 +57,7 @@ class Device(ABC):
     def __init__(self, name: str, workers: int, options: DeviceOptions) -> None:
         self.name, self.healthy, self._options = name, True, options
         self.workers = Workers(name, workers)
-        self._compiler = Workers(f"{name}-compiler", 1, waits_for_parts=False)
+        self._compiler = Workers(f"{name}-compiler", 2, waits_for_parts=False)  # one may be warming up
         self._places = asyncio.Semaphore(options.max_queued_jobs)
         self._counts = dict.fromkeys(("active", "completed", "failed", "dropped", "rejected"), 0)
         self._queue_seconds = self._compute_seconds = 0.0
@@ -73,6 +73,10 @@ class Device(ABC):
     @abstractmethod
     def warm_up(self) -> None:
         """Runs once on a background thread. The service is ready when every device has returned from it."""
+
+    def compile_the_rest(self) -> None:
+        """Runs once on a background thread, after the service is ready."""
+        return
 
     @abstractmethod
     def is_compiled(self, plan: Plan) -> bool: ...
@@ -156,6 +160,9 @@ class Device(ABC):
             await self._compiler.run(lambda _: self.warm_up(), 1, 0)
         except Exception as error:
             self._mark_unhealthy(error)
+
+    async def finish_compiling(self) -> None:
+        await self._compiler.run(lambda _: self.compile_the_rest(), 1, 0)
 
     def close(self) -> None:
         self.workers.close()

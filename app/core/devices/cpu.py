@@ -69,7 +69,10 @@ class CpuDevice(Device):
         cpu.fill(job.plan, *job.arrays, part, parts)
 
     def warm_up(self) -> None:
-        cpu.warm_up()
+        cpu.warm_up(self.workers.count)
+
+    def compile_the_rest(self) -> None:
+        cpu.fill_cache_in_background()
 
     def is_compiled(self, plan: Plan) -> bool:
         return cpu.is_compiled(plan)

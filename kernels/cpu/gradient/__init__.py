@@ -34,13 +34,9 @@ class GradientProgram:
         }
         self.most_parts = self._blocking.count
         self.seconds = self.most_parts * max(method.seconds for method in self._methods.values())
-        self.variants = {name for method in self._methods.values() for name in method.variants}
+        self.routines = [routine for method in self._methods.values() for routine in method.routines]
         band = self._blocking.overlap_cells * plan.dtype.itemsize
         self.scratch_bytes = band + max(method.scratch_bytes for method in self._methods.values())
-
-    def prepare(self) -> None:
-        for method in self._methods.values():
-            method.prepare()
 
     def fill(self, gradient: Array, output: Array, x: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""

@@ -52,11 +52,8 @@ class ReversedAverage(Method):
     def __init__(self, plan: Plan, divisor: int) -> None:
         axes = tuple(_reversed(axis)[2] for axis in plan.axes)
         self._program = Program(replace(plan, divisor=divisor, through_float16=False).with_axes(plan.outer, axes))
-        self.variants, self.seconds = self._program.variants, self._program.seconds
+        self.routines, self.seconds = self._program.routines, self._program.seconds
         self.scratch_bytes = self._program.scratch_bytes
-
-    def prepare(self) -> object:
-        return self._program.prepare()
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
         self._program.fill(gradient, result, None, 0, 1)
@@ -71,14 +68,11 @@ class WindowedSums(Method):
         summing = replace(plan, reduction=Reduction.AVG, dtype=dtype, divisor=1, norm=None, through_float16=False)
         self._summing = summing.with_axes(plan.outer, axes)
         self._program = Program(self._summing)
-        self.variants = self._program.variants
+        self.routines = self._program.routines
         self.seconds = self._program.seconds + NUMPY_SECONDS * (plan.output_size + self._summing.input_size / 2)
         tensors = (self._summing.input_size + self._plan.input_size) * self._summing.dtype.itemsize
         counting = 48 * sum(map(len, self._windows)) + 16 * math.prod(map(len, self._windows))  # the divisors
         self.scratch_bytes = tensors + max(counting, self._program.scratch_bytes)
-
-    def prepare(self) -> object:
-        return self._program.prepare()
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
         plan, dtype = self._plan, self._summing.dtype

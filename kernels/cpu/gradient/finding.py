@@ -1,5 +1,6 @@
 """The offsets of the maxima by the `winners` loop: its tables and its cost."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,12 +9,13 @@ import numpy as np
 
 from poolserve.kernels.cpu.geometry import identity_axis, may_be_empty
 from poolserve.kernels.cpu.gradient import tables
-from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.jit.routines import Routine
 from poolserve.kernels.cpu.lanes.base import Lanes
 from poolserve.kernels.cpu.lanes.sums import Contest
 from poolserve.kernels.cpu.loops import entry, winners
-from poolserve.kernels.cpu.program import CALL_SECONDS, CYCLES_PER_SECOND
+from poolserve.kernels.cpu.program import CALL_SECONDS, CYCLES_PER_SECOND, one_cell
 from poolserve.kernels.cpu.simd import permute, target
+from poolserve.kernels.dtypes import DType
 from poolserve.kernels.plan import Array, Plan
 
 BAND_BYTES = 12288  # of the input
@@ -47,16 +49,19 @@ def _strippings(plan: Plan, lanes: Lanes) -> Iterator[_Stripping]:
 
 
 class QuickFinder:
-    """It takes infinitely long if windows are large or empty, or if the CPU has no flag for NaN."""
+    """It takes infinitely long if windows are large or empty."""
+
+    is_possible = target.AVX512 or target.AVX2  # only these have the flag for NaN
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._lanes = plan, Contest(plan.dtype)
-        can_run = (target.AVX512 or target.AVX2) and plan.input_size < 2**31 and not any(map(may_be_empty, plan.axes))
+        can_run = self.is_possible and plan.input_size < 2**31 and not any(map(may_be_empty, plan.axes))
         self._way = min(_strippings(plan, self._lanes) if can_run else (), default=_Stripping())
-        self.name, self.seconds = f"winners-{self._lanes.name}", CALL_SECONDS + self._way.cycles / CYCLES_PER_SECOND
+        self.routine = winners_routine(plan.dtype)
+        self.seconds = CALL_SECONDS + self._way.cycles / CYCLES_PER_SECOND
 
     @tables.kept_if_recent
-    def prepare(self) -> tuple[cache.Entry, winners.WinnerSearch]:
+    def job(self) -> winners.WinnerSearch:
         plan, lanes, at_once = self._plan, self._lanes, tables.planes_at_once(self._plan)
         _, row_axes, each, vectors = self._way
         along, cells = [*plan.axes[row_axes:], identity_axis(plan.inner)], plan.input_size // plan.outer
@@ -68,7 +73,7 @@ class QuickFinder:
         first_cell = taps.min((1, 2), initial=cells, where=taps >= 0)
         orders = np.ascontiguousarray(tables.filled(taps - first_cell[:, None, None]))
         band = max(BAND_BYTES // plan.dtype.itemsize * len(rows) // (at_once * cells), 4) if at_once == 1 else len(rows)
-        job = winners.WinnerSearch(
+        return winners.WinnerSearch(
             planes=plan.outer,
             at_once=at_once,
             cells=cells,
@@ -82,9 +87,12 @@ class QuickFinder:
             strips=np.stack([first_cell, orders.max((1, 2)) + 1, first_window, windows], axis=1),
             orders=tables.as_bytes(permute.order_table(orders, lanes.cell_bytes), lanes),
         )
-        return entry.compiled(self.name, winners.loop, lanes, job), job
 
     def find(self, x: Array, offsets: Array) -> bool:
         """Whether it could, as `x` holds no NaN."""
-        run, job = self.prepare()
-        return not run(None, x, offsets, entry.NOTHING, entry.NOTHING, job, ())
+        return not self.routine.run(x, offsets, offsets, entry.NOTHING, self.job(), ())
+
+
+@functools.cache
+def winners_routine(dtype: DType) -> Routine:
+    return entry.routine("winners", winners.loop, Contest(dtype), lambda: (QuickFinder(one_cell(dtype)).job(), ()))

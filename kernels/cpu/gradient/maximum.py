@@ -1,5 +1,6 @@
 """A maximum's gradient: a kernel that finds the winners' offsets, and then a scatter that adds."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -9,16 +10,27 @@ from poolserve.kernels.cpu.geometry import may_be_empty
 from poolserve.kernels.cpu.gradient.finding import QuickFinder
 from poolserve.kernels.cpu.gradient.method import Method
 from poolserve.kernels.cpu.gradient.tables import MOST_CHAIN, planes_at_once
-from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.jit.routines import Routine
 from poolserve.kernels.cpu.lanes.indices import Winner
 from poolserve.kernels.cpu.lanes.sums import Total
 from poolserve.kernels.cpu.loops import entry, scatter
 from poolserve.kernels.cpu.program import Program
+from poolserve.kernels.dtypes import DType
 from poolserve.kernels.plan import Array, Axis, Plan, Slot
 
 FAR_APART = 250
 FINDER_ESTIMATE = 0.7  # the share of a `Program`'s estimate that is not for waiting on memory
 SECONDS_PER_WINDOW, SECONDS_PER_CELL = 0.45e-9, 0.03e-9
+
+
+def sums_for(dtype: DType, is_long: bool) -> Total:
+    return Total(dtype, 8 if is_long and dtype == np.float32 else 4)
+
+
+@functools.cache
+def scatter_routine(lanes: Total, offset: DType) -> Routine:
+    example = scatter.Scattering(1, 1, 1, 1, 1, 1), (np.empty(0, offset), entry.NOTHING)
+    return entry.routine(f"scatter-{offset}", scatter.loop, lanes, lambda: example)
 
 
 def _lead(axis: Axis) -> int:
@@ -33,22 +45,22 @@ class MaximumGradient(Method):
     def __init__(self, plan: Plan) -> None:
         winner = Winner.of(plan)
         self._finder = Program(replace(plan, indexing=None, empty_maximum=None), lanes=winner)
-        self._offsets = Slot((plan.output_size,), np.dtype(f"u{winner.half_bytes}"))
+        self._offsets = Slot((plan.output_size,), winner.offset)
         self._has_empty_windows = any(map(may_be_empty, plan.axes))
 
         is_long = math.prod(axis.most_windows for axis in plan.axes) > MOST_CHAIN
-        self._lanes = lanes = Total(plan.dtype, 8 if is_long and plan.dtype == np.float32 else 4)
+        self._lanes = lanes = sums_for(plan.dtype, is_long)
         reads, writes = plan.output_size // plan.outer, plan.input_size // plan.outer
         at_once = planes_at_once(plan) if lanes.is_widened else plan.outer
         apart = max(min(at_once * reads // scatter.RUN, FAR_APART), 1) if is_long else 1
         lead = _lead(plan.axes[0]) * (writes // plan.axes[0].size) + -(-scatter.RUN * apart * writes // reads)
         self._job = scatter.Scattering(plan.outer, at_once, reads, writes, apart, lead)
         self._sum_bytes = (at_once * writes + lanes.count) * lanes.cell_bytes * lanes.is_widened
-        self._name = f"scatter-{self._offsets.dtype.name}-{lanes.name}"
+        self._scatter = scatter_routine(lanes, self._offsets.dtype)
 
         quick = QuickFinder(plan)
         self._quick = quick if quick.seconds < FINDER_ESTIMATE * self._finder.seconds else None
-        self.variants = [*self._finder.variants, self._name, *[quick.name] * bool(self._quick)]
+        self.routines = [*self._finder.routines, self._scatter, *[quick.routine] * bool(self._quick)]
         self.seconds = (
             (self._quick or self._finder).seconds
             + SECONDS_PER_WINDOW * plan.output_size
@@ -56,13 +68,6 @@ class MaximumGradient(Method):
         )
         adding = self._sum_bytes + 32 * plan.output_size * self._has_empty_windows
         self.scratch_bytes = self._offsets.nbytes + max(self._finder.scratch_bytes, adding)
-
-    def prepare(self) -> cache.Entry:
-        self._finder.prepare()
-        if self._quick:
-            self._quick.prepare()
-        offsets = np.empty(0, self._offsets.dtype)
-        return entry.compiled(self._name, scatter.loop, self._lanes, self._job, offsets, entry.NOTHING)
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
         offsets = np.empty(*self._offsets)
@@ -72,4 +77,4 @@ class MaximumGradient(Method):
             empty, gradient = np.flatnonzero(offsets >= result.size), gradient[: offsets.size].copy()
             offsets[empty], gradient[empty] = empty // self._job.reads * self._job.writes, 0
         sums = entry.aligned_zeros(self._sum_bytes) if self._sum_bytes else result.view(np.uint8)
-        self.prepare()(None, gradient, result, entry.NOTHING, entry.NOTHING, self._job, (offsets, sums))
+        self._scatter.run(gradient, result, result, entry.NOTHING, self._job, (offsets, sums))

@@ -1,8 +1,8 @@
 """What each way of computing one block's gradient offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 
+from poolserve.kernels.cpu.jit.routines import Routine
 from poolserve.kernels.plan import Array
 
 NUMPY_SECONDS = 0.5e-9  # for one cell in one of NumPy's passes
@@ -10,12 +10,8 @@ NUMPY_SECONDS = 0.5e-9  # for one cell in one of NumPy's passes
 
 class Method(ABC):
     seconds: float  # an estimate
-    variants: Collection[str]  # the machine code that it needs
+    routines: list[Routine]
     scratch_bytes: int
-
-    @abstractmethod
-    def prepare(self) -> object:
-        """Compile the variants."""
 
     @abstractmethod
     def fill(self, gradient: Array, x: Array, result: Array) -> None:

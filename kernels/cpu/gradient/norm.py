@@ -32,15 +32,12 @@ class PowerGradient(Method):
         assert plan.norm
         self._plan, self._norm = replace(plan, dtype=np.dtype(np.float64)), plan.norm
         self._forward, self._sums = Program(self._plan), average_gradient(self._plan)
-        self.variants = [*self._forward.variants, *self._sums.variants]
+        self.routines = [*self._forward.routines, *self._sums.routines]
         passes = 4 + POWER_PASSES * (plan.norm.power not in (1, 2))
         self.seconds = self._forward.seconds + self._sums.seconds
         self.seconds += passes * NUMPY_SECONDS * (plan.input_size + plan.output_size)
         tensors = 48 * plan.input_size + 10 * plan.output_size
         self.scratch_bytes = tensors + max(self._forward.scratch_bytes, self._sums.scratch_bytes)
-
-    def prepare(self) -> object:
-        return self._forward.prepare(), self._sums.prepare()
 
     @np.errstate(all="ignore")
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
@@ -69,11 +66,8 @@ class MagnitudeGradient(Method):
         assert plan.norm
         self._is_smallest = plan.norm.power < 0
         self._maximum = maximum = MaximumGradient(replace(plan, reduction=Reduction.MAX, norm=None))
-        self.variants, self.seconds = maximum.variants, maximum.seconds + 4 * NUMPY_SECONDS * plan.input_size
+        self.routines, self.seconds = maximum.routines, maximum.seconds + 4 * NUMPY_SECONDS * plan.input_size
         self.scratch_bytes = maximum.scratch_bytes + plan.input_size * (plan.dtype.itemsize + 3)
-
-    def prepare(self) -> object:
-        return self._maximum.prepare()
 
     @np.errstate(all="ignore")
     def fill(self, gradient: Array, x: Array, result: Array) -> None:

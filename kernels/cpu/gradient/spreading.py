@@ -1,5 +1,6 @@
 """An average's gradient by the `spread` loop: its tables and its cost."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,11 +9,11 @@ import numpy as np
 
 from poolserve.kernels.cpu.gradient import tables
 from poolserve.kernels.cpu.gradient.method import Method
-from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.jit.routines import Routine
 from poolserve.kernels.cpu.lanes.base import Lanes
 from poolserve.kernels.cpu.lanes.sums import Total
 from poolserve.kernels.cpu.loops import entry, spread
-from poolserve.kernels.cpu.program import CALL_SECONDS, CYCLES_PER_SECOND
+from poolserve.kernels.cpu.program import CALL_SECONDS, CYCLES_PER_SECOND, one_cell
 from poolserve.kernels.cpu.simd import permute
 from poolserve.kernels.dtypes import DType
 from poolserve.kernels.plan import Array, Axis, Plan
@@ -77,13 +78,13 @@ class SpreadSums(Method):
         cycles, self._row_axes, self._strip = min(_rowings(plan, self._lanes), default=_Rowing())
         self._row = plan.inner * math.prod(axis.out for axis in plan.axes[self._row_axes :])
         self._held = (self._row // self._lanes.count + 2) * self._lanes.count
-        self._name = f"spread-{self._lanes.name}"
-        self.variants, self.seconds = [self._name], CALL_SECONDS + cycles / CYCLES_PER_SECOND
+        self.routines = [spread_routine(plan.dtype)]
+        self.seconds = CALL_SECONDS + cycles / CYCLES_PER_SECOND
         reads = tables.planes_at_once(plan) * plan.output_size // plan.outer
         self.scratch_bytes = (self._held + reads + 3 * self._lanes.count) * self._lanes.cell_bytes
 
     @tables.kept_if_recent
-    def prepare(self) -> tuple[cache.Entry, spread.Spreading]:
+    def job(self) -> spread.Spreading:
         plan, lanes, at_once = self._plan, self._lanes, tables.planes_at_once(self._plan)
         rows = tables.windows_over([Axis(at_once, at_once), *plan.axes[: self._row_axes]])
         columns = tables.windows_over([*plan.axes[self._row_axes :], Axis(plan.inner, plan.inner)])
@@ -92,7 +93,7 @@ class SpreadSums(Method):
         starts = cells.min((1, 2), initial=self._row - 1, where=cells >= 0)
         orders = np.ascontiguousarray(np.maximum(cells - starts[:, None, None], -1))
         each = divisors(plan, [range(axis.out) for axis in plan.axes], np.dtype(f"f{lanes.cell_bytes}"))
-        job = spread.Spreading(
+        return spread.Spreading(
             planes=plan.outer,
             at_once=at_once,
             reads=plan.output_size // plan.outer,
@@ -108,8 +109,11 @@ class SpreadSums(Method):
             orders=tables.as_bytes(permute.order_table(orders, lanes.cell_bytes), lanes),
             divisors=tables.as_bytes(np.broadcast_to(each, (at_once, *plan.output_shape[1:])), lanes),
         )
-        return entry.compiled(self._name, spread.loop, lanes, job), job
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
-        run, job = self.prepare()
-        run(None, gradient, result, entry.NOTHING, np.zeros(self.scratch_bytes, np.uint8), job, ())
+        self.routines[0].run(gradient, result, result, np.zeros(self.scratch_bytes, np.uint8), self.job(), ())
+
+
+@functools.cache
+def spread_routine(dtype: DType) -> Routine:
+    return entry.routine("spread", spread.loop, Total(dtype), lambda: (SpreadSums(one_cell(dtype)).job(), ()))

@@ -1,16 +1,17 @@
-"""Numba's types for vectors and memory, and the operations on them that each variant defines for its lanes."""
+"""Numba's types for vectors and memory, and the operations on them that each routine defines for its lanes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numba
+from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.extending import NativeValue, intrinsic, models, register_model, typeof_impl, unbox
 
-from poolserve.kernels.cpu.jit.linking import Types, called_functions, declare
+from poolserve.kernels.cpu.jit.linking import Types, declare
 from poolserve.kernels.cpu.lanes.base import Lanes, Options
 from poolserve.kernels.cpu.simd import target
 from poolserve.kernels.cpu.simd.value import I64, Value
@@ -19,12 +20,15 @@ Generator = Callable[..., Any]
 _BITS = ir.VectorType(I64, target.VECTOR_BYTES // 8)
 
 
-class LanesType(types.Type):
-    """Carries the lanes at compile time and nothing at run time."""
+class AnyCellsType(types.Array):
+    """A flat array of any dtype, so that one loop's code serves all. Only its start and its length mean anything."""
 
-    def __init__(self, lanes: Lanes) -> None:
-        self.lanes = lanes
-        super().__init__(lanes.name)
+    def __init__(self) -> None:
+        super().__init__(types.uint8, 1, "C", name="any cells")
+
+
+class AnyCells:
+    """Stands for such an array among a routine's example arguments."""
 
 
 class VectorType(types.Type): ...
@@ -38,11 +42,17 @@ SOURCE, TARGET, SCRATCH = map(MemoryType, ("source", "target", "scratch"))
 CELLS = MemoryType("cells")  # scratch space to which a store writes only a vector's first cell
 _FIELDS = {"data": types.voidptr, "size": types.intp, "indices": types.voidptr, "options": numba.typeof(Options())}
 
-typeof_impl.register(Lanes)(lambda lanes, _: LanesType(lanes))
-register_model(LanesType)(models.OpaqueModel)
-unbox(LanesType)(lambda kind, obj, c: NativeValue(c.context.get_dummy_value()))
+typeof_impl.register(AnyCells)(lambda *_: AnyCellsType())
+register_model(AnyCellsType)(models.ArrayModel)
 register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS))
 register_model(MemoryType)(lambda manager, kind: models.StructModel(manager, kind, list(_FIELDS.items())))
+
+
+@unbox(AnyCellsType)
+def _unbox_cells(kind: AnyCellsType, array: ir.Value, c: Any) -> NativeValue:
+    native = c.context.make_array(kind)(c.context, c.builder)
+    status = c.pyapi.numba_array_adaptor(array, c.builder.bitcast(native._getpointer(), c.pyapi.voidptr))
+    return NativeValue(native._getvalue(), is_error=cgutils.is_not_null(c.builder, status))
 
 
 @dataclass(frozen=True)
@@ -100,7 +110,8 @@ def stack_integers(count: int) -> Any:
     return intrinsic(lambda _: (types.CPointer(types.int64)(), generate))
 
 
-_called: dict[str, tuple[Generator, Types, ir.FunctionType]] = {}
+Operations = dict[str, tuple[Generator, Types, ir.FunctionType]]
+_called: Operations = {}
 
 
 def operation(returns: types.Type = types.none) -> Callable[[Generator], Generator]:
@@ -118,32 +129,29 @@ def operation(returns: types.Type = types.none) -> Callable[[Generator], Generat
     return register
 
 
-@intrinsic
-def define_operations(_: Any, lanes: LanesType) -> Any:
-    """Give the operations that the kernel calls their meaning for these lanes."""
+def operations_in(module: llvm.ModuleRef) -> Operations:
+    return {function.name: _called[function.name] for function in module.functions if function.name in _called}
 
-    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        for name in sorted(called_functions(context, builder) & _called.keys()):
-            generator, arguments, kind = _called[name]
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
-            _define(function, generator, arguments, lanes.lanes)
-        return context.get_dummy_value()
 
-    return types.none(lanes), generate
+def definitions(operations: Operations, lanes: Lanes) -> ir.Module:
+    """The meaning of a loop's operations for these lanes."""
+    module = ir.Module()
+    for name, (generator, arguments, kind) in operations.items():
+        _define(ir.Function(module, kind, name), generator, arguments, lanes)
+    return module
 
 
 def _define(function: ir.Function, generate: Generator, arguments: Types, lanes: Lanes) -> None:
-    function.linkage = "weak_odr"
     function.attributes.add("alwaysinline")
     builder = ir.IRBuilder(function.append_basic_block())
 
-    def unpack(kind: types.Type, llvm: ir.Value) -> Value | Memory | list[Value]:
+    def unpack(kind: types.Type, packed: ir.Value) -> Value | Memory | list[Value]:
         if isinstance(kind, types.BaseTuple):
-            return [Value(builder, part) for part in cgutils.unpack_tuple(builder, llvm)]
+            return [Value(builder, part) for part in cgutils.unpack_tuple(builder, packed)]
         if not isinstance(kind, MemoryType):
-            return Value(builder, builder.bitcast(llvm, lanes.vector) if kind is VECTOR else llvm)
-        data, size, indices, packed = (Value(builder, field) for field in cgutils.unpack_tuple(builder, llvm))
-        options = [Value(builder, option) for option in cgutils.unpack_tuple(builder, packed.llvm)]
+            return Value(builder, builder.bitcast(packed, lanes.vector) if kind is VECTOR else packed)
+        data, size, indices, settings = (Value(builder, field) for field in cgutils.unpack_tuple(builder, packed))
+        options = [Value(builder, option) for option in cgutils.unpack_tuple(builder, settings.llvm)]
         return Memory(kind, data, size, indices, Options(*options))
 
     result, returns = (

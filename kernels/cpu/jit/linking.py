@@ -1,7 +1,7 @@
-"""How Numba compiles the kernels: their loops once, to LLVM IR that each variant then links and optimises.
+"""How Numba turns a loop, and the parts that it calls, into one module of LLVM IR.
 
-Left to itself, Numba would type, optimise and assemble every helper again for every variant and at every
-level of nesting, which takes five times as long.
+Left to itself, Numba would link, optimise and assemble every part again at every level of nesting, which takes many
+times as long.
 """
 
 import functools
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import codegen, compiler, compiler_lock, config, registry
+from numba.core import cgutils, codegen, compiler, compiler_lock, config, registry
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin
 
@@ -19,12 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Types = tuple[types.Type, ...]
 
 
-def _optimise(library: codegen.JITCodeLibrary, level: int) -> None:
-    passes, builder = library.codegen._module_pass_manager(opt=level, loop_vectorize=False, slp_vectorize=False)
-    passes.run(library._final_module, builder)
-
-
 class _Library(codegen.JITCodeLibrary):
+    """One function's IR as it was generated, and a list of those that it calls."""
+
     def add_ir_module(self, module: ir.Module) -> None:
         # Loops here run a few times and are vectors already, so unrolling by a guess only adds code.
         no_guess = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.runtime.disable")])
@@ -40,48 +37,43 @@ class _Library(codegen.JITCodeLibrary):
     def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self.codegen._data_layout
 
-
-class _PartLibrary(_Library):
-    """Tidied IR, never machine code."""
-
-    def _optimize_final_module(self) -> None:
-        _optimise(self, 1)
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
 
-class _VariantLibrary(_Library):
-    def _optimize_final_module(self) -> None:
-        # Each variant gives the shared parts another meaning, so none may be visible to the rest.
-        for function in self._final_module.functions:
-            if function.linkage in (llvm.Linkage.linkonce_odr, llvm.Linkage.weak_odr):
-                function.linkage = llvm.Linkage.internal
-        _optimise(self, 2)
-
-
-def _compile(function: Callable[..., Any], arguments: Types, kind: type[_Library], **options: bool) -> Any:
+def _compile(function: Callable[..., Any], arguments: Types, **options: bool) -> Any:
     flags, target = compiler.Flags(), registry.cpu_target
     # Kernels allocate nothing, so they do without reference counts.
-    common = {"nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "boundscheck": bool(config.BOUNDSCHECK)}
-    for name, value in (common | options).items():
+    common = {"nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "no_compile": True}
+    for name, value in (common | {"boundscheck": bool(config.BOUNDSCHECK)} | options).items():
         setattr(flags, name, value)
-    library = kind(target.target_context.codegen(), function.__name__)
-    library.enable_object_caching()
+    library = _Library(target.target_context.codegen(), function.__name__)
     contexts = target.typing_context, target.target_context
     with compiler_lock.global_compiler_lock:
         return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
 
 
-def compile_variant(function: Callable[..., Any], arguments: Types) -> Any:
-    """Machine code that Python can call, and that runs without the GIL."""
-    return _compile(function, arguments, _VariantLibrary, release_gil=True)
+def parsed(module: ir.Module, like: llvm.ModuleRef) -> llvm.ModuleRef:
+    module.triple, module.data_layout = like.triple, like.data_layout
+    return llvm.parse_assembly(str(module))
 
 
-def called_functions(context: Any, builder: ir.IRBuilder) -> set[str]:
-    """By the function that is being lowered, so far, and by the parts that it links."""
-    parts = context.active_code_library._linking_libraries
-    return {*builder.module.globals, *(function.name for part in parts for function in part._final_module.functions)}
+def to_module(function: Callable[..., Any], arguments: Types) -> tuple[llvm.ModuleRef, str]:
+    """With the name of the function in it that Python can call, and that runs without the GIL."""
+    result = _compile(function, arguments, release_gil=True)
+    module, libraries = result.library._final_module, [result.library]
+    for library in libraries:
+        for called in library._linking_libraries if isinstance(library, _Library) else ():
+            if called not in libraries:
+                libraries.append(called)
+                is_part = isinstance(called, _Library)
+                module.link_in(called._final_module if is_part else called._get_module_for_linking(), preserve=True)
+    # Numba's wrapper insists on an environment of Python objects, which no kernel reads.
+    stand_in = ir.Module()
+    environment = ir.GlobalVariable(stand_in, cgutils.voidptr_t, result.fndesc.env_name)
+    environment.initializer, environment.global_constant = environment.bitcast(cgutils.voidptr_t), True
+    module.link_in(parsed(stand_in, like=module))
+    return module, result.fndesc.llvm_cpython_wrapper_name
 
 
 def declare(function: Function, returns: Callable[[Types], types.Type], lower: Callable[..., Any]) -> Function:
@@ -102,9 +94,7 @@ def declare(function: Function, returns: Callable[[Types], types.Type], lower: C
 def _part(function: Function, inline: bool) -> Function:
     @functools.cache
     def compiled(arguments: Types) -> Any:
-        result = _compile(
-            function, arguments, _PartLibrary, no_compile=True, no_cpython_wrapper=True, forceinline=inline
-        )
+        result = _compile(function, arguments, no_cpython_wrapper=True, forceinline=inline)
         if not inline:
             result.library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
         return result

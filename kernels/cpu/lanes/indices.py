@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+import numpy as np
 from llvmlite import ir
 
 from poolserve.kernels.cpu.lanes.base import Lanes, Options
 from poolserve.kernels.cpu.simd.value import F64, FLOAT_TYPES, I64, Value
-from poolserve.kernels.dtypes import DTypeKind
+from poolserve.kernels.dtypes import DType, DTypeKind
 from poolserve.kernels.plan import Plan
 
 
@@ -99,6 +100,10 @@ class IndexedMaximum(Lanes):
 @dataclass(frozen=True)
 class Winner(IndexedMaximum):
     """Gives only the offset in the whole input of the maximum of floats. An empty window's is -1."""
+
+    @property
+    def offset(self) -> DType:
+        return np.dtype(f"u{self.half_bytes}")
 
     @property
     def output_bytes(self) -> int:

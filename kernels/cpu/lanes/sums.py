@@ -35,7 +35,7 @@ class Sum(Lanes):
         return a + b
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
-        return self._bits(floats.quotient(cells, divisors)), None
+        return self._bits(cells / divisors), None
 
     def _number(self, raw: Value) -> Value:
         return floats.CONVERSIONS[self.dtype.name][0](raw)

@@ -1,5 +1,7 @@
 """Unpooling: zeros, with each input cell written where its index says."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from poolserve.kernels.cpu.jit.linking import inlined
@@ -43,6 +45,10 @@ def gather(gradient: Array, out: Array, positions: Array, groups: int, start: in
                 return cell
             out[np.uintp(cell)] = gradient[np.uintp(group * limit + position)]
     return ALL_INSIDE
+
+
+def loop(backward: bool) -> Callable[..., int]:
+    return gather if backward else scatter
 
 
 def seconds(plan: Plan) -> float:

@@ -57,16 +57,6 @@ CONVERSIONS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]
 }
 
 
-def quotient(sums: Value, divisors: Value) -> Value:
-    """`sums / divisors`. Where a loop keeps its divisors, a corrected product is several times as quick (Markstein)."""
-    if not target.FUSES_PRODUCTS:
-        return sums / divisors
-    reciprocal = divisors.like(1.0) / divisors
-    rough = sums * reciprocal
-    rest = (-rough).apply("fma", divisors, sums)
-    return rough.where((rest < 0.0) | (rest > 0.0), rest.apply("fma", reciprocal, rough))  # an infinity leaves NaN
-
-
 def larger(a: Value, b: Value) -> Value:
     """x86's maximum, by name: LLVM may turn a comparison into one that leaves the NaN flag alone."""
     kind = "ps" if a.element == F32 else "pd"

@@ -52,9 +52,6 @@ class Value:
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __lt__, __le__, __gt__, __ge__, equals = (_comparison(operator) for operator in ("<", "<=", ">", ">=", "=="))
 
-    def __neg__(self) -> "Value":
-        return self.wrap(self.builder.fneg(self.llvm))
-
     def __rsub__(self, other: float) -> "Value":
         return self.like(other) - self
 
