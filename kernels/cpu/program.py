@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ from poolserve.kernels.cpu.geometry import Box, Geometry, Workload, may_be_empty
 from poolserve.kernels.cpu.jit.routines import Routine
 from poolserve.kernels.cpu.lanes import lanes_for, long_sum_for
 from poolserve.kernels.cpu.lanes.base import Lanes
-from poolserve.kernels.cpu.lanes.maxima import Magnitude, Maximum
+from poolserve.kernels.cpu.lanes.indices import Contest, WinnerContest, contest_for
+from poolserve.kernels.cpu.lanes.maxima import Magnitude
 from poolserve.kernels.cpu.lanes.sums import LongSum
 from poolserve.kernels.cpu.loops import cellwise, entry, footprint, unpool
 from poolserve.kernels.cpu.loops.kernel import Kernel, Setup
-from poolserve.kernels.cpu.loops.narrow import NARROW
+from poolserve.kernels.cpu.loops.narrow import CONTEST, NARROW
 from poolserve.kernels.cpu.loops.separable import SEPARABLE
 from poolserve.kernels.cpu.loops.stacked import STACKED
 from poolserve.kernels.cpu.loops.wide import WIDE
@@ -32,7 +34,7 @@ LONGEST_CHAIN = {"float16": 4096, "bfloat16": 4096, "float32": 256}
 
 def kernels_for(lanes: Lanes) -> list[Kernel]:
     """Lanes that are seldom used get fewer kernels, as each pair of lanes and kernel adds to the first start."""
-    rarer = {Magnitude: [SEPARABLE], LongSum: [WIDE, SEPARABLE]}
+    rarer = {Magnitude: [SEPARABLE], LongSum: [WIDE, SEPARABLE], Contest: [CONTEST], WinnerContest: [CONTEST]}
     return rarer.get(type(lanes), [NARROW, WIDE, SEPARABLE, *[STACKED] * lanes.is_common])
 
 
@@ -42,15 +44,12 @@ def one_cell(dtype: DType) -> Plan:
 
 
 @cache
-def routines_for(kernel: Kernel, lanes: Lanes) -> list[Routine]:
-    """A second is the exact maximum. It has as many lanes in a vector, so it can share the first's setup."""
-
+def routine_for(kernel: Kernel, lanes: Lanes) -> Routine:
     def example() -> tuple[Workload, tuple[Box, Any]]:
         job = (shape := Geometry.choices(plan := one_cell(lanes.dtype))[0]).workload(plan)
         return job, (Box(*[0] * 8), kernel.set_up(shape, lanes, job).details)
 
-    exact = [Maximum(lanes.dtype)] * lanes.may_drop_nan
-    return [entry.routine(kernel.name, kernel.loop, each, example) for each in [lanes, *exact]]
+    return entry.routine(kernel.name, kernel.loop, lanes, example)
 
 
 class Candidate(NamedTuple):
@@ -66,10 +65,23 @@ def candidates(plan: Plan, lanes: Lanes, kernels: list[Kernel] | None = None) ->
     return [Candidate(kernel.cycles(shape, lanes), lanes, kernel, shape) for kernel, shape in ways]
 
 
+_cycles = operator.attrgetter("cycles")
+
+
+def _redoing(chosen: Candidate) -> Candidate:
+    """For input with NaN. It has the same axes, so that it can take the same boxes."""
+    exact = chosen.lanes.exact
+    if exact.count == chosen.lanes.count:
+        return chosen._replace(lanes=exact)
+    ways = (Candidate(kernel.cycles(chosen.shape, exact), exact, kernel, chosen.shape) for kernel in kernels_for(exact))
+    return min(ways, key=_cycles)
+
+
 def _cheapest(plan: Plan, lanes: Lanes) -> Candidate:
-    best = min(candidates(plan, lanes), key=lambda candidate: candidate.cycles)
+    quicker = contest_for(lanes)
+    best = min(candidates(plan, lanes) + (candidates(plan, quicker) if quicker else []), key=_cycles)
     if best.cycles > cellwise.least_cycles(best.shape, lanes):
-        best = min(best, *candidates(plan, lanes, [cellwise.CELLWISE]), key=lambda candidate: candidate.cycles)
+        best = min(best, *candidates(plan, lanes, [cellwise.CELLWISE]), key=_cycles)
     in_float32 = lanes.is_sum and lanes.cell_bytes == 4
     if in_float32 and best.kernel.longest_chain(best.shape, lanes) > LONGEST_CHAIN[name_of(plan.dtype)]:
         return _cheapest(plan, long_sum_for(plan.dtype))
@@ -90,7 +102,7 @@ class Program:
     """A plan made ready to run. Choosing is O(1); tables are built when they are first needed."""
 
     def __init__(self, plan: Plan, candidate: Candidate | None = None, lanes: Lanes | None = None) -> None:
-        cycles, self.lanes, self.kernel, self.shape = candidate or _cheapest(plan, lanes or lanes_for(plan))
+        cycles, self.lanes, self.kernel, self.shape = chosen = candidate or _cheapest(plan, lanes or lanes_for(plan))
         self.workload = self.shape.workload(plan)
         # What a window without cells gives, where the identity is not it: a sum's is -0.0.
         value = 0.0 if self.lanes.is_sum else plan.empty_maximum
@@ -104,7 +116,11 @@ class Program:
         self.most_parts = max(self._most_shares)
         # Unused lanes hold what the scratch space held, and a stale NaN there would have the job redone.
         self._allocate = np.zeros if self.lanes.may_drop_nan else np.empty
-        self.routines = routines_for(self.kernel, self.lanes)
+        self._exact = Program(plan, _redoing(chosen)) if self.lanes.may_drop_nan else None
+        self.routines: list[Routine] = [
+            routine_for(self.kernel, self.lanes),
+            *(self._exact.routines if self._exact else ()),
+        ]
 
     @cached_property
     def setup(self) -> Setup:
@@ -112,27 +128,39 @@ class Program:
 
     @cached_property
     def scratch_bytes(self) -> int:
+        return self._exact.scratch_bytes if self._exact and self.kernel is CONTEST else self._own_bytes
+
+    @cached_property
+    def _own_bytes(self) -> int:
         return self.setup.scratch_cells * self.lanes.cell_bytes + target.VECTOR_BYTES
 
     def share(self, part: int, parts: int) -> Box:
         return split(self.setup.counts, self._most_shares, part, parts)
 
     @cached_property
-    def _whole(self) -> tuple[Box, Any]:
-        return self.share(0, 1), self.setup.details
+    def _whole(self) -> Box:
+        return self.share(0, 1)
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
         """The arrays are flat."""
-        details, counts, _, constants = self.setup
-        box, _ = share = self._whole if parts == 1 else (self.share(part, parts), details)
+        box = self._whole if parts == 1 else self.share(part, parts)
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return
-        scratch = self._allocate(self.scratch_bytes, np.uint8) if constants is None else constants
-        for routine in self.routines:
-            if not routine.run(x, output, output if indices is None else indices, scratch, self.workload, share):
-                break
+        if self._run(x, output, indices, box) and self._exact:
+            has_whole_rows = box.x_end - box.x_start == self.setup.counts[3]
+            self._exact._run(
+                x, output, indices, box._replace(x_end=self._exact.setup.counts[3]) if has_whole_rows else box
+            )
         if self.empty is not None:
-            empty.mark(output.reshape(*counts, -1), self.shape, box, self.empty)
+            empty.mark(output.reshape(*self.setup.counts, -1), self.shape, box, self.empty)
+
+    def _run(self, x: Array, output: Array, indices: Array | None, box: Box) -> bool:
+        """Returns whether a NaN may have been dropped."""
+        details, _, _, constants = self.setup
+        scratch = self._allocate(self._own_bytes, np.uint8) if constants is None else constants
+        return self.routines[0].run(
+            x, output, output if indices is None else indices, scratch, self.workload, (box, details)
+        )
 
 
 class UnpoolProgram:

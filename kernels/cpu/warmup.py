@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from poolserve.kernels import dtypes
-from poolserve.kernels.cpu.gradient.finding import QuickFinder, winners_routine
 from poolserve.kernels.cpu.gradient.maximum import scatter_routine, sums_for
 from poolserve.kernels.cpu.gradient.spreading import spread_routine
 from poolserve.kernels.cpu.jit import cache
@@ -14,11 +13,11 @@ from poolserve.kernels.cpu.jit.helpers import Helpers
 from poolserve.kernels.cpu.jit.routines import Builder, Routine, loop_file
 from poolserve.kernels.cpu.lanes import long_sum_for, maximum_for
 from poolserve.kernels.cpu.lanes.base import Lanes
-from poolserve.kernels.cpu.lanes.indices import IndexedMaximum, Winner
+from poolserve.kernels.cpu.lanes.indices import IndexedMaximum, Winner, contest_for
 from poolserve.kernels.cpu.lanes.maxima import Magnitude
 from poolserve.kernels.cpu.lanes.sums import PowerSum, SmallPowerSum, Sum
 from poolserve.kernels.cpu.loops.cellwise import CELLWISE
-from poolserve.kernels.cpu.program import UnpoolProgram, kernels_for, one_cell, routines_for
+from poolserve.kernels.cpu.program import UnpoolProgram, kernels_for, one_cell, routine_for
 from poolserve.kernels.plan import Plan
 
 READY_DTYPES = "float32", "float16"
@@ -33,12 +32,17 @@ def _lanes(plan: Plan) -> list[Lanes]:
     return found
 
 
+def _routines(lanes: Lanes) -> Iterator[Routine]:
+    """With those of their quicker and their exact lanes."""
+    for each in filter(None, [contest_for(lanes), lanes, lanes.exact]):
+        yield from (routine_for(kernel, each) for kernel in kernels_for(each))
+
+
 def _usual(dtype: str) -> Iterator[Routine]:
     """For pooling, unless the geometry is extreme."""
     plan = one_cell(dtypes.DTYPES[dtype])
     for lanes in _lanes(plan):
-        for kernel in kernels_for(lanes):
-            yield from routines_for(kernel, lanes)
+        yield from _routines(lanes)
     yield from UnpoolProgram(plan).routines
 
 
@@ -47,12 +51,10 @@ def _others(dtype: str) -> Iterator[Routine]:
     plan = one_cell(dtypes.DTYPES[dtype])
     if dtypes.is_float(dtype):
         winner = Winner.of(plan)
-        yield from [winners_routine(plan.dtype)] * QuickFinder.is_possible + [spread_routine(plan.dtype)]
+        yield from (*_routines(winner), routine_for(CELLWISE, winner), spread_routine(plan.dtype))
         yield from (scatter_routine(sums_for(plan.dtype, is_long), winner.offset) for is_long in (False, True))
-        yield from (routines_for(kernel, winner)[0] for kernel in [*kernels_for(winner), CELLWISE])
         yield from UnpoolProgram(replace(plan, backward=True)).routines
-    for lanes in _lanes(plan):
-        yield from routines_for(CELLWISE, lanes)
+    yield from (routine_for(CELLWISE, each) for lanes in _lanes(plan) for each in (lanes, lanes.exact))
 
 
 def _distinct(routines: Iterable[Routine]) -> list[Routine]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from poolserve.kernels.cpu.geometry import may_be_empty
-from poolserve.kernels.cpu.gradient.finding import QuickFinder
 from poolserve.kernels.cpu.gradient.method import Method
 from poolserve.kernels.cpu.gradient.tables import MOST_CHAIN, planes_at_once
 from poolserve.kernels.cpu.jit.routines import Routine
@@ -19,7 +18,6 @@ from poolserve.kernels.dtypes import DType
 from poolserve.kernels.plan import Array, Axis, Plan, Slot
 
 FAR_APART = 250
-FINDER_ESTIMATE = 0.7  # the share of a `Program`'s estimate that is not for waiting on memory
 SECONDS_PER_WINDOW, SECONDS_PER_CELL = 0.45e-9, 0.03e-9
 
 
@@ -58,21 +56,14 @@ class MaximumGradient(Method):
         self._sum_bytes = (at_once * writes + lanes.count) * lanes.cell_bytes * lanes.is_widened
         self._scatter = scatter_routine(lanes, self._offsets.dtype)
 
-        quick = QuickFinder(plan)
-        self._quick = quick if quick.seconds < FINDER_ESTIMATE * self._finder.seconds else None
-        self.routines = [*self._finder.routines, self._scatter, *[quick.routine] * bool(self._quick)]
-        self.seconds = (
-            (self._quick or self._finder).seconds
-            + SECONDS_PER_WINDOW * plan.output_size
-            + SECONDS_PER_CELL * plan.input_size
-        )
+        self.routines = [*self._finder.routines, self._scatter]
+        self.seconds = self._finder.seconds + SECONDS_PER_WINDOW * plan.output_size + SECONDS_PER_CELL * plan.input_size
         adding = self._sum_bytes + 32 * plan.output_size * self._has_empty_windows
         self.scratch_bytes = self._offsets.nbytes + max(self._finder.scratch_bytes, adding)
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
         offsets = np.empty(*self._offsets)
-        if not (self._quick and self._quick.find(x, offsets)):
-            self._finder.fill(x, offsets, None, 0, 1)
+        self._finder.fill(x, offsets, None, 0, 1)
         if self._has_empty_windows:  # each adds a 0 to the first cell of its plane
             empty, gradient = np.flatnonzero(offsets >= result.size), gradient[: offsets.size].copy()
             offsets[empty], gradient[empty] = empty // self._job.reads * self._job.writes, 0

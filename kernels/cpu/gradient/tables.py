@@ -40,16 +40,6 @@ def windows_over(axes: Sequence[Axis]) -> Array:
     )
 
 
-def cells_under(axes: Sequence[Axis]) -> Array:
-    """For each window of these axes, the flat numbers of its cells in order, with -1 for those that it lacks."""
-    return _table(axes, lambda axis: (*axis.windows(), axis.dilation, axis.size))
-
-
-def filled(table: Array) -> Array:
-    """Each -1 repeats the tap before it, which a maximum does not notice. An empty window reads cell 0."""
-    return np.maximum(np.maximum.accumulate(table, axis=1), 0)
-
-
 def by_strip(table: Array, starts: Array, counts: Array, lanes: int) -> Array:
     """So many rows of a table from each start, by strip, tap and lane. Spare lanes have -1."""
     lane = np.arange(lanes)

@@ -37,13 +37,10 @@ class Lanes(ABC):
 
     is_sum: ClassVar[bool] = False
     may_drop_nan: ClassVar[bool] = False
+    writes_indices: ClassVar[bool] = False
     decode_cycles: ClassVar[int] = 0  # where that is a large part of a job
     is_cheap: ClassVar[bool] = True  # whether `encode` is so short that loop overhead matters
-
-    @property
-    def is_common(self) -> bool:
-        """Whether it is worth the time to compile unrolled loops."""
-        return self.is_cheap
+    is_common: ClassVar[bool] = True  # whether it is also worth the time to compile unrolled loops
 
     @property
     @abstractmethod
@@ -66,17 +63,17 @@ class Lanes(ABC):
         return 1.1 if self.is_common else 1.6 if self.is_cheap else 4 if self.cell_bytes <= 8 else 14
 
     @property
+    def exact(self) -> "Lanes":
+        """Those that redo a job in which these may have dropped a NaN."""
+        return self
+
+    @property
     def output_bytes(self) -> int:
         return self.dtype.itemsize
 
     @property
     def is_widened(self) -> bool:
         return self.cell_bytes > self.dtype.itemsize
-
-    @property
-    def encodes_pairs(self) -> bool:
-        """Whether `encode` takes twice as many cells in about the same time."""
-        return False
 
     @property
     def kind(self) -> DTypeKind:

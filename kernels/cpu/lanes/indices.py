@@ -1,5 +1,6 @@
 """Lanes that take a maximum and say where it was."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -7,7 +8,8 @@ import numpy as np
 from llvmlite import ir
 
 from poolserve.kernels.cpu.lanes.base import Lanes, Options
-from poolserve.kernels.cpu.simd.value import F64, FLOAT_TYPES, I64, Value
+from poolserve.kernels.cpu.simd import floats, target
+from poolserve.kernels.cpu.simd.value import F64, FLOAT_TYPES, FLOATS, I64, Value
 from poolserve.kernels.dtypes import DType, DTypeKind
 from poolserve.kernels.plan import Plan
 
@@ -21,23 +23,13 @@ class IndexedMaximum(Lanes):
 
     half_bytes: int
 
+    writes_indices: ClassVar[bool] = True
     is_cheap: ClassVar[bool] = False
+    is_common: ClassVar[bool] = False
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         return cls(plan.dtype, 4 if plan.dtype.itemsize <= 4 and plan.input_size < 2**31 else 8)
-
-    @property
-    def is_common(self) -> bool:
-        return self.half_bytes == 4
-
-    @property
-    def encodes_pairs(self) -> bool:
-        return True
-
-    @property
-    def load_cycles(self) -> float:
-        return 2.5 if self.half_bytes == 4 else 14
 
     @property
     def cell_bytes(self) -> int:
@@ -101,6 +93,8 @@ class IndexedMaximum(Lanes):
 class Winner(IndexedMaximum):
     """Gives only the offset in the whole input of the maximum of floats. An empty window's is -1."""
 
+    writes_indices: ClassVar[bool] = False
+
     @property
     def offset(self) -> DType:
         return np.dtype(f"u{self.half_bytes}")
@@ -117,6 +111,67 @@ class Winner(IndexedMaximum):
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
         tie = cells.view(self._half).shuffle(range(0, 2 * self.count, 2))
         return tie.apply("smax", tie ^ -1) - 1, None
+
+
+@dataclass(frozen=True)
+class Contest(Lanes):
+    """Plain floats, for the loop that keeps their offsets in a second vector. That takes the place of the divisors."""
+
+    may_drop_nan: ClassVar[bool] = True
+    writes_indices: ClassVar[bool] = True
+    is_cheap: ClassVar[bool] = False
+    is_common: ClassVar[bool] = False
+
+    @property
+    def exact(self) -> Lanes:
+        return IndexedMaximum(self.dtype, self.cell_bytes)
+
+    @property
+    def cell_bytes(self) -> int:
+        return max(self.dtype.itemsize, 4)
+
+    @property
+    def element(self) -> ir.Type:
+        return FLOATS[8 * self.cell_bytes]
+
+    @property
+    def identity(self) -> list[float]:
+        return [-math.inf] * self.count
+
+    def encode(self, raw: Value, at: Value, options: Options) -> Value:
+        return floats.CONVERSIONS[self.dtype.name][0](raw)
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return floats.larger(a, b)
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, Value | None]:
+        offsets = divisors.view(ir.IntType(8 * self.cell_bytes))
+        return floats.CONVERSIONS[self.dtype.name][1](cells), _to_indices(offsets, options)
+
+
+@dataclass(frozen=True)
+class WinnerContest(Contest):
+    """Gives what `Winner` does."""
+
+    writes_indices: ClassVar[bool] = False
+
+    @property
+    def exact(self) -> Lanes:
+        return Winner(self.dtype, self.cell_bytes)
+
+    @property
+    def output_bytes(self) -> int:
+        return self.cell_bytes
+
+    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
+        return divisors, None
+
+
+def contest_for(lanes: Lanes) -> Contest | None:
+    """Quicker lanes for the same result, if there are any. Only x86 has the flag for NaN that they need."""
+    if lanes.kind is not DTypeKind.FLOAT or not (target.AVX512 or target.AVX2):
+        return None
+    return next((quick for kind in (Contest, WinnerContest) if (quick := kind(lanes.dtype)).exact == lanes), None)
 
 
 def _divmod(number: Value, divisor: Value) -> tuple[Value, Value]:
@@ -136,4 +191,6 @@ def _to_indices(offsets: Value, options: Options) -> Value:
         return ((planes * options.width.to(offsets.element) + x) * height + y) * depth + z
 
     counted: Value = options.column_major.branch(column_major, lambda: offsets, likely=False)
-    return (options.index_period > 0).branch(lambda: _divmod(counted, options.index_period)[1], lambda: counted)
+    period = options.index_period
+    restarts = (period > 0) & (counted >= period.to(counted.element)).any()
+    return restarts.branch(lambda: _divmod(counted, period)[1], lambda: counted)

@@ -48,6 +48,10 @@ class FloatMaximum(Lanes):
     may_drop_nan: ClassVar[bool] = not target.NEON
 
     @property
+    def exact(self) -> Lanes:
+        return Maximum(self.dtype)
+
+    @property
     def cell_bytes(self) -> int:
         return self.dtype.itemsize
 
@@ -78,6 +82,7 @@ class Magnitude(Maximum):
     """The largest `abs(x)` or, where the power is negative, the smallest: the p-norm's limits."""
 
     is_cheap: ClassVar[bool] = False
+    is_common: ClassVar[bool] = False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         return super().encode((raw & ~self._sign).where(options.power < 0.0, raw | self._sign), at, options)

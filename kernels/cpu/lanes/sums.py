@@ -59,20 +59,6 @@ class Total(Sum):
 
 
 @dataclass(frozen=True)
-class Contest(Sum):
-    """For a loop that compares its cells itself, and writes integers. The CPU's flag says if it met a NaN."""
-
-    may_drop_nan: ClassVar[bool] = True
-
-    @property
-    def output_bytes(self) -> int:
-        return self.cell_bytes
-
-    def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
-        return cells, None
-
-
-@dataclass(frozen=True)
 class LongSum(Sum):
     """Sums in float64, for windows so long that float32's rounding would show."""
 
@@ -85,11 +71,8 @@ class LongSum(Sum):
 class SmallPowerSum(LongSum):
     """Sums of first to fourth powers, which take no more than two products."""
 
+    is_common: ClassVar[bool] = False
     powers: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
-
-    @property
-    def is_common(self) -> bool:
-        return False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         x, power = _base(self._number(raw), at, options), options.power
@@ -109,6 +92,7 @@ class PowerSum(LongSum):
 
     decode_cycles: ClassVar[int] = 50
     is_cheap: ClassVar[bool] = False
+    is_common: ClassVar[bool] = False
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
         number = self._number(raw)

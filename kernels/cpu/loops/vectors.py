@@ -3,7 +3,7 @@
 from llvmlite import ir
 from numba import types
 
-from poolserve.kernels.cpu.jit.binding import CELLS, SCRATCH, SOURCE, VECTOR, Memory, Variant, operation
+from poolserve.kernels.cpu.jit.binding import CELLS, SCRATCH, SOURCE, TARGET, VECTOR, Memory, Variant, operation
 from poolserve.kernels.cpu.simd import access, nan_flag, permute
 from poolserve.kernels.cpu.simd.value import I8, I32, I64, Value, bits_of
 
@@ -59,6 +59,13 @@ def watch_for_nan(variant: Variant) -> None:
         nan_flag.take(variant.builder)
 
 
+@operation()
+def keep(variant: Variant, vector: Value) -> None:
+    """Have it computed, although nothing reads it."""
+    kind = ir.FunctionType(ir.VoidType(), [vector.llvm.type])
+    variant.builder.asm(kind, "", "v", [vector.llvm], side_effect=True)
+
+
 @operation(types.boolean)
 def may_have_dropped_nan(variant: Variant) -> Value:
     """Since `watch_for_nan`."""
@@ -108,19 +115,6 @@ def load(variant: Variant, memory: Memory, offset: Offset) -> Value:
 
 
 @operation(VECTOR)
-def load_of_two(variant: Variant, source: Memory, at: Value, which: Value) -> Value:
-    """Vector 0 or 1 of two in a row. Where both fit in one register until they are encoded, that is done once."""
-    lanes = variant.lanes
-    if not lanes.encodes_pairs:
-        return load(variant, source, at + which * lanes.count)
-    kind = ir.VectorType(lanes.raw, 2 * lanes.count)
-    source.check(at, at + kind.count)
-    raw = access.read_input(_locate(source.data, at, lanes.dtype.itemsize, kind)[1], kind, source.size)
-    both = lanes.encode(raw, at, source.options)
-    return both.shuffle(range(both.count // 2)).where(which > 0, both.shuffle(range(both.count // 2, both.count)))
-
-
-@operation(VECTOR)
 def load_part(variant: Variant, memory: Memory, offset: Offset, wanted: Value | None = None) -> Value:
     """A vector within which the input may end. Lanes past that end, or past `wanted`, hold anything."""
     lanes = variant.lanes
@@ -145,9 +139,11 @@ def prefetch(variant: Variant, memory: Memory, offset: Offset) -> None:
     if memory.kind in (SCRATCH, CELLS):
         return
     cell_bytes = variant.lanes.dtype.itemsize if memory.kind is SOURCE else variant.lanes.output_bytes
-    at, address = _locate(memory.data, offset, cell_bytes, I8)
-    flags = 0, 3, 1  # to be read, into every cache level, as data
-    at.call("llvm.prefetch.p0", address, *(variant.constant(I32, flag) for flag in flags), returns=ir.VoidType())
+    access.prefetch(_locate(memory.data, offset, cell_bytes, I8)[1])
+    if memory.kind is TARGET and variant.lanes.writes_indices:
+        _, address = _locate(memory.indices, offset, 8, I8)
+        for line in range(0, 8 * variant.lanes.count, 64):
+            access.prefetch(access.pointer(address, variant.constant(I64, line), I8))
 
 
 @operation()
@@ -216,19 +212,13 @@ def divided(variant: Variant, sums: Value, divisors: Value) -> Value:
 
 
 @operation(VECTOR)
-def permuted(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
-    """Cells from `low`, or from both if `vectors` is 2."""
+def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
+    """Cells from `low`, or from both if `vectors` is 2. In a sum, a negative `order` picks 0."""
 
     def among(*sources: Value) -> Value:
         return permute.permute(list(sources), order, variant.lanes.cell_bytes)
 
-    return vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
-
-
-@operation(VECTOR)
-def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
-    """As `permuted`, but in a sum, a negative `order` picks 0."""
-    picked = permuted(variant, low, high, vectors, order)
+    picked: Value = vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
     if variant.lanes.is_sum:
         return picked.like(0.0).where(access.pinned(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) >= 0), picked)
     return picked

@@ -37,6 +37,11 @@ def pointer(data: Value, offset_bytes: Value, kind: ir.Type) -> Value:
     return data.wrap(data.builder.bitcast(data.builder.gep(start, [offset_bytes.llvm]), kind.as_pointer()))
 
 
+def prefetch(address: Value) -> None:
+    flags = 0, 3, 1  # to be read, into every cache level, as data
+    address.call("llvm.prefetch.p0", address, *(address.wrap(I32(flag)) for flag in flags), returns=ir.VoidType())
+
+
 def read(address: Value, kind: ir.VectorType) -> Value:
     return address.wrap(address.builder.load(address.llvm, align=1, typ=kind))
 

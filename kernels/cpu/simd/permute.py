@@ -1,5 +1,7 @@
 """Moving cells between lanes. LLVM has no portable permute by run-time indices, so each CPU has its own."""
 
+import functools
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +15,7 @@ from poolserve.kernels.plan import Array
 
 def unit_bytes(cell_bytes: int) -> int:
     """The size of what the CPU's instruction moves; a cell may be several."""
-    return 1 if target.NEON else 4 if target.AVX2 else min(cell_bytes, 8)
+    return 1 if target.NEON else (4 if cell_bytes >= 4 else 1) if target.AVX2 else min(cell_bytes, 8)
 
 
 def order_table(cells: Array, cell_bytes: int) -> Array:
@@ -28,7 +30,7 @@ def permute(sources: list[Value], order: Value, cell_bytes: int) -> Value:
     unit = ir.IntType(8 * unit_bytes(cell_bytes))
     if target.AVX512:
         return _avx512(sources, order.view(unit))
-    pick = _avx2 if target.AVX2 else _neon if target.NEON else _portable
+    pick = (_avx2 if unit == I32 else _avx2_bytes) if target.AVX2 else _neon if target.NEON else _portable
     return pick([source.view(unit) for source in sources], order.view(unit)).view(sources[0].element)
 
 
@@ -63,6 +65,13 @@ def _avx512(sources: list[Value], order: Value) -> Value:
 def _avx2(sources: list[Value], order: Value) -> Value:
     picked = [order.call("llvm.x86.avx2.permd", source, order) for source in sources]
     return picked[0].where(order << 28 < 0, picked[-1])
+
+
+def _avx2_bytes(sources: list[Value], order: Value) -> Value:
+    """A byte shuffle reaches only 16 bytes, and gives 0 for an order past 127. So each such block is tried in turn."""
+    blocks = [source.shuffle([*range(start, start + 16)] * 2) for source in sources for start in (0, 16)]
+    orders = [(order - 16 * number).apply("uadd.sat", 112) for number in range(len(blocks))]
+    return functools.reduce(operator.or_, map(functools.partial(order.call, "llvm.x86.avx2.pshuf.b"), blocks, orders))
 
 
 def _neon(sources: list[Value], order: Value) -> Value:

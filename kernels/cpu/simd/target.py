@@ -39,4 +39,4 @@ CONVERTS_FLOAT16 = NEON or AVX2 or AVX512
 # Narrower registers are used in pairs, which halves the loop overhead.
 VECTOR_BYTES = 64 if AVX512 else 32
 # The narrowest lane that the CPU can permute; narrower dtypes are widened to it.
-MIN_LANE_BYTES = 4 if AVX2 else 2 if AVX512 and "avx512vbmi" not in LEVEL.needs else 1
+MIN_LANE_BYTES = 2 if AVX512 and "avx512vbmi" not in LEVEL.needs else 1

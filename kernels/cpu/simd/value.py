@@ -124,6 +124,10 @@ class Value:
         """One of LLVM's lane-wise intrinsics, such as `smax` or `sqrt`."""
         return self.call(f"llvm.{intrinsic}.{suffix(self.llvm.type)}", self, *map(self.like, others))
 
+    def any(self) -> "Value":
+        """Of a vector of conditions."""
+        return self.wrap(self.builder.bitcast(self.llvm, ir.IntType(self.count))).equals(0) ^ 1
+
     def is_nan(self) -> "Value":
         return self.wrap(self.builder.fcmp_unordered("uno", self.llvm, self.llvm))
 

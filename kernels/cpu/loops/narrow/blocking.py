@@ -7,14 +7,16 @@ import numpy as np
 
 from poolserve.kernels.cpu.geometry import Geometry, Workload, counted, factor, may_be_empty
 from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.lanes.indices import Contest
 from poolserve.kernels.cpu.loops.kernel import Setup
-from poolserve.kernels.cpu.loops.narrow import strips
+from poolserve.kernels.cpu.loops.narrow import contest, strips
 from poolserve.kernels.cpu.loops.narrow.inner import Size
 from poolserve.kernels.cpu.loops.narrow.strips import Cut
 from poolserve.kernels.cpu.loops.narrow.unrolled import UNROLLED
 from poolserve.kernels.plan import Array, Axis
 
 MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
+LONGEST_WHOLE_ROW = 1 << 17  # for a loop whose rows threads cannot share
 MANY_EDGES, MOST_ROOM = 0.04, 2  # four planes go together if more rows are edges, and a slice fills fewer blocks
 LEAST_READ = 0.3  # if windows read a smaller share of the rows, prefetching costs more than it saves
 GROUP_CYCLES = 90  # to start a loop over strips
@@ -93,8 +95,12 @@ def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
     vectors = cut.vectors if cut.rows > 1 else sum(run.strips * run.vectors for run in cut.runs) / cut.strips
     window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
     row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
+    if isinstance(lanes, Contest):
+        return (2 + 0.9 * vectors * size.slices * size.rows + 1.6 * size.taps) * (
+            1 if size in contest.UNROLLED else 1.6
+        )
     if lanes.is_common and size in UNROLLED:
-        return row / (1 + 0.4 * (vectors - 1) * lanes.encodes_pairs) * (size.rows - size.carried) + 0.75 * size.taps
+        return row * (size.rows - size.carried) + 0.75 * size.taps
     apart = height.stride * cut.rows
     slides = lanes.is_cheap and height.dilation == 1 and 3 * apart <= size.rows and len(height.interior) >= 4 * cut.rows
     rows = size.rows - slides * len(height.interior) / height.out * (0.75 * (size.rows - apart) - 1.1)
@@ -113,6 +119,8 @@ def _cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
     if any(map(may_be_empty, shape.axes)) or _edges(shape.width) > MOST_UNLIKE_COLUMNS:
+        return math.inf
+    if isinstance(lanes, Contest) and shape.width.out > LONGEST_WHOLE_ROW:
         return math.inf
     return min((_cycles(shape, lanes, cut) for cut in strips.cuts(shape, lanes)), default=math.inf)
 
@@ -137,4 +145,5 @@ def set_up(shape: Geometry, lanes: Lanes, job: Workload) -> Setup:
     blocks = Blocks(
         block, size, np.array(cut.runs), cut.rows, int(lead / pace), pace * (share_read > LEAST_READ), early
     )
-    return Setup(blocks, shape.counts(cut.strips), constants=strips.patterns(shape, lanes, job, cut))
+    counts = shape.counts(1 if isinstance(lanes, Contest) else cut.strips)
+    return Setup(blocks, counts, constants=strips.patterns(shape, lanes, job, cut))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from poolserve.kernels.cpu.geometry import Box, Loop, Workload, alike_until, counted, window
 from poolserve.kernels.cpu.jit.linking import inlined, outlined
 from poolserve.kernels.cpu.loops import vectors as v
+from poolserve.kernels.cpu.loops.narrow import contest
 from poolserve.kernels.cpu.loops.narrow.blocking import Blocks
 from poolserve.kernels.cpu.loops.narrow.inner import Group, Prefetch, Size, can_slide, pool_any
 from poolserve.kernels.cpu.loops.narrow.strips import Run
@@ -59,7 +60,15 @@ def _pool_group(
 
 @inlined
 def _pool_band(
-    source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks, slab: Slab, band: Band
+    pool_group: Any,
+    source: Any,
+    output: Any,
+    patterns: Any,
+    job: Workload,
+    box: Box,
+    blocks: Blocks,
+    slab: Slab,
+    band: Band,
 ) -> None:
     stack, down, inner, whole, runs = slab.stack, band.down, job.inner, blocks.size, blocks.runs
     carried = whole.carried * (band.rows == job.height.kernel)
@@ -84,11 +93,13 @@ def _pool_band(
         pattern = run * (whole.taps + whole.folds + 1) * v.width()
         group = Group(band.read + read, band.write + write, writable, band.top, prefetch, pattern, band.divisor, *loops)
         size = Size(slab.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, vectors, whole.folds)
-        _pool_group(source, output, patterns, job, group, size, not slab.walks_edges and readable < vectors * v.width())
+        pool_group(source, output, patterns, job, group, size, not slab.walks_edges and readable < vectors * v.width())
 
 
 @inlined
-def _pool_slab(source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks, slab: Slab) -> None:
+def _pool_slab(
+    pool_group: Any, source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks, slab: Slab
+) -> None:
     height, stack, out_row, y = job.height, slab.stack, job.width.out * job.inner, box.y_start
     last_slice = (stack.times - 1) * stack.read + (slab.slices - 1) * job.depth.dilation * job.depth.step
     while y < box.y_end:
@@ -102,12 +113,12 @@ def _pool_slab(source: Any, output: Any, patterns: Any, job: Workload, box: Box,
         last_row = read + last_slice + (times - 1) * down.read + (rows - 1) * height.dilation * height.step
         ahead = (slab.rows_done + y * stack.times) * out_row + blocks.lead
         band = Band(read, write, down, strip_rows, top, rows, last_row, slab.divisor * counted(height, y, rows), ahead)
-        _pool_band(source, output, patterns, job, box, blocks, slab, band)
+        _pool_band(pool_group, source, output, patterns, job, box, blocks, slab, band)
         y += times * strip_rows
 
 
 @inlined
-def loop(source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks) -> None:
+def _walk(pool_group: Any, source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks) -> None:
     block, depth, out_slice = blocks.each, job.depth, job.height.out * job.width.out * job.inner
     for plane in range(box.plane_start, box.plane_end, block.planes):
         # Only the general loop can stop short at the input's end, and it does not walk edges.
@@ -121,5 +132,17 @@ def loop(source: Any, output: Any, patterns: Any, job: Workload, box: Box, block
             rows_done = (plane * depth.out + z * (stack.times if block.planes > 1 else 1)) * job.height.out
             walks_edges = block.walks_edges and slices == blocks.size.slices and not is_last
             slab = Slab(read, write, stack, slices, walks_edges, job.divisor * counted(depth, z, slices), rows_done)
-            _pool_slab(source, output, patterns, job, box, blocks, slab)
+            _pool_slab(pool_group, source, output, patterns, job, box, blocks, slab)
             z = end
+
+
+@inlined
+def loop(source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks) -> None:
+    _walk(_pool_group, source, output, patterns, job, box, blocks)
+
+
+@inlined
+def contest_loop(source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks) -> None:
+    """It takes whole rows, as the exact lanes that may have to redo them have other strips."""
+    whole_rows = Box(*(box[:6] + (0, job.width.out)))  # noqa: RUF005  # Numba cannot unpack into a longer call
+    _walk(contest.pool_group, source, output, patterns, job, whole_rows, blocks)

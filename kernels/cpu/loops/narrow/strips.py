@@ -7,6 +7,7 @@ import numpy as np
 
 from poolserve.kernels.cpu.geometry import Geometry, Workload
 from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.cpu.lanes.indices import Contest
 from poolserve.kernels.cpu.loops.entry import aligned_zeros
 from poolserve.kernels.cpu.simd import permute, target
 from poolserve.kernels.plan import Array, Divisor
@@ -68,13 +69,14 @@ def _permutes(taps: int, fit: int) -> tuple[int, int]:
 
 def cuts(shape: Geometry, lanes: Lanes) -> Iterator[Cut]:
     height, width, row = shape.height, shape.width, shape.width.size * shape.inner
+    may_fold = not isinstance(lanes, Contest)
     for vectors in 1, 2:
         if runs := _runs(shape, lanes, vectors):
             fit = lanes.count // (max(run.outputs for run in runs) * shape.inner)
-            yield Cut(runs, 1, runs[0].vectors, *_permutes(width.most_taps, fit))
+            yield Cut(runs, 1, runs[0].vectors, *_permutes(width.most_taps, fit if may_fold else 1))
             rows = min((vectors * lanes.count - row) // (height.stride * row) + 1, fit, len(height.interior))
             if rows > 1 and runs[0].outputs == width.out:
-                yield Cut(runs, rows, vectors, *_permutes(width.most_taps, fit // rows))
+                yield Cut(runs, rows, vectors, *_permutes(width.most_taps, fit // rows if may_fold else 1))
 
 
 def patterns(shape: Geometry, lanes: Lanes, job: Workload, cut: Cut) -> Array:

@@ -27,10 +27,9 @@ def _row(source: Any, job: Workload, size: Size, at: int) -> Pair:
     """One row of the window, combined over its slices."""
     low = high = v.identity()
     for _ in range(size.slices):
+        low = v.combine(low, v.load(source, at))
         if size.vectors == 2:
-            low, high = _both((low, high), (v.load_of_two(source, at, 0), v.load_of_two(source, at, 1)))
-        else:
-            low = v.combine(low, v.load(source, at))
+            high = v.combine(high, v.load(source, at + v.width()))
         at += job.depth.dilation * job.depth.step
     return low, high
 
