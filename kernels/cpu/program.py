@@ -74,7 +74,8 @@ def _redoing(chosen: Candidate) -> Candidate:
     if exact.count == chosen.lanes.count:
         return chosen._replace(lanes=exact)
     ways = (Candidate(kernel.cycles(chosen.shape, exact), exact, kernel, chosen.shape) for kernel in kernels_for(exact))
-    return min(ways, key=_cycles)
+    best = min(ways, key=_cycles)
+    return best if best.cycles < math.inf else best._replace(kernel=cellwise.CELLWISE)
 
 
 def _cheapest(plan: Plan, lanes: Lanes) -> Candidate:

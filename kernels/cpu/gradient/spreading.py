@@ -35,6 +35,7 @@ class _Rowing(NamedTuple):
     cycles: float = math.inf
     row_axes: int = 0
     strip: int = 0
+    entries: int = 0  # of its tables
 
 
 def _longest_strip(axes: Sequence[Axis], inner: int, lanes: Lanes) -> int:
@@ -67,7 +68,7 @@ def _rowings(plan: Plan, lanes: Lanes) -> Iterator[_Rowing]:
             taps = (down + across) * (0.6 if (down, across) in spread.UNROLLED else 1.3)
             starting = tables.START_CYCLES / min(at_once * rows, _band(columns * plan.inner))
             cycles = rows * strips * (2 + taps + starting) + 5 * reads / lanes.count
-            yield _Rowing(plan.outer * cycles, row_axes, strip)
+            yield _Rowing(plan.outer * cycles, row_axes, strip, entries)
 
 
 class SpreadSums(Method):
@@ -75,13 +76,14 @@ class SpreadSums(Method):
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._lanes = plan, Total(plan.dtype)
-        cycles, self._row_axes, self._strip = min(_rowings(plan, self._lanes), default=_Rowing())
+        cycles, self._row_axes, self._strip, entries = min(_rowings(plan, self._lanes), default=_Rowing())
         self._row = plan.inner * math.prod(axis.out for axis in plan.axes[self._row_axes :])
         self._held = (self._row // self._lanes.count + 2) * self._lanes.count
         self.routines = [spread_routine(plan.dtype)]
         self.seconds = CALL_SECONDS + cycles / CYCLES_PER_SECOND
         reads = tables.planes_at_once(plan) * plan.output_size // plan.outer
-        self.scratch_bytes = (self._held + reads + 3 * self._lanes.count) * self._lanes.cell_bytes
+        self._own_bytes = (self._held + reads + 3 * self._lanes.count) * self._lanes.cell_bytes
+        self.scratch_bytes = self._own_bytes + tables.BUILDING_BYTES * entries
 
     @tables.kept_if_recent
     def job(self) -> spread.Spreading:
@@ -111,7 +113,7 @@ class SpreadSums(Method):
         )
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
-        self.routines[0].run(gradient, result, result, np.zeros(self.scratch_bytes, np.uint8), self.job(), ())
+        self.routines[0].run(gradient, result, result, np.zeros(self._own_bytes, np.uint8), self.job(), ())
 
 
 @functools.cache

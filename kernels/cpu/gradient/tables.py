@@ -11,6 +11,7 @@ from poolserve.kernels.plan import Array, Axis, Plan, covering
 
 CELLS_AT_ONCE = 4096  # of the input and the output, so that they stay in the cache
 MOST_ENTRIES = 1 << 18  # in one plan's tables
+BUILDING_BYTES = 40  # for each entry, while a table is made
 MOST_CHAIN = 32  # additions in a row, so that float32 is precise enough
 START_CYCLES = 12  # of a loop down the rows
 

@@ -69,9 +69,8 @@ class FloatMaximum(Lanes):
     def combine(self, a: Value, b: Value) -> Value:
         if target.NEON:
             return a.apply("maximum", b)
-        return (
-            floats.larger(a, b).where(a.is_constant(), b).where(b.is_constant(), a)
-        )  # the only constant is the identity
+        # The only constant is the identity.
+        return floats.larger(a, b).where(a.is_constant(), b).where(b.is_constant(), a)
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, None]:
         return cells.view(self.raw), None

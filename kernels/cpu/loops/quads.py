@@ -38,5 +38,5 @@ def store(scratch: Any, at: int, offsets: Quad, vectors: Quad) -> None:
 
 @inlined
 def prefetch(memory: Any, at: int, offsets: Quad) -> None:
-    for index in range(4):
+    for index in range(0, 4, 1 if v.width() >= v.cache_line() else 2):
         v.prefetch(memory, (at, offsets[index]))

@@ -66,9 +66,8 @@ def rows_read(axis: Axis) -> float:
     """Per window on average, counting its own result once more. Windows that lie on the padding read nothing."""
     taps_apart, cells_each = axis.stride * axis.lattice.period / axis.dilation, axis.size / axis.out
     if group_size(axis) > 1:
-        first_windows = (
-            min(axis.lattice.period, axis.out) * axis.most_taps / axis.out
-        )  # which have nothing to share yet
+        # These have nothing to share yet.
+        first_windows = min(axis.lattice.period, axis.out) * axis.most_taps / axis.out
         return max(min(2 * min(taps_apart, axis.size) + 1, 4 * cells_each + 3), first_windows)
     return axis.most_taps if axis.adaptive else min(axis.most_taps, 2 * cells_each * (axis.kernel / taps_apart + 1) + 1)
 

@@ -220,7 +220,7 @@ def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value
 
     picked: Value = vectors.equals(1).branch(lambda: among(low), lambda: among(low, high))
     if variant.lanes.is_sum:
-        return picked.like(0.0).where(access.pinned(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) >= 0), picked)
+        return access.zero_unless(order.view(ir.IntType(8 * variant.lanes.cell_bytes)) >= 0, picked)
     return picked
 
 

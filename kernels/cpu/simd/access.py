@@ -3,7 +3,7 @@
 from llvmlite import ir
 from numba.core import cgutils
 
-from poolserve.kernels.cpu.simd import target
+from poolserve.kernels.cpu.simd import permute, target
 from poolserve.kernels.cpu.simd.value import I8, I32, Value, bits_of, suffix
 
 
@@ -15,9 +15,12 @@ def opaque(value: Value, register: str = "r") -> Value:
     return value.wrap(call)
 
 
-def pinned(mask: Value) -> Value:
-    """Keep a mask in its register: LLVM would otherwise repeat the comparison inside each loop that uses it."""
-    return opaque(mask, "^Yk") if target.AVX512 and mask.count >= 8 else mask
+def zero_unless(mask: Value, vector: Value) -> Value:
+    """The mask stays in its register: LLVM would otherwise repeat the comparison inside each loop that uses it."""
+    if not target.AVX2:
+        return vector.like(0.0).where(opaque(mask, "^Yk") if target.AVX512 else mask, vector)
+    integer = ir.IntType(bits_of(vector.element))
+    return (vector.view(integer) & opaque(mask.to(integer), "x")).view(vector.element)
 
 
 def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
@@ -73,12 +76,23 @@ def write_part(address: Value, vector: Value, count: Value) -> None:
         arguments = vector, address, address.wrap(I32(1)), first_lanes(count, vector.count)
         vector.call(f"llvm.masked.store.{suffix(vector.llvm.type)}.p0", *arguments, returns=ir.VoidType())
     else:
-        spilled = address.wrap(cgutils.alloca_once(address.builder, vector.llvm.type))
-        write(spilled, vector)
-        _write_ends(address, spilled, vector, count, vector.count)
+        _write_ends(address, vector, count, vector.count)
 
 
-def _write_ends(address: Value, spilled: Value, vector: Value, count: Value, piece: int) -> None:
+def _from_lane(vector: Value, lane: Value, kind: ir.VectorType) -> Value:
+    """Through memory, unless there is a quick permute: a load waits long for a store that it starts within."""
+    size = bits_of(vector.element) // 8
+    if target.AVX2:
+        cells = vector.view(I8)
+        order = lane.to(I8).lane_numbers(target.VECTOR_BYTES) + (lane * size).to(I8)
+        padded = cells.shuffle(at % cells.count for at in range(target.VECTOR_BYTES))
+        return permute.permute([padded], order, 1).view(vector.element).shuffle(range(kind.count))
+    spilled = lane.wrap(cgutils.alloca_once(lane.builder, vector.llvm.type))
+    write(spilled, vector)
+    return read(pointer(spilled, lane * size, kind), kind)
+
+
+def _write_ends(address: Value, vector: Value, count: Value, piece: int) -> None:
     """Without masked stores: two pieces of the largest size that fits, one from each end."""
     kind = ir.VectorType(vector.element, piece)
 
@@ -86,8 +100,7 @@ def _write_ends(address: Value, spilled: Value, vector: Value, count: Value, pie
         write(pointer(address, count.like(0), kind), vector.shuffle(range(piece)))
         if 1 < piece < vector.count:
             offset = (count - piece) * (bits_of(vector.element) // 8)
-            to, source = (pointer(at, offset, kind) for at in (address, spilled))
-            write(to, read(source, kind))
+            write(pointer(address, offset, kind), _from_lane(vector, count - piece, kind))
 
     if piece:
-        (count >= piece).branch(both_ends, lambda: _write_ends(address, spilled, vector, count, piece // 2))
+        (count >= piece).branch(both_ends, lambda: _write_ends(address, vector, count, piece // 2))

@@ -35,6 +35,8 @@ LEVEL = next(level for level in LEVELS if all(f"+{feature}" in _offered for feat
 AVX512 = "avx512f" in LEVEL.needs
 AVX2 = "avx2" in LEVEL.needs and not AVX512
 CONVERTS_FLOAT16 = NEON or AVX2 or AVX512
+# Whether an unaligned load is cheaper than a permute. One of 64 bytes always spans two cache lines.
+SHIFTS_BY_LOADS = not AVX512
 
 # Narrower registers are used in pairs, which halves the loop overhead.
 VECTOR_BYTES = 64 if AVX512 else 32

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from benchmarks.messages import from_npy, tensor, to_npy
+from poolserve.kernels.cpu import warmup
 from tests.app.cli.process import command, on_terminal
 from tests.app.wire import halved
 
@@ -129,11 +130,13 @@ def test_an_unfinished_write_leaves_the_old_file_and_no_litter(run, mishap, stat
     assert (sorted(os.listdir()), Path("y.npy").read_text()) == (["x.npy", "y.npy"], "old")
 
 
-def test_pipes_and_compiling_only_what_the_job_needs(tmp_path):
+def test_pipes_and_a_first_run_that_compiles_every_loop_but_only_its_own_kernel(tmp_path):
     env = os.environ | {"POOLSERVE_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(command(f"{POOL} - -o - kernel_size=2"), input=to_npy(X), capture_output=True, env=env)
     assert (done.stdout, done.stderr) == (to_npy(halved(X)), b"")
-    assert 1 <= len(list(tmp_path.glob("*/*"))) <= 2  # a float maximum has a second kernel, for NaN
+    loops = {stored.stem for stored in tmp_path.glob("*/*.ir")}
+    assert loops == {routine.loop for routine in warmup.all_routines()}
+    assert 1 <= len(list(tmp_path.glob("*/*"))) - len(loops) <= 2  # a float maximum has a second kernel, for NaN
 
 
 def test_a_gpu_is_used_on_request(run):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from benchmarks.extremes import random_plan
 from poolserve.kernels import cpu
-from poolserve.kernels.cpu import gradient
-from poolserve.kernels.cpu.gradient import average, blocks, finding, maximum, tables
+from poolserve.kernels.cpu import gradient, program
+from poolserve.kernels.cpu.gradient import average, blocks, tables
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError, Reduction, covering
 from tests import oracle
 from tests.kernels.cpu.test_loops import GUARD, QUICK, fenced
@@ -75,10 +75,9 @@ def test_gradients_match_the_oracle(reduction, dtype, data, parts):
             use(patch, plan.reduction, block_cells=cells)
             patch.setattr(blocks, "WINDOWS_PER_BAND", 1)
             patch.setattr(tables, "CELLS_AT_ONCE", cells)
-            patch.setattr(finding, "BAND_BYTES", cells)
         check(backward(plan, x, grad, parts))
-        for share in (0, math.inf) if reduction == "max" else ():
-            patch.setattr(maximum, "FINDER_ESTIMATE", share)
+        if reduction == "max":
+            patch.setattr(program, "contest_for", lambda _: None)
             check(backward(plan, x, grad))
         for method in (spread_if_it_can, average.WindowedSums) if reduction == "avg" else ():
             use(patch, plan.reduction, method)

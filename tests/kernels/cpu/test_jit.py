@@ -5,56 +5,67 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from poolserve.kernels import cpu
 from poolserve.kernels.cpu import warmup
-from poolserve.kernels.cpu.jit import cache
+from poolserve.kernels.cpu.jit import routines
 from poolserve.kernels.cpu.loops.cellwise import CELLWISE
-from tests.strategies import fixed_axis, make_input, make_plan, plans
+from poolserve.kernels.cpu.simd import target
+from tests.strategies import DTYPES, FLOATS, fixed_axis, make_input, make_plan, plans
 
 SCRIPT = """
+import sys
 import numpy as np
 from poolserve.kernels import cpu
-from poolserve.kernels.cpu.jit import linking
+from poolserve.kernels.cpu.jit.routines import Builder
 from poolserve.kernels.plan import Axis, Plan, Reduction
-compile_variant = linking.compile_variant
-linking.compile_variant = lambda *arguments: print("compiled") or compile_variant(*arguments)
-plan = Plan(Reduction.MAX, np.dtype("int32"), (900,), (1,), (Axis.whole(900),))
-print(cpu.run(plan, np.arange(900, dtype=np.int32))[0][0])
+Builder.current = Builder(lambda step, *arguments: print(step.__name__) or step(*arguments))
+plan = Plan(Reduction.MAX, np.dtype(sys.argv[1]), (900,), (1,), (Axis.whole(900),))
+print(cpu.run(plan, np.arange(900, dtype=plan.dtype))[0][0])
 """
+AHEAD = {routine.name for routine in warmup.all_routines()}
+BOTH_STEPS = ["_loop_code", "_machine_code"]
 
 
-def start(cache, **variables):
+def start(cache, dtype="int32", **variables):
+    """The steps of compiling that were needed, and the result."""
     variables = os.environ | {"POOLSERVE_CACHE_DIR": str(cache)} | variables
-    return subprocess.check_output([sys.executable, "-c", SCRIPT], env=variables, text=True).split()
+    return subprocess.check_output([sys.executable, "-c", SCRIPT, dtype], env=variables, text=True).split()
 
 
 def test_the_cache_is_reused_until_it_is_damaged_or_stale(tmp_path):
     cache = tmp_path / "cache"
-    assert (start(cache), start(cache)) == (["compiled", "899"], ["899"])
-    (stored,) = cache.glob("*/*")
-    stored.write_bytes(stored.read_bytes()[:-100] + bytes(100))
-    assert (start(cache), start(cache)) == (["compiled", "899"], ["899"])
+    assert (start(cache), start(cache)) == ([*BOTH_STEPS, "899"], ["899"])
+    for stored in cache.glob("*/*"):
+        stored.write_bytes(stored.read_bytes()[:-100] + bytes(100))
+    assert (start(cache), start(cache)) == ([*BOTH_STEPS, "899"], ["899"])
     # An edit to a file other than the kernel's own must show in the result.
     edited = shutil.copytree(Path(cpu.__file__).parents[1], tmp_path / "poolserve" / "kernels") / "cpu/lanes/maxima.py"
     (tmp_path / "poolserve" / "__init__.py").touch()
     edited.write_text(edited.read_text().replace("self._reorder(cells.to(self.raw))", "cells.to(self.raw) + 1"))
-    assert start(cache, PYTHONPATH=str(tmp_path)) == ["compiled", "900"]
+    assert start(cache, PYTHONPATH=str(tmp_path)) == [*BOTH_STEPS, "900"]
+
+
+def test_another_dtype_or_another_cpu_of_the_same_level_shares_the_work(tmp_path):
+    start(tmp_path)
+    assert start(tmp_path, "uint16") == ["_machine_code", "899"]
+    assert start(tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=f"{target.LEVEL.features},-sha") == ["899"]
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
-    assert start(tmp_path / "file" / "cache") == ["compiled", "899"]
+    assert start(tmp_path / "file" / "cache") == [*BOTH_STEPS, "899"]
 
 
 def test_warming_up_covers_every_float16_and_float32_plan_but_the_most_extreme(monkeypatch):
-    monkeypatch.setattr(cache, "_entries", {})
+    monkeypatch.setattr(routines, "_loaded", {})
     long_sum = make_plan("avg", "float32", [fixed_axis(9000, 8000), fixed_axis(20, 2)])
     assert not cpu.is_compiled(long_sum)
     cpu.warm_up()
@@ -67,6 +78,17 @@ def test_warming_up_covers_every_float16_and_float32_plan_but_the_most_extreme(m
         assert cpu.is_compiled(plan) or (plan.memo["cpu"].kernel is CELLWISE and plan.input_size > 10**5)
 
     is_compiled()
+
+
+@given(st.data(), st.sampled_from(DTYPES))
+def test_every_plan_needs_only_routines_that_are_compiled_ahead(data, dtype):
+    reduction = data.draw(st.sampled_from(["max", "unpool", *["avg", "lp"] * (dtype in FLOATS)]))
+    indices = reduction == "max" and data.draw(st.booleans())
+    plan = data.draw(plans(reduction, dtype, indices, largest=(10**7, 5000, 200)))
+    if dtype in FLOATS and not indices and data.draw(st.booleans()):
+        plan = replace(plan, backward=True)
+    assume(plan.output_size and plan.input_size < 2**31)
+    assert {routine.name for routine in cpu._program(plan).routines} <= AHEAD
 
 
 @pytest.mark.parametrize(
@@ -90,11 +112,3 @@ def test_scratch_space_is_a_small_part_of_the_tensor(axes):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 10
-
-
-def test_a_helper_that_fails_is_reported(monkeypatch, tmp_path, caplog):
-    (tmp_path / "numba.py").write_text("raise ImportError('spoilt')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with warmup._helper():
-        pass
-    assert "ImportError: spoilt" in caplog.text

@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 from poolserve.kernels import cpu
 from poolserve.kernels.cpu import program
+from poolserve.kernels.cpu.lanes.indices import Contest, contest_for
 from poolserve.kernels.cpu.loops import footprint
 from poolserve.kernels.cpu.loops.cellwise import CELLWISE
-from poolserve.kernels.cpu.loops.narrow import NARROW, blocking, strips
+from poolserve.kernels.cpu.loops.narrow import CONTEST, NARROW, blocking, strips
 from poolserve.kernels.cpu.loops.separable import SEPARABLE, tiling
 from poolserve.kernels.cpu.loops.stacked import STACKED
 from poolserve.kernels.cpu.loops.wide import WIDE
+from poolserve.kernels.cpu.simd import target
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
 from tests import oracle
 from tests.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
@@ -52,13 +54,20 @@ def run_fenced(plan, x, parts):
     return output, *(indices or [None])
 
 
+def only(cut, lanes, usual=strips.cuts):
+    """Fewer lanes, which redo a job with NaN, have other cuts."""
+    return lambda shape, asked: [cut] if asked.count == lanes.count else usual(shape, asked)
+
+
 def check_each_kernel(plan, x, parts):
     """Every kernel that can run the plan, and every cut into strips. Returns both."""
     lanes, expected, ran = program.Program(plan).lanes, oracle.expect(plan, x), []
-    kernels = [*program.kernels_for(lanes), CELLWISE]
-    for choice in (choice for choice in program.candidates(plan, lanes, kernels) if choice.cycles < np.inf):
-        for cut in list(strips.cuts(choice.shape, lanes)) if choice.kernel is NARROW else [None]:
-            with mock.patch.object(strips, "cuts", lambda *_, cut=cut: [cut]):
+    lanes = lanes.exact if isinstance(lanes, Contest) else lanes
+    choices = program.candidates(plan, lanes, [*program.kernels_for(lanes), CELLWISE])
+    choices += program.candidates(plan, contest) if (contest := contest_for(lanes)) else []
+    for choice in (choice for choice in choices if choice.cycles < np.inf):
+        for cut in list(strips.cuts(choice.shape, choice.lanes)) if choice.kernel in (NARROW, CONTEST) else [None]:
+            with mock.patch.object(strips, "cuts", only(cut, choice.lanes)):
                 plan.memo["cpu"] = program.Program(plan, choice)
                 expected(run_fenced(plan, x, parts))
             ran += [choice.kernel, cut] if cut else [choice.kernel]
@@ -103,6 +112,30 @@ def test_unrolled_windows_at_every_tail(reduction, dtype, kernel, stride, pad, r
         )
         for style in "plain", "special":  # a NaN has a float32 maximum redone on other lanes
             assert NARROW in check_each_kernel(plan, make_input(plan, width, style), 1 + width % 2)
+
+
+@pytest.mark.skipif(not (target.AVX512 or target.AVX2), reason="only x86 has a flag for NaN")
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 0), (3, 1, 1), (3, 2, 1), (4, 3, 0)])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_indices_in_a_vector_of_their_own_at_every_tail(dtype, kernel, stride, pad, rank):
+    for width in 4, 7, 8, 9, 16, 17, 33, 67:
+        axes = [fixed_axis(size, kernel, stride, pad) for size in (4, 7, width)[-rank:]]
+        plan = make_plan("max", dtype, axes, 3, indexing=Indexing())
+        for style in "ties", "special":
+            assert CONTEST in check_each_kernel(plan, make_input(plan, width, style), 1 + width % 3)
+
+
+@pytest.mark.parametrize("reduction", ["max", "avg"])
+@pytest.mark.parametrize(("kernel", "dilation"), [(2, 1), (3, 1), (5, 1), (3, 2), (3, 12)])
+@pytest.mark.parametrize("channels", [None, 2])
+def test_rows_of_stride_1_with_divisors_that_vary_at_the_edges(reduction, kernel, dilation, channels):
+    cuts = []
+    for size in 13, 16, 28, 41:
+        axes = [fixed_axis(size, kernel, 1, kernel // 2 * dilation, dilation=dilation)] * 2
+        plan = make_plan(reduction, "float32", axes, 9, channels, divisor=Divisor.REAL)
+        cuts += cuts_among(check_each_kernel(plan, make_input(plan, size), 2))
+    assert any(run.taps for cut in cuts for run in cut.runs) == target.SHIFTS_BY_LOADS
 
 
 @pytest.mark.parametrize("reduction", ["max", "avg"])
@@ -173,8 +206,9 @@ def test_stacked_planes_at_every_tail(reduction, dtype, planes, height):
 @pytest.mark.parametrize(
     ("kernel", "stride", "pad"), [(2, 2, 0), (3, 1, 1), (3, 2, 1), (5, 1, 2), (7, 1, 3), (1, 1, 0)]
 )
-def test_a_single_nan_is_never_dropped(dtype, kernel, stride, pad):
-    plan = make_plan("max", dtype, [fixed_axis(7, kernel, stride, pad), fixed_axis(18, kernel, stride, pad)])
+@pytest.mark.parametrize("indexing", [None, Indexing()])
+def test_a_single_nan_is_never_dropped(dtype, kernel, stride, pad, indexing):
+    plan = make_plan("max", dtype, [fixed_axis(size, kernel, stride, pad) for size in (7, 18)], indexing=indexing)
     for cell in [*range(18), *range(18, 126, 17), 125]:
         x = make_input(plan)
         x.flat[cell] = np.nan

@@ -12,7 +12,7 @@ from poolserve.kernels.cpu.simd import target
 pytestmark = pytest.mark.slow
 
 AVX2 = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"
-SKYLAKE = f"{AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
+SKYLAKE = f"{AVX2},+avx512f,+avx512cd,+avx512bw,+avx512dq,+avx512vl"
 # Signed and unsigned integers of one width share all but one instruction.
 ONE_OF_EACH_WIDTH = "not (uint16 or uint32 or uint64 or max-int8)"
 TARGETS = {
@@ -32,8 +32,8 @@ def test_kernels_when_compiled_for(name):
     variables, selection, can_run = TARGETS[name]
     if not can_run:
         pytest.skip("this CPU is no better than that target")
-    tests = Path(__file__).with_name("test_loops.py")
-    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", tests, "-k", selection]
+    tests = [Path(__file__).with_name(f"test_{part}.py") for part in ("loops", "gradients")]
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests, "-k", selection]
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
 

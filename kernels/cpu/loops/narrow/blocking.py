@@ -1,11 +1,12 @@
 """Sizes the narrow kernel's blocks, and estimates its cost."""
 
+import collections
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.cpu.geometry import Geometry, Workload, counted, factor, may_be_empty
+from poolserve.kernels.cpu.geometry import Geometry, Workload, may_be_empty
 from poolserve.kernels.cpu.lanes.base import Lanes
 from poolserve.kernels.cpu.lanes.indices import Contest
 from poolserve.kernels.cpu.loops.kernel import Setup
@@ -19,6 +20,7 @@ MOST_UNLIKE_COLUMNS = 1024  # each has its own table entries
 LONGEST_WHOLE_ROW = 1 << 17  # for a loop whose rows threads cannot share
 MANY_EDGES, MOST_ROOM = 0.04, 2  # four planes go together if more rows are edges, and a slice fills fewer blocks
 LEAST_READ = 0.3  # if windows read a smaller share of the rows, prefetching costs more than it saves
+SHIFTED_LOAD = 0.6  # the cost of a tap's own load, as a share of a vector's
 GROUP_CYCLES = 90  # to start a loop over strips
 BLOCK_BYTES = 28672  # of input and output; every strip of a block is done before the next block
 CACHE_BYTES = 20 << 20  # of input; more comes from main memory, and is prefetched twice
@@ -48,7 +50,8 @@ def _size(shape: Geometry, lanes: Lanes, cut: Cut) -> Size:
     carries = lanes.is_common and height.dilation == 1 and not height.adaptive and cut.rows == 1
     carried = max(height.kernel - height.stride, 0) * carries
     size = Size(depth.most_taps, height.most_taps, carried, cut.taps, cut.vectors, cut.folds)
-    return size if size in UNROLLED else size._replace(carried=0)
+    shifted = {size._replace(taps=run.taps, vectors=strips.SHIFTED) for run in cut.runs if run.taps}
+    return size if shifted | {size} <= set(UNROLLED) else size._replace(carried=0)
 
 
 def _is_cached(shape: Geometry, lanes: Lanes) -> bool:
@@ -74,14 +77,14 @@ def _edges(axis: Axis) -> int:
     return axis.out - len(axis.interior)
 
 
-def _block(shape: Geometry, lanes: Lanes, cut: Cut, may_walk: bool = True) -> Block:
+def _block(shape: Geometry, lanes: Lanes, cut: Cut) -> Block:
     (depth, height, width), room, size = shape.axes, _room(shape, lanes), _size(shape, lanes, cut)
     area = height.size * width.size * shape.inner
     bands = max(round(size.slices * area / room), 1)
     rows = 4 * cut.rows * -(-height.out // (4 * cut.rows * bands))
     down_is_best = rows >= max(run.strips for run in cut.runs) and (height.stride == 1 or height.out > 8)
     carries = size.carried >= max(height.pad_before, 1) and bool(height.interior)
-    walks_edges = may_walk and carries and down_is_best
+    walks_edges = carries and down_is_best
 
     planes, slices = _in_fours(room / (depth.size * area)), _in_fours(room / (depth.stride * area))
     # A row at an edge is like none of its neighbours, so only more planes or slices can fill its four strips.
@@ -90,9 +93,9 @@ def _block(shape: Geometry, lanes: Lanes, cut: Cut, may_walk: bool = True) -> Bl
     return Block(planes, 1 if planes > 1 else slices, rows, walks_edges)
 
 
-def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
-    size, height = _size(shape, lanes, cut), shape.height
-    vectors = cut.vectors if cut.rows > 1 else sum(run.strips * run.vectors for run in cut.runs) / cut.strips
+def _strip_cycles(shape: Geometry, lanes: Lanes, size: Size, strip_rows: int) -> float:
+    height, is_shifted = shape.height, size.vectors == strips.SHIFTED
+    vectors, permutes = (size.taps * SHIFTED_LOAD, 0) if is_shifted else (size.vectors, size.taps)
     window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
     row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
     if isinstance(lanes, Contest):
@@ -100,17 +103,25 @@ def _strip_cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
             1 if size in contest.UNROLLED else 1.6
         )
     if lanes.is_common and size in UNROLLED:
-        return row * (size.rows - size.carried) + 0.75 * size.taps
-    apart = height.stride * cut.rows
-    slides = lanes.is_cheap and height.dilation == 1 and 3 * apart <= size.rows and len(height.interior) >= 4 * cut.rows
+        return row * (size.rows - size.carried) + 0.75 * max(permutes, 1)
+    apart = height.stride * strip_rows
+    slides = lanes.is_cheap and height.dilation == 1 and 3 * apart <= size.rows and not is_shifted
+    slides = slides and len(height.interior) >= 4 * strip_rows
     rows = size.rows - slides * len(height.interior) / height.out * (0.75 * (size.rows - apart) - 1.1)
-    return 1.6 + 1.2 * row * rows + (size.taps + size.folds) * (0.6 if lanes.is_cheap else 2)
+    return 1.6 + 1.2 * row * rows + (permutes + size.folds) * (0.6 if lanes.is_cheap else 2)
 
 
 def _cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
     (depth, height, _), block = shape.axes, _block(shape, lanes, cut)
     down = _edges(height) + -(-len(height.interior) // cut.rows)
-    pooling = shape.planes * depth.out * down * cut.strips * (_strip_cycles(shape, lanes, cut) + 0.6 * lanes.is_sum)
+    size, kinds = _size(shape, lanes, cut), collections.Counter[tuple[int, int]]()
+    for run in cut.runs:
+        kinds[run.taps or cut.taps, cut.vectors if cut.rows > 1 else run.vectors] += run.strips
+    row = sum(
+        count * (_strip_cycles(shape, lanes, size._replace(taps=taps, vectors=vectors), cut.rows) + 0.6 * lanes.is_sum)
+        for (taps, vectors), count in kinds.items()
+    )
+    pooling = shape.planes * depth.out * down * row
     stacks = shape.planes / block.planes * (_edges(depth) + len(depth.interior) / block.slices)
     bands = -(-height.out // block.rows) + (len(height.interior) % cut.rows > 0)
     edge = GROUP_CYCLES + (block.planes * block.slices == 1) * 2 * depth.most_taps * height.most_taps * cut.vectors
@@ -126,14 +137,13 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
 
 
 def longest_chain(shape: Geometry, lanes: Lanes) -> int:
-    return shape.depth.most_taps * shape.height.most_taps
+    return shape.depth.most_taps * shape.height.most_taps + shape.width.most_taps
 
 
 def set_up(shape: Geometry, lanes: Lanes, job: Workload) -> Setup:
     cut = min(strips.cuts(shape, lanes), key=lambda cut: _cycles(shape, lanes, cut))
     size, depth, height = _size(shape, lanes, cut), job.depth, job.height
-    divisors = {factor(height, 0), factor(height, height.out - 1), counted(height, 0, height.kernel)}
-    planes, _, rows, _ = block = _block(shape, lanes, cut, may_walk=len(divisors) == 1 or not lanes.is_sum)
+    planes, _, rows, _ = block = _block(shape, lanes, cut)
 
     volume = depth.size * depth.step
     in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step

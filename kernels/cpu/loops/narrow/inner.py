@@ -6,7 +6,9 @@ from poolserve.kernels.cpu.geometry import Loop, Workload
 from poolserve.kernels.cpu.jit.linking import inlined
 from poolserve.kernels.cpu.loops import quads
 from poolserve.kernels.cpu.loops import vectors as v
+from poolserve.kernels.cpu.loops.narrow.strips import SHIFTED
 from poolserve.kernels.cpu.loops.quads import Quad
+from poolserve.kernels.cpu.simd import target
 
 
 class Prefetch(NamedTuple):
@@ -24,7 +26,7 @@ class Size(NamedTuple):
     slices: int
     rows: int
     carried: int  # rows that the next turn's window shares, kept combined in registers
-    taps: int  # this field and the next two are explained in `strips.Cut`
+    taps: int  # this field and the next two are explained in `strips`
     vectors: int
     folds: int = 0
 
@@ -101,6 +103,14 @@ def _down(
 
 
 @inlined
+def _shifted(source: Any, job: Workload, size: Size, at: int, strips: Quad, careful: bool) -> Quad:
+    totals, shift = quads.identity(), job.width.dilation * job.inner
+    for tap in range(size.taps):
+        totals = quads.combine(totals, _down(source, job, size, at + tap * shift, strips, False, careful)[0])
+    return totals
+
+
+@inlined
 def _picked(low: Quad, high: Quad, vectors: int, order: Any) -> Quad:
     return (
         v.pick(low[0], high[0], vectors, order),
@@ -144,10 +154,13 @@ def _pool(
                 while at < read_ahead:
                     prefetch_input(source, at, 4, early, True)
                     at += 4 * width
-                low, high = _down(source, job, size, read, reads, slides, careful)
-                totals = _picked(low, high, size.vectors, v.constant(patterns, taps))
-                totals = _gather(totals, low, high, size.vectors, patterns, taps + width, folds)
-                totals = _gather(totals, totals, totals, 1, patterns, folds, folds + size.folds * width)
+                if size.vectors == SHIFTED:
+                    totals = _shifted(source, job, size, read, reads, careful)
+                else:
+                    low, high = _down(source, job, size, read, reads, slides, careful)
+                    totals = _picked(low, high, size.vectors, v.constant(patterns, taps))
+                    totals = _gather(totals, low, high, size.vectors, patterns, taps + width, folds)
+                    totals = _gather(totals, totals, totals, 1, patterns, folds, folds + size.folds * width)
                 for strip in range(4):
                     v.emit(output, (write, writes[strip]), totals[strip], divisors, group.writable)
                 if left <= 0:
@@ -171,6 +184,8 @@ def pool_any(source: Any, output: Any, patterns: Any, job: Workload, group: Grou
     # The compiler makes a copy of the loop for each of these calls.
     if careful or not v.is_cheap():
         _pool(source, output, patterns, job, group, size, False, True)
+    elif vectors == SHIFTED and target.SHIFTS_BY_LOADS:
+        _pool(source, output, patterns, job, group, Size(slices, rows, 0, taps, SHIFTED, 0), False, False)
     elif slides and vectors == 1:
         _pool(source, output, patterns, job, group, one, True, False)
     elif slides:

@@ -47,7 +47,7 @@ def _cost(inner: Loop, other: Loop) -> int:
 
 @inlined
 def _run(runs: Array, at: int) -> Run:
-    return Run(runs[at, 0], runs[at, 1], runs[at, 2], runs[at, 3], runs[at, 4], runs[at, 5])
+    return Run(runs[at, 0], runs[at, 1], runs[at, 2], runs[at, 3], runs[at, 4], runs[at, 5], runs[at, 6])
 
 
 @outlined
@@ -72,13 +72,12 @@ def _pool_band(
 ) -> None:
     stack, down, inner, whole, runs = slab.stack, band.down, job.inner, blocks.size, blocks.runs
     carried = whole.carried * (band.rows == job.height.kernel)
-    favour = (
-        3 if (carried and down.times > 4) or can_slide(job, band.rows, down) else 2
-    )  # how much going down the rows is preferred, in halves
+    # How much going down the rows is preferred, in halves.
+    favour = 3 if (carried and down.times > 4) or can_slide(job, band.rows, down) else 2
     goes_down = slab.walks_edges or 2 * _cost(down, stack) <= favour * _cost(stack, down)
     outer, best, favour = (stack, down, favour) if goes_down else (down, stack, 2)
     for run in range(len(runs)):
-        first_strip, count, first_output, outputs, first_input, vectors = _run(runs, run)
+        first_strip, count, first_output, outputs, first_input, vectors, shifts = _run(runs, run)
         skipped = max(box.x_start - first_strip, 0)
         along = Loop(min(count, box.x_end - first_strip) - skipped, outputs * job.width.stride * inner, outputs * inner)
         if along.times <= 0:
@@ -92,8 +91,10 @@ def _pool_band(
         prefetch = Prefetch(int(ahead * blocks.pace), ahead, int(writable * blocks.pace + 0.5), blocks.early)
         pattern = run * (whole.taps + whole.folds + 1) * v.width()
         group = Group(band.read + read, band.write + write, writable, band.top, prefetch, pattern, band.divisor, *loops)
-        size = Size(slab.slices, band.rows, carried * (goes_down and not goes_along), whole.taps, vectors, whole.folds)
-        pool_group(source, output, patterns, job, group, size, not slab.walks_edges and readable < vectors * v.width())
+        taps = shifts or whole.taps
+        cells = (taps - 1) * job.width.dilation * inner + v.width() if shifts else vectors * v.width()
+        size = Size(slab.slices, band.rows, carried * (goes_down and not goes_along), taps, vectors, whole.folds)
+        pool_group(source, output, patterns, job, group, size, not slab.walks_edges and readable < cells)
 
 
 @inlined

@@ -10,8 +10,9 @@ from poolserve.kernels.cpu.lanes.base import Lanes
 from poolserve.kernels.cpu.lanes.indices import Contest
 from poolserve.kernels.cpu.loops.entry import aligned_zeros
 from poolserve.kernels.cpu.simd import permute, target
-from poolserve.kernels.plan import Array, Divisor
+from poolserve.kernels.plan import Array, Axis, Divisor
 
+SHIFTED = 0  # in place of the vectors: with stride 1, each tap can be a load of its own, and nothing is permuted
 FOLDING_COST = 1.5  # in permutes
 
 
@@ -23,7 +24,8 @@ class Run(NamedTuple):
     first_output: int
     outputs: int  # in each strip
     first_input: int
-    vectors: int
+    vectors: int  # or SHIFTED
+    taps: int  # of a shifted strip
 
 
 class Cut(NamedTuple):
@@ -38,7 +40,21 @@ class Cut(NamedTuple):
         return sum(run.strips for run in self.runs)
 
 
-def _runs(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
+def _shifted(axis: Axis, strip: int, output: int, most: int) -> Run:
+    """The windows from `output` on that have the same taps on the input."""
+    start = output - axis.pad_before
+    skipped = max(-(start // axis.dilation), 0)
+    taps = min(-((start - axis.size) // axis.dilation), axis.kernel) - skipped
+    first = start + skipped * axis.dilation
+    alike = min(
+        axis.size - first - (taps - 1) * axis.dilation,
+        axis.dilation - first if skipped else axis.out,
+        axis.out - output,
+    )
+    return Run(strip, max(alike // most, 1), output, min(alike, most), first, SHIFTED, taps)
+
+
+def _runs(shape: Geometry, lanes: Lanes, vectors: int, may_shift: bool) -> list[Run]:
     """Strips as long as they can be; none if a single window does not fit."""
     axis, interior, room = shape.width, shape.width.interior, vectors * lanes.count // shape.inner
     runs: list[Run] = []
@@ -52,12 +68,15 @@ def _runs(shape: Geometry, lanes: Lanes, vectors: int) -> list[Run]:
             end = (start + room + axis.pad_before - axis.extent) // axis.stride + 1
         end = axis.out if start + room >= axis.size else min(end, axis.out)
         outputs = min(end - output, lanes.count // shape.inner)
-        if outputs < 1:
-            return []
-        strips = max((interior.stop - output) // outputs, 1) if output in interior else 1
+        strips = max((interior.stop - output) // max(outputs, 1), 1) if output in interior else 1
         is_short = (axis.size - start) * shape.inner <= lanes.count
-        runs.append(Run(strip, strips, output, outputs, start, 1 if is_short else vectors))
-        strip, output = strip + strips, output + strips * outputs
+        run = Run(strip, strips, output, outputs, start, 1 if is_short else vectors, 0)
+        if may_shift and (shifted := _shifted(axis, strip, output, lanes.count // shape.inner)).outputs >= outputs:
+            run = shifted
+        if run.outputs < 1:
+            return []
+        runs.append(run)
+        strip, output = strip + run.strips, output + run.strips * run.outputs
     return runs
 
 
@@ -70,8 +89,13 @@ def _permutes(taps: int, fit: int) -> tuple[int, int]:
 def cuts(shape: Geometry, lanes: Lanes) -> Iterator[Cut]:
     height, width, row = shape.height, shape.width, shape.width.size * shape.inner
     may_fold = not isinstance(lanes, Contest)
+    is_dense = width.stride == 1 and not width.adaptive and shape.inner <= lanes.count
+    may_shift = target.SHIFTS_BY_LOADS and lanes.is_common and is_dense
     for vectors in 1, 2:
-        if runs := _runs(shape, lanes, vectors):
+        runs = _runs(shape, lanes, vectors, True) if may_shift else []
+        if any(run.taps for run in runs):
+            yield Cut(runs, 1, vectors, width.most_taps, 0)
+        if runs := _runs(shape, lanes, vectors, False):
             fit = lanes.count // (max(run.outputs for run in runs) * shape.inner)
             yield Cut(runs, 1, runs[0].vectors, *_permutes(width.most_taps, fit if may_fold else 1))
             rows = min((vectors * lanes.count - row) // (height.stride * row) + 1, fit, len(height.interior))
@@ -82,7 +106,7 @@ def cuts(shape: Geometry, lanes: Lanes) -> Iterator[Cut]:
 def patterns(shape: Geometry, lanes: Lanes, job: Workload, cut: Cut) -> Array:
     """The bytes of each run's vector of divisors, followed by the order of each permute."""
     (runs, rows, _, taps, folds), axis, size = cut, shape.width, target.VECTOR_BYTES
-    _, _, first_output, outputs, first_input, _ = np.array(runs).T[..., None, None]
+    _, _, first_output, outputs, first_input, *_ = np.array(runs).T[..., None, None]
     lane, part_lanes = np.arange(lanes.count), lanes.count // (folds + 1)
     part, (pixel, channel) = lane // part_lanes, np.divmod(lane % part_lanes, shape.inner)
     row, column = np.divmod(np.minimum(pixel, rows * outputs - 1), outputs)

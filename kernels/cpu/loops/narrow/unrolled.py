@@ -3,10 +3,12 @@
 import functools
 from typing import Any
 
-from poolserve.kernels.cpu.geometry import Workload
+from poolserve.kernels.cpu.geometry import COUNT_PADDED, COUNT_REAL, Workload
 from poolserve.kernels.cpu.jit.linking import inlined
 from poolserve.kernels.cpu.loops import vectors as v
 from poolserve.kernels.cpu.loops.narrow.inner import Group, Size, prefetch_input
+from poolserve.kernels.cpu.loops.narrow.strips import SHIFTED
+from poolserve.kernels.cpu.simd import target
 
 Pair = tuple[Any, Any]
 Carry = tuple[Pair, ...]  # item `i` combines the rows read so far of the window that ends `i + 1` turns later
@@ -19,6 +21,7 @@ _ROWS = [(1, 1, 0, 2), (1, 1, 0, 3)]
 UNROLLED = [
     *(Size(*window, 1) for window in _PLANES + _VOLUMES + _CHANNELS_LAST),
     *(Size(*window, 2) for window in _PLANES + _VOLUMES + _ROWS),
+    *(Size(*window, SHIFTED) for window in [(1, 3, 2, 3), (1, 5, 4, 5)] * target.SHIFTS_BY_LOADS),
 ]
 
 
@@ -30,6 +33,8 @@ def _row(source: Any, job: Workload, size: Size, at: int) -> Pair:
         low = v.combine(low, v.load(source, at))
         if size.vectors == 2:
             high = v.combine(high, v.load(source, at + v.width()))
+        for tap in range(1, size.taps if size.vectors == SHIFTED else 1):
+            low = v.combine(low, v.load(source, at + tap * job.width.dilation * job.inner))
         at += job.depth.dilation * job.depth.step
     return low, high
 
@@ -51,6 +56,8 @@ def _carry(carry: Carry, row: Pair, carried: int) -> Carry:
 
 @inlined
 def _across(patterns: Any, group: Group, size: Size, columns: Pair) -> Any:
+    if size.vectors == SHIFTED:
+        return columns[0]
     result = v.identity()
     for tap in range(1, size.taps + 1):
         order = v.constant(patterns, group.pattern + tap * v.width())
@@ -70,12 +77,25 @@ def _down(source: Any, job: Workload, size: Size, at: int, carry: Carry, real: i
 
 
 @inlined
+def _edge_divisors(patterns: Any, job: Workload, group: Group, size: Size, top: int) -> Any:
+    """For a window that starts at row `top`, and may not lie wholly on the input."""
+    height, rows = job.height, size.rows
+    if height.counting == COUNT_REAL:
+        rows = min(top + rows, height.size) - max(top, 0)
+    elif height.counting == COUNT_PADDED:
+        rows = min(rows, height.size + height.pad_after - top)
+    return v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor * rows / size.rows))
+
+
+@inlined
 def _pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size, twice: bool) -> None:
     nothing, inner, fresh = (v.identity(), v.identity()), group.inner, size.rows - size.carried
     read_ahead, write_ahead, pace, early = group.prefetch
     divisors = v.scaled(v.constant(patterns, group.pattern), v.divisors_of(group.divisor))
     below = job.height.size - group.top - size.carried  # rows that are left once the carry is primed
     whole = max(min(inner.times, below // fresh), 0) if size.carried else inner.times
+    counts_real = v.is_sum() and size.carried and job.height.counting == COUNT_REAL
+    first_whole = max(-(group.top // fresh), 0) if counts_real else 0
     for outer in range(group.outer.times):
         for middle in range(group.middle.times):
             read = group.read + outer * group.outer.read + middle * group.middle.read
@@ -84,18 +104,22 @@ def _pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, 
             for y in range(size.carried):
                 row = _row(source, job, size, read) if 0 <= group.top + y < job.height.size else nothing
                 carry, read = _carry(carry, row, size.carried), read + job.height.step
-            left = whole
-            while left:
-                left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
-                v.prefetch(output, write_ahead)
-                prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * size.vectors, early, twice)
-                columns, carry = _down(source, job, size, read, carry, fresh)
-                v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
-                read, write = read + inner.read, write + inner.write
-            for turn in range(whole, inner.times):
-                columns, carry = _down(source, job, size, read, carry, min(below - turn * fresh, fresh - 1))
-                v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
-                read, write = read + inner.read, write + inner.write
+            turn = 0
+            while turn < inner.times:
+                left = whole - turn if first_whole <= turn < whole else 0
+                turn += left
+                while left:
+                    left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
+                    v.prefetch(output, write_ahead)
+                    prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * max(size.vectors, 1), early, twice)
+                    columns, carry = _down(source, job, size, read, carry, fresh)
+                    v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
+                    read, write = read + inner.read, write + inner.write
+                if size.carried and turn < inner.times:
+                    columns, carry = _down(source, job, size, read, carry, below - turn * fresh)
+                    own = _edge_divisors(patterns, job, group, size, group.top + turn * fresh)
+                    v.emit(output, write, _across(patterns, group, size, columns), own, group.writable)
+                    read, write, turn = read + inner.read, write + inner.write, turn + 1
 
 
 @inlined

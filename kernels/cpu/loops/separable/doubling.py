@@ -7,6 +7,7 @@ import numpy as np
 
 from poolserve.kernels.cpu.jit.linking import inlined
 from poolserve.kernels.cpu.loops import vectors as v
+from poolserve.kernels.cpu.loops.kernel import unrolling
 from poolserve.kernels.plan import Array
 
 MOST_TERMS = 6
@@ -48,18 +49,20 @@ def table(passes: list[Pass], shift: int) -> Array:
 
 
 @inlined
-def _join(scratch: Any, starts: tuple[int, ...], terms: int, result: int, cells: int, rows: int, pitch: int) -> None:
+def _join(terms: int, scratch: Any, starts: tuple[int, ...], result: int, cells: int, rows: int, pitch: int) -> None:
     if cells + 2 * v.width() > pitch:  # the gaps between rows are not worth skipping
         cells, rows = (rows - 1) * pitch + cells, 1
     for row in range(rows):
         cell, end = row * pitch, row * pitch + cells
         while cell < end:
             total = v.load(scratch, starts[0] + cell)
-            for term in range(1, MOST_TERMS):
-                if term < terms:
-                    total = v.combine(total, v.load(scratch, starts[term] + cell))
+            for term in range(1, terms):
+                total = v.combine(total, v.load(scratch, starts[term] + cell))
             v.store(scratch, result + cell, total)
             cell += v.width()
+
+
+_join_any = unrolling(_join, list(range(2, MOST_TERMS + 1)))
 
 
 @inlined
@@ -80,12 +83,4 @@ def slide(scratch: Any, row: int, result: int, cells: int, rows: int, pitch: int
             _start(passes, number, 4, row, result),
             _start(passes, number, 5, row, result),
         )
-        # The compiler unrolls a copy of the loop wherever it knows the number of terms.
-        if terms == 3:
-            _join(scratch, starts, 3, result, length, rows, pitch)
-        elif terms == 4:
-            _join(scratch, starts, 4, result, length, rows, pitch)
-        elif terms == 5:
-            _join(scratch, starts, 5, result, length, rows, pitch)
-        else:
-            _join(scratch, starts, terms, result, length, rows, pitch)
+        _join_any(terms, (scratch, starts, result, length, rows, pitch))

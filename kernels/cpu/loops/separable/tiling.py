@@ -65,7 +65,7 @@ def _width_cycles(shape: Geometry, lanes: Lanes, doubles: bool) -> float:
         return math.inf
     packing *= 0 if axis.stride == 1 else 1 / lanes.count if axis.stride * inner == 2 else 1
     passes = doubling.passes_for(axis.kernel, not lanes.is_sum)
-    return 4 + _vectors(padded * inner, lanes) * doubling.cycles(passes) + packing
+    return 4 + _vectors(padded * inner, lanes) * (doubling.cycles(passes) + 2 * (axis.dilation > 1)) + packing
 
 
 def _band(axis: Axis, wanted: int) -> int:

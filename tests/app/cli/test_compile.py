@@ -1,0 +1,54 @@
+"""`poolserve compile`, and what commands and the service do about the compiler."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benchmarks.server import running, wait_until
+from poolserve.kernels.cpu import warmup
+from poolserve.kernels.cpu.jit import cache
+from tests.app.cli.process import command, on_terminal
+
+pytestmark = pytest.mark.slow
+HALVE = "pool torch.nn.MaxPool2d x.npy -o y.npy kernel_size=2"
+WAITING = "Compiling for this kind of job"
+
+
+@pytest.fixture
+def copied_cache(run, tmp_path, monkeypatch):
+    """A full cache that only new processes use."""
+    status, out, _ = run("compile")
+    assert (status, f"{len(warmup.all_routines())} kernels in {cache.folder()}" in out) == (0, True)
+    monkeypatch.setenv("POOLSERVE_CACHE_DIR", str(tmp_path / "cache"))
+    return shutil.copytree(cache.folder(), tmp_path / "cache" / cache.folder().name)
+
+
+def test_only_a_terminal_is_told_of_the_wait_and_only_when_there_is_one(copied_cache):
+    def forget():
+        for stored in copied_cache.glob("*float32*"):
+            stored.unlink()
+
+    assert WAITING not in on_terminal(command(HALVE))
+    forget()
+    assert on_terminal(command(HALVE)).count(WAITING) == 1
+    forget()
+    assert subprocess.run(command(HALVE), capture_output=True, check=True).stderr == b""
+
+
+def test_a_ready_service_compiles_what_its_cache_lacks(copied_cache):
+    lost = list(copied_cache.glob("wide-*int16*"))
+    assert lost
+    for stored in lost:
+        stored.unlink()
+    with running():
+        wait_until(lambda: all(map(Path.exists, lost)), seconds=300)
+
+
+def test_a_folder_that_cannot_be_written_is_named(run):
+    variables = os.environ | {"POOLSERVE_CACHE_DIR": "x.npy/cache"}
+    result = subprocess.run(command("compile"), env=variables, capture_output=True, text=True)
+    assert result.returncode
+    assert "cannot write x.npy/cache" in result.stderr
