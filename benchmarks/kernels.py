@@ -4,7 +4,6 @@ The floor is the time to stream the input through the core and write the output.
 """
 
 import argparse
-import contextlib
 import random
 import statistics
 import sys
@@ -15,9 +14,8 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from benchmarks import chart, growth
+from benchmarks import chart, growth, peers
 from benchmarks.cases import TABLE, TYPICAL, Case, random_cases, resized
-from benchmarks.peers import PEERS, with_torch
 from benchmarks.timing import best_times
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Array
@@ -38,12 +36,6 @@ class Row:
         return self.theirs / self.ours
 
 
-def _check(case: Case, result: Array, expected: Array) -> None:
-    tolerance = 0 if case.reduction == "max" else 2e-3 if case.dtype == "float16" else 1e-5
-    assert result.shape == expected.shape
-    assert np.isclose(result, expected, tolerance, 0, equal_nan=True).all(), f"{case.name} is wrong"
-
-
 @numba.njit
 def _stream(source: Array, target: Array) -> None:
     seen = np.uint64(0)
@@ -58,18 +50,12 @@ def _floor(x: Array, output_bytes: int) -> float:
 
 
 def measure(case: Case) -> Row | None:
-    """None where no peer can run the case. A peer that gives a wrong result sits it out."""
-    x, positions = case.make_input(), case.make_positions()
-    extra = [] if positions is None else [positions]
-    expected = with_torch(case)(x.astype(np.float64), *extra).astype(case.dtype)
-    runners = {"ours": partial(cpu.run, case.plan, x, *extra)}
-    _check(case, runners["ours"]()[0], expected)
-    for name, build in PEERS.items():
-        with contextlib.suppress(Exception):
-            run = partial(build(case), x, *extra)
-            _check(case, run(), expected)
-            runners[name] = run
-    times = best_times(dict(runners))
+    """None where no peer can run the case."""
+    tensors = [x := case.make_input(), *([] if (positions := case.make_positions()) is None else [positions])]
+    expected, run = peers.expected(case, tensors), partial(cpu.run, case.plan, *tensors)
+    peers.check(case, run()[0], expected)
+    runners = {"ours": run, **peers.runners(case, tensors, expected)}
+    times = best_times(runners)
     close = {name: runners[name] for name, seconds in times.items() if seconds < CLOSE * times["ours"]}
     if len(close) > 1:
         times |= {name: min(seconds, times[name]) for name, seconds in best_times(close, 100).items()}

@@ -1,6 +1,6 @@
 """Time the service through each of its interfaces: python -m benchmarks.service [FILTER]
 
-Each row is 3x3 stride 2 max pooling of float32 over loopback, on kept-alive connections. The floor is a bare
+Each row is 3x3 stride 2 max pooling over loopback, on kept-alive connections. The floor is a bare
 socket in another process that takes the same request and returns as many bytes.
 """
 
@@ -50,6 +50,11 @@ def inference(x: Array) -> bytes:
     return post(text + x.tobytes(), target, inference_header_content_length=str(len(text)))
 
 
+def gradient(x: Array) -> bytes:
+    form = httpx.Request("POST", "http://test", files={"input": to_npy(x), "grad_output": to_npy(x[..., ::2, ::2])})
+    return post(form.read(), TARGET.replace("pool", "backward", 1), content_type=form.headers["content-type"])
+
+
 def validation(x: Array) -> bytes:
     body = {"params": PARAMS, "input": {"shape": x.shape, "dtype": x.dtype.name}}
     return post(json.dumps(body).encode(), POOL.replace("pool", "validate", 1))
@@ -65,13 +70,15 @@ INTERFACES: dict[str, Callable[[Array], bytes]] = {
     "chunked": chunked,
     "Fortran npy": lambda x: post(to_npy(np.asfortranarray(x))),
     "gzip": lambda x: post(gzip.compress(to_npy(np.maximum(x, 0)), 1), content_encoding="gzip"),
+    "bfloat16 npy": lambda x: post(to_npy(x.astype("bfloat16"))),
+    "gradient, multipart": gradient,
     "validation": validation,
 }
 ROWS = [  # interface, shape, connections
     *(("npy", shape, connections) for connections in (1, 16) for shape in (TINY, SMALL, MEDIUM, LARGE)),
     *(
         (name, shape, 1)
-        for name in ("npz with indices", "multipart", "base64", "OIP binary")
+        for name in ("npz with indices", "multipart", "base64", "OIP binary", "bfloat16 npy", "gradient, multipart")
         for shape in (TINY, MEDIUM, LARGE)
     ),
     *(("data", shape, 1) for shape in (TINY, SMALL, MEDIUM)),

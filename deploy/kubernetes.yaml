@@ -35,11 +35,10 @@ spec:
           resources:
             requests: { cpu: "1", memory: 1Gi }
             limits: { cpu: "2", memory: 2Gi }
-          # On a CPU unlike the builder's, a start compiles the kernels first.
           startupProbe:
             httpGet: { path: /health/ready, port: http }
-            periodSeconds: 2
-            failureThreshold: 90
+            periodSeconds: 1
+            failureThreshold: 180
           readinessProbe:
             httpGet: { path: /health/ready, port: http }
             periodSeconds: 5

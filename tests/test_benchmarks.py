@@ -25,6 +25,7 @@ RUNS = {
     "typical": (["-m", "benchmarks.kernels", "--typical", "--seed", "1", "--only", "head"], "1 cases, mean", PEERS),
     "wrapper": (["-c", "from benchmarks import wrapper as w; w.WORK[1:-1] = []; w.main()"], "| base64 |", PEERS),
     "calls": (["-m", "benchmarks.calls"], "| 8x64x112x112 |", ["torch"]),
+    "library": (["-m", "benchmarks.library", "--random", "2", "--seed", "1"], "gradient: ", PEERS),
     "plumbing": (["-c", "from benchmarks import plumbing; plumbing.main(batch=1)"], "| reordering |", []),
     "extremes": (["-m", "benchmarks.extremes", "--no-named", "--random", "3", "--cells", "999"], "3 plans", []),
     "service": (["-m", "benchmarks.service", "OIP"], "| OIP binary | 8x64x112x112 | 1 |", []),

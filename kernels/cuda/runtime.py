@@ -1,14 +1,16 @@
 """Runs schedules on a GPU, or on Numba's simulator: compiling, launching, buffers and copies."""
 
-import contextlib
+import functools
 import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from cuda import core
 from numba import cuda
 from numba.cuda import config, types
+from numba.cuda.cudadrv import driver
 from numba.cuda.np.numpy_support import from_dtype
 from numba.cuda.typing.typeof import typeof
 
@@ -23,7 +25,7 @@ _BLOCK, _MOST_BLOCKS = (1, 3) if SIMULATED else (128, 2**20)
 
 _compiled: dict[object, Any] = {}
 _allocating = threading.Lock()  # Numba's list of buffers to free is not thread-safe
-_launching = threading.Lock() if SIMULATED else contextlib.nullcontext()  # the simulator runs one kernel at a time
+_simulating = threading.Lock()  # the simulator runs one kernel at a time
 
 config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # small jobs have small grids
 if SIMULATED:
@@ -55,16 +57,32 @@ def enqueue(schedule: Schedule, buffer: Any, stream: Any) -> None:
     """Start the kernels on a device buffer of `schedule.nbytes` bytes, without waiting for them."""
     compile_for(schedule)
     for launch in schedule.launches:
-        pointers = [_pointer(buffer, region) for region in launch.regions]
         blocks = min(-(-launch.threads // _BLOCK), _MOST_BLOCKS)
-        with _launching:
-            _compiled[identity(launch)][blocks, _BLOCK, stream](*pointers, *launch.constants)
+        (_simulate if SIMULATED else _start)(launch, blocks, buffer, stream)
 
 
-def _pointer(buffer: Any, region: Region) -> Any:
-    if SIMULATED:
-        return buffer[region.offset : region.offset + region.nbytes].view(region.dtype)
-    return buffer.__cuda_array_interface__["data"][0] + region.offset
+@functools.lru_cache(1024)
+def _prepared(launch: Launch) -> tuple[Any, list[Any]]:
+    """Its kernel, and its constants as the driver takes them. Converting them takes longer than a small kernel runs."""
+    [kernel] = _compiled[identity(launch)].overloads.values()
+    scalars: list[Any] = []
+    for kind, constant in zip(kernel.argument_types[len(launch.regions) :], launch.constants, strict=True):
+        kernel._prepare_args(kind, constant, None, [], scalars)
+    return kernel, scalars
+
+
+def _start(launch: Launch, blocks: int, buffer: Any, stream: Any) -> None:
+    (kernel, scalars), base = _prepared(launch), buffer.__cuda_array_interface__["data"][0]
+    pointers, function = [base + region.offset for region in launch.regions], kernel.library.get_cufunc().kernel
+    core.launch(
+        driver._to_core_stream(stream), core.LaunchConfig(grid=blocks, block=_BLOCK), function, *pointers, *scalars
+    )
+
+
+def _simulate(launch: Launch, blocks: int, buffer: Any, stream: Any) -> None:
+    arrays = [buffer[region.offset : region.offset + region.nbytes].view(region.dtype) for region in launch.regions]
+    with _simulating:
+        _compiled[identity(launch)][blocks, _BLOCK, stream](*arrays, *launch.constants)
 
 
 def most_parts(plan: Plan) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,8 @@ class Region(NamedTuple):
         return self._replace(dtype=np.dtype(f"u{self.dtype.itemsize}"))
 
 
-class Launch(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Launch:
     kernel: Callable[..., None]
     threads: int
     regions: tuple[Region, ...]

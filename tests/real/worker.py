@@ -68,7 +68,7 @@ def in_mindspore(names, arrays, weights):
 
     def loss(x):
         y, factors = several(names["pool"](x, *tensors[1:]))[0], mindspore.Tensor(weights)
-        return (y.float() * factors.float() if weights.dtype == bfloat16 else y * factors).sum()
+        return (y.float() * factors.float() if y.dtype == mindspore.bfloat16 else y * factors).sum()
 
     return outputs, mindspore.grad(loss)(tensors[0]).asnumpy()
 

@@ -43,14 +43,36 @@ def test_the_set_of_variants_is_as_documented():
     assert len(LAUNCHES) == 132
 
 
-@pytest.mark.parametrize("launch", LAUNCHES.values())
-def test_compiles_and_links_to_lean_code(launch, monkeypatch):
+@pytest.fixture
+def compiled(launch, monkeypatch):
     """By the service's own call. Only the GPU's architecture is made up, and the code is not loaded."""
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=HOPPER))
     monkeypatch.setattr(dispatcher._Kernel, "bind", lambda kernel: None)
     monkeypatch.setattr(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: cc or HOPPER)
     runtime.compile_for(SimpleNamespace(launches=[launch]))
-    [compiled] = runtime._compiled[runtime.identity(launch)].overloads.values()
+    [kernel] = runtime._compiled[runtime.identity(launch)].overloads.values()
+    return kernel
+
+
+@pytest.mark.parametrize("launch", LAUNCHES.values())
+def test_a_launch_gives_the_driver_what_numbas_own_would(launch, compiled, monkeypatch):
+    def record(stream, config, function, *arguments):
+        calls.append((stream, config.grid, config.block, function, list(map(repr, arguments))))
+
+    calls, base = [], 1 << 40
+    monkeypatch.setattr(codegen.CUDACodeLibrary, "get_cufunc", lambda library: SimpleNamespace(kernel=library))
+    monkeypatch.setattr(driver, "_to_core_stream", lambda stream: stream)
+    monkeypatch.setattr(dispatcher, "launch", record)
+    monkeypatch.setattr(runtime.core, "launch", record)
+    buffer = SimpleNamespace(__cuda_array_interface__={"data": (base, False)})
+    runtime.enqueue(SimpleNamespace(launches=[launch]), buffer, "stream")
+    pointers = [base + region.offset for region in launch.regions]
+    compiled.launch([*pointers, *launch.constants], -(-launch.threads // 128), 128, "stream")
+    assert calls[0] == calls[1]
+
+
+@pytest.mark.parametrize("launch", LAUNCHES.values())
+def test_compiles_and_links_to_lean_code(launch, compiled):
     assert bytes(compiled.library.get_cubin().code).startswith(b"\x7fELF")
     ptx = compiled.library.get_lto_ptx()  # raises unless link-time optimisation is on
     kernel = ptx[ptx.index(".entry") :].split("\n}")[0]
