@@ -13,7 +13,7 @@ from poolserve.kernels.cpu.geometry import Box, Geometry, Workload, may_be_empty
 from poolserve.kernels.cpu.jit.routines import Routine
 from poolserve.kernels.cpu.lanes import lanes_for, long_sum_for
 from poolserve.kernels.cpu.lanes.base import Lanes
-from poolserve.kernels.cpu.lanes.indices import Contest, WinnerContest, contest_for
+from poolserve.kernels.cpu.lanes.indices import Contest, Winner, WinnerContest, contest_for
 from poolserve.kernels.cpu.lanes.maxima import Magnitude
 from poolserve.kernels.cpu.lanes.sums import LongSum
 from poolserve.kernels.cpu.loops import cellwise, entry, footprint, unpool
@@ -35,7 +35,9 @@ LONGEST_CHAIN = {"float16": 4096, "bfloat16": 4096, "float32": 256}
 def kernels_for(lanes: Lanes) -> list[Kernel]:
     """Lanes that are seldom used get fewer kernels, as each pair of lanes and kernel adds to the first start."""
     rarer = {Magnitude: [SEPARABLE], LongSum: [WIDE, SEPARABLE], Contest: [CONTEST], WinnerContest: [CONTEST]}
-    return rarer.get(type(lanes), [NARROW, WIDE, SEPARABLE, *[STACKED] * lanes.is_common])
+    return rarer.get(
+        type(lanes), [NARROW, WIDE, SEPARABLE, *[STACKED] * (lanes.is_common or isinstance(lanes, Winner))]
+    )
 
 
 def one_cell(dtype: DType) -> Plan:

@@ -27,7 +27,7 @@ def sums_for(dtype: DType, is_long: bool) -> Total:
 
 @functools.cache
 def scatter_routine(lanes: Total, offset: DType) -> Routine:
-    example = scatter.Scattering(1, 1, 1, 1, 1, 1), (np.empty(0, offset), entry.NOTHING)
+    example = scatter.Scattering(1, 1, 1, 1, 1, True, 1), (np.empty(0, offset), entry.NOTHING)
     return entry.routine(f"scatter-{offset}", scatter.loop, lanes, lambda: example)
 
 
@@ -46,13 +46,14 @@ class MaximumGradient(Method):
         self._offsets = Slot((plan.output_size,), winner.offset)
         self._has_empty_windows = any(map(may_be_empty, plan.axes))
 
-        is_long = math.prod(axis.most_windows for axis in plan.axes) > MOST_CHAIN
+        sharing = math.prod(axis.most_windows for axis in plan.axes)
+        is_long, is_unique = sharing > MOST_CHAIN, sharing == 1 and not self._has_empty_windows
         self._lanes = lanes = sums_for(plan.dtype, is_long)
         reads, writes = plan.output_size // plan.outer, plan.input_size // plan.outer
         at_once = planes_at_once(plan) if lanes.is_widened else plan.outer
         apart = max(min(at_once * reads // scatter.RUN, FAR_APART), 1) if is_long else 1
         lead = _lead(plan.axes[0]) * (writes // plan.axes[0].size) + -(-scatter.RUN * apart * writes // reads)
-        self._job = scatter.Scattering(plan.outer, at_once, reads, writes, apart, lead)
+        self._job = scatter.Scattering(plan.outer, at_once, reads, writes, apart, is_unique, lead)
         self._sum_bytes = (at_once * writes + lanes.count) * lanes.cell_bytes * lanes.is_widened
         self._scatter = scatter_routine(lanes, self._offsets.dtype)
 

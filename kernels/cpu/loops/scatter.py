@@ -26,6 +26,7 @@ class Scattering(NamedTuple):
     reads: int  # the input cells of a plane
     writes: int
     apart: int  # a turn's cells lie so far apart, as neighbours with the same offset would wait for each other
+    is_unique: bool  # no two cells have the same offset
     lead: int  # no offset of a turn is further than this past the share of the output that earlier turns stand for
     options: Options = Options()
 
@@ -42,8 +43,9 @@ def _zero(output: Any, sums: Any, origin: int, at: int, end: int) -> int:
 
 @inlined
 def _sum(
-    apart: int, source: Any, output: Any, sums: Any, job: Scattering, offsets: Array, first: int, planes: int
+    way: tuple[int, bool], source: Any, output: Any, sums: Any, job: Scattering, offsets: Array, first: int, planes: int
 ) -> None:
+    apart, is_unique = way
     origin, cells, start, end = first * job.writes, planes * job.writes, first * job.reads, (first + planes) * job.reads
     pace, wanted, zeroed = -(-RUN * 256 * job.writes // job.reads), (job.lead + v.width()) << 8, 0  # in 256ths
     for cell in range(max(cells - v.width(), 0), cells):
@@ -54,13 +56,13 @@ def _sum(
             zeroed, wanted = _zero(output, sums, origin, zeroed, min(wanted >> 8, cells)), wanted + pace
             for step in range(RUN):
                 read = at + step * apart
-                v.add_cell(sums, (-origin, np.intp(offsets[np.uintp(read)])), source, read)
+                v.add_cell(sums, (-origin, np.intp(offsets[np.uintp(read)])), source, read, is_unique)
     _zero(output, sums, origin, zeroed, cells)
     for read in range(whole, end):
-        v.add_cell(sums, (-origin, np.intp(offsets[np.uintp(read)])), source, read)
+        v.add_cell(sums, (-origin, np.intp(offsets[np.uintp(read)])), source, read, is_unique)
 
 
-_any_sum = unrolling(_sum, [1])
+_any_sum = unrolling(_sum, [(1, False), (1, True)])
 
 
 @inlined
@@ -68,7 +70,7 @@ def loop(source: Any, output: Any, _: Any, job: Scattering, offsets: Array, sum_
     sums = open_scratch(sum_bytes, sum_bytes, job.options)
     for first in range(0, job.planes, job.at_once):
         planes = min(job.at_once, job.planes - first)
-        _any_sum(job.apart, (source, output, sums, job, offsets, first, planes))
+        _any_sum((job.apart, job.is_unique), (source, output, sums, job, offsets, first, planes))
         if v.is_widened():
             cells, to, ones = planes * job.writes, first * job.writes, v.divisors_of(1.0)
             last = (cells - 1) & -v.width()

@@ -186,13 +186,13 @@ def emit_first(variant: Variant, output: Memory, offset: Offset, vector: Value, 
 
 
 @operation()
-def add_cell(variant: Variant, scratch: Memory, offset: Offset, source: Memory, at: Value) -> None:
-    """Combine one cell of the input into one of the scratch space."""
+def add_cell(variant: Variant, scratch: Memory, offset: Offset, source: Memory, at: Value, is_first: Value) -> None:
+    """Combine one cell of the input into one of the scratch space, which is not read if it `is_first` there."""
     lanes, (raw, cell) = variant.lanes, (ir.VectorType(each, 1) for each in (variant.lanes.raw, variant.lanes.element))
     source.check(at, at + 1)
     address = _scratch_pointer(variant, scratch, offset, cell)
     term = lanes.encode(access.read(_locate(source.data, at, lanes.dtype.itemsize, raw)[1], raw), at, source.options)
-    access.write(address, lanes.combine(access.read(address, cell), term))
+    access.write(address, is_first.branch(lambda: term, lambda: lanes.combine(access.read(address, cell), term)))
 
 
 @operation(VECTOR)

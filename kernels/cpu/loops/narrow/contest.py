@@ -16,17 +16,12 @@ from poolserve.kernels.cpu.loops.kernel import unrolling
 from poolserve.kernels.cpu.loops.narrow.inner import Group, Size, prefetch_input
 from poolserve.kernels.cpu.simd.value import Value
 
-_WINDOWS = [
-    (1, 2, 2, 2),
-    (1, 3, 3, 2),
-    (1, 3, 3, 1),
-    (1, 5, 5, 1),
-    (2, 2, 2, 2),
-    (3, 3, 3, 2),
-    (2, 2, 1, 1),
-    (3, 3, 1, 1),
+# Slices, rows and taps. The compiler unrolls a copy of the loop for each.
+_WINDOWS = [(1, 2, 2), (1, 3, 3), (2, 2, 2), (3, 3, 3)]
+UNROLLED = [
+    *(Size(slices, rows, 0, taps, vectors) for slices, rows, taps in _WINDOWS for vectors in (1, 2)),
+    *(Size(slices, rows, 0, taps, 1) for slices, rows, taps in [(1, 5, 5), (2, 2, 1), (3, 3, 1)]),
 ]
-UNROLLED = [Size(slices, rows, 0, taps, vectors) for slices, rows, taps, vectors in _WINDOWS]
 
 
 def _integers(variant: Variant, vector: Value) -> Value:
@@ -56,19 +51,21 @@ def if_same(variant: Variant, a: Value, b: Value, then: Value, otherwise: Value)
 
 
 @operation(VECTOR)
-def winning_offset(variant: Variant, a: Value, a_offsets: Value, b: Value, b_offsets: Value) -> Value:
-    """Of equal values, the first."""
-    a_offsets, b_offsets = _integers(variant, a_offsets), _integers(variant, b_offsets)
-    return a_offsets.where(b >= a, a_offsets.apply("smin", b_offsets)).where(b > a, b_offsets)
+def first_of_equal(variant: Variant, a: Value, b: Value, a_offsets: Value, earlier: Value) -> Value:
+    earlier = _integers(variant, earlier)
+    return earlier.where(a >= b, earlier.apply("umin", _integers(variant, a_offsets)))
 
 
 @inlined
-def _down(source: Any, job: Workload, size: Size, read: int, skipped: int, careful: bool) -> tuple[Any, Any]:
+def _down(
+    source: Any, job: Workload, size: Size, real: Size, read: int, skipped: int, careful: bool
+) -> tuple[Any, Any]:
     """The maximum of each column, and its offset from `read`. Of equal values, `combine` gives the second."""
     best = winner = v.identity()
     for z in range(size.slices):
         for y in range(size.rows):
-            at = skipped + z * job.depth.dilation * job.depth.step + y * job.height.dilation * job.height.step
+            at = skipped + min(z, real.slices - 1) * job.depth.dilation * job.depth.step
+            at += min(y, real.rows - 1) * job.height.dilation * job.height.step
             value = v.load_part(source, (read, at)) if careful else v.load(source, (read, at))
             winner = if_larger(value, best, offsets_from(at, 1), winner) if z or y else offsets_from(at, 1)
             best = v.combine(value, best) if z or y else value
@@ -77,19 +74,23 @@ def _down(source: Any, job: Workload, size: Size, read: int, skipped: int, caref
 
 @inlined
 def _across(patterns: Any, group: Group, size: Size, low: tuple[Any, Any], high: tuple[Any, Any]) -> tuple[Any, Any]:
-    best = winner = result = v.identity()
+    best, winner, result = v.identity(), offsets_from(-1, 0), v.identity()
+    for tap in range(size.taps):
+        value = v.pick(low[0], high[0], size.vectors, v.constant(patterns, group.pattern + (tap + 1) * v.width()))
+        best = v.combine(value, best) if tap else value
     for tap in range(size.taps):
         order = v.constant(patterns, group.pattern + (tap + 1) * v.width())
         value, own = v.pick(low[0], high[0], size.vectors, order), v.pick(low[1], high[1], size.vectors, order)
-        winner = winning_offset(best, winner, value, own) if tap else own
+        winner = first_of_equal(value, best, own, winner)
         result = if_same(winner, own, value, result) if tap else value  # unlike `best`, it has the winning zero's sign
-        best = v.combine(value, best) if tap else value
-    v.keep(best)  # only a maximum raises the flag for NaN
     return result, winner
 
 
 @inlined
-def _pool(size: Size, source: Any, output: Any, patterns: Any, job: Workload, group: Group, careful: bool) -> None:
+def _pool(
+    size: Size, source: Any, output: Any, patterns: Any, job: Workload, group: Group, real: Size, careful: bool
+) -> None:
+    """A window at an edge repeats its last `real` row or slice, and so needs no copy of the loop of its own."""
     read_ahead, write_ahead, pace, _ = group.prefetch
     for outer in range(group.outer.times):
         for middle in range(group.middle.times):
@@ -102,9 +103,9 @@ def _pool(size: Size, source: Any, output: Any, patterns: Any, job: Workload, gr
                 read_ahead, write_ahead = read_ahead + pace, write_ahead + group.writable
                 v.prefetch(output, write_ahead)
                 prefetch_input(source, read_ahead, min(size.slices, 2) * min(size.rows, 2) * size.vectors, 0, False)
-                low = high = _down(source, job, size, read, 0, careful)
+                low = high = _down(source, job, size, real, read, 0, careful)
                 if size.vectors == 2:
-                    high = _down(source, job, size, read, v.width(), careful)
+                    high = _down(source, job, size, real, read, v.width(), careful)
                 values, offsets = _across(patterns, group, size, low, high)
                 v.emit(output, write, values, added(offsets, offsets_from(first, 0)), group.writable)
                 read, first, write = read + group.inner.read, first + group.inner.read, write + group.inner.write
@@ -116,6 +117,8 @@ _pool_any = unrolling(_pool, UNROLLED)
 @outlined
 def pool_group(source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size, careful: bool) -> None:
     if careful:
-        _pool(size, source, output, patterns, job, group, True)
+        _pool(size, source, output, patterns, job, group, size, True)
     else:
-        _pool_any(size, (source, output, patterns, job, group, False))
+        slices, rows = (min(job.depth.kernel, 3), size.slices), (min(job.height.kernel, 5), size.rows)
+        whole = Size(max(*slices), max(*rows), 0, size.taps, size.vectors, 0)
+        _pool_any(whole, (source, output, patterns, job, group, size, False))
