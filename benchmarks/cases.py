@@ -138,6 +138,7 @@ TABLE: dict[str, list[Case]] = {
         Case("max 2 stride 8", "max", (2, 32, 150, 150), 2, 8),
         Case("dilation 2", "max", (2, 64, 64, 64), 3, 1, 1, dilation=2),
         Case("dilation 12", "max", (2, 32, 97, 97), 5, 2, 2, dilation=12),
+        Case("dilation 12 stride 1", "max", (2, 32, 97, 97), 3, 1, 1, dilation=12),
         Case("1x7", "max", (4, 64, 60, 60), (1, 7), 1, (0, 3)),
         Case("7x1", "avg", (4, 64, 60, 60), (7, 1), 1, (3, 0)),
         Case("2x3 stride 2x1", "max", (4, 128, 16, 100), (2, 3), (2, 1), (0, 1)),

@@ -51,7 +51,7 @@ class Routine:
 
 def _loop_code(function: Callable[[], Callable[..., Any]], arguments: linking.Types) -> bytes:
     module, entry = linking.to_module(function(), arguments)
-    machine.optimise(module, entry, 1)
+    machine.optimise(module, entry, 2)
     return pickle.dumps((module.as_bitcode(), entry, binding.operations_in(module)))
 
 

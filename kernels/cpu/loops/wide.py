@@ -44,9 +44,9 @@ class Row(NamedTuple):
 
 
 @inlined
-def _load(source: Any, at: int) -> Any:
-    v.prefetch(source, at + AHEAD_VECTORS * v.width())
-    return v.load(source, at)
+def _prefetch(source: Any, at: int, vectors: int) -> None:
+    for line in range(0, vectors * v.width(), v.cache_line()):
+        v.prefetch(source, at + line + AHEAD_VECTORS * v.width())
 
 
 @inlined
@@ -57,13 +57,15 @@ def _combine_span(source: Any, at: int, whole: int, rest: int) -> Any:
     for done in range(0, whole >> 2, SUBTOTAL_TURNS):
         subtotal = v.identity()
         for _ in range(min((whole >> 2) - done, SUBTOTAL_TURNS)):
-            first_half = v.combine(_load(source, at), _load(source, at + width))
-            second_half = v.combine(_load(source, at + 2 * width), _load(source, at + 3 * width))
+            first_half = v.combine(v.load(source, at), v.load(source, at + width))
+            second_half = v.combine(v.load(source, at + 2 * width), v.load(source, at + 3 * width))
+            _prefetch(source, at, 4)
             subtotal, at = v.combine(subtotal, v.combine(first_half, second_half)), at + 4 * width
         total = v.combine(total, subtotal)
     for extra in range(3):
         if extra < whole & 3:
-            total = v.combine(total, _load(source, at + extra * width))
+            total = v.combine(total, v.load(source, at + extra * width))
+    _prefetch(source, at, whole & 3)
     return total
 
 

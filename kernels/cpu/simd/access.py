@@ -15,12 +15,16 @@ def opaque(value: Value, register: str = "r") -> Value:
     return value.wrap(call)
 
 
+def _pinned(mask: Value, vector: Value) -> Value:
+    """For AVX2. It stays in its register: LLVM would otherwise repeat the comparison inside each loop that uses it."""
+    return opaque(mask.to(ir.IntType(bits_of(vector.element))), "x")
+
+
 def zero_unless(mask: Value, vector: Value) -> Value:
-    """The mask stays in its register: LLVM would otherwise repeat the comparison inside each loop that uses it."""
     if not target.AVX2:
         return vector.like(0.0).where(opaque(mask, "^Yk") if target.AVX512 else mask, vector)
-    integer = ir.IntType(bits_of(vector.element))
-    return (vector.view(integer) & opaque(mask.to(integer), "x")).view(vector.element)
+    bits = _pinned(mask, vector)
+    return (vector.view(bits.element) & bits).view(vector.element)
 
 
 def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
@@ -73,7 +77,10 @@ def read_input(address: Value, kind: ir.VectorType, size: Value) -> Value:
 def write_part(address: Value, vector: Value, count: Value) -> None:
     """The first `count` lanes, or all if there are no more."""
     if target.AVX512 or (target.AVX2 and bits_of(vector.element) >= 32):
-        arguments = vector, address, address.wrap(I32(1)), first_lanes(count, vector.count)
+        mask = first_lanes(count, vector.count)
+        if target.AVX2 and vector.count * bits_of(vector.element) == 8 * target.VECTOR_BYTES:
+            mask = _pinned(mask, vector) < 0
+        arguments = vector, address, address.wrap(I32(1)), mask
         vector.call(f"llvm.masked.store.{suffix(vector.llvm.type)}.p0", *arguments, returns=ir.VoidType())
     else:
         _write_ends(address, vector, count, vector.count)

@@ -12,6 +12,7 @@ from poolserve.kernels.cpu.simd import target
 
 Pair = tuple[Any, Any]
 Carry = tuple[Pair, ...]  # item `i` combines the rows read so far of the window that ends `i + 1` turns later
+Place = tuple[int, int, Carry]  # where the next turn reads and writes, and what it is handed
 
 # Slices, rows, carried rows and taps. The compiler unrolls a copy of the loop for each.
 _PLANES = [(1, 3, 2, 3), (1, 3, 1, 3), (1, 3, 0, 3), (1, 5, 4, 5), (1, 2, 0, 2)]
@@ -88,6 +89,21 @@ def _edge_divisors(patterns: Any, job: Workload, group: Group, size: Size, top: 
 
 
 @inlined
+def _edges(
+    source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size, at: Place, start: int, end: int
+) -> Place:
+    """Those turns of the inner loop, whose windows may lie partly on the padding."""
+    (read, write, carry), fresh = at, size.rows - size.carried
+    while start < end:
+        top = group.top + start * fresh
+        columns, carry = _down(source, job, size, read, carry, job.height.size - top - size.carried)
+        divisors = _edge_divisors(patterns, job, group, size, top)
+        v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
+        read, write, start = read + group.inner.read, write + group.inner.write, start + 1
+    return read, write, carry
+
+
+@inlined
 def _pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size, twice: bool) -> None:
     nothing, inner, fresh = (v.identity(), v.identity()), group.inner, size.rows - size.carried
     read_ahead, write_ahead, pace, early = group.prefetch
@@ -95,7 +111,7 @@ def _pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, 
     below = job.height.size - group.top - size.carried  # rows that are left once the carry is primed
     whole = max(min(inner.times, below // fresh), 0) if size.carried else inner.times
     counts_real = v.is_sum() and size.carried and job.height.counting == COUNT_REAL
-    first_whole = max(-(group.top // fresh), 0) if counts_real else 0
+    first_whole = min(max(-(group.top // fresh), 0), whole) if counts_real else 0
     for outer in range(group.outer.times):
         for middle in range(group.middle.times):
             read = group.read + outer * group.outer.read + middle * group.middle.read
@@ -104,22 +120,18 @@ def _pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, 
             for y in range(size.carried):
                 row = _row(source, job, size, read) if 0 <= group.top + y < job.height.size else nothing
                 carry, read = _carry(carry, row, size.carried), read + job.height.step
-            turn = 0
-            while turn < inner.times:
-                left = whole - turn if first_whole <= turn < whole else 0
-                turn += left
-                while left:
-                    left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
-                    v.prefetch(output, write_ahead)
-                    prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * max(size.vectors, 1), early, twice)
-                    columns, carry = _down(source, job, size, read, carry, fresh)
-                    v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
-                    read, write = read + inner.read, write + inner.write
-                if size.carried and turn < inner.times:
-                    columns, carry = _down(source, job, size, read, carry, below - turn * fresh)
-                    own = _edge_divisors(patterns, job, group, size, group.top + turn * fresh)
-                    v.emit(output, write, _across(patterns, group, size, columns), own, group.writable)
-                    read, write, turn = read + inner.read, write + inner.write, turn + 1
+            read, write, carry = _edges(
+                source, output, patterns, job, group, size, (read, write, carry), 0, first_whole
+            )
+            left = whole - first_whole
+            while left:
+                left, read_ahead, write_ahead = left - 1, read_ahead + pace, write_ahead + group.writable
+                v.prefetch(output, write_ahead)
+                prefetch_input(source, read_ahead, min(size.slices, 2) * fresh * max(size.vectors, 1), early, twice)
+                columns, carry = _down(source, job, size, read, carry, fresh)
+                v.emit(output, write, _across(patterns, group, size, columns), divisors, group.writable)
+                read, write = read + inner.read, write + inner.write
+            _edges(source, output, patterns, job, group, size, (read, write, carry), whole, inner.times)
 
 
 @inlined
