@@ -70,8 +70,10 @@ def read_part(address: Value, kind: ir.VectorType, readable: Value, wanted: Valu
 
 
 def read_input(address: Value, kind: ir.VectorType, size: Value) -> Value:
-    """A whole vector, through a mask that LLVM cannot tell is full: Zen 5 then draws a fifth more from main memory."""
-    return read_part(address, kind, size, size + kind.count) if target.AVX512 else read(address, kind)
+    """A cache line's worth is read through a mask that LLVM cannot tell is full: Zen 5 then draws a fifth more from
+    main memory."""
+    is_whole = target.AVX512 and kind.count * bits_of(kind.element) == 8 * target.VECTOR_BYTES
+    return read_part(address, kind, size, size + kind.count) if is_whole else read(address, kind)
 
 
 def write_part(address: Value, vector: Value, count: Value) -> None:
