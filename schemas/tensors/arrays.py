@@ -26,11 +26,11 @@ def as_array(value: Any, usual: str) -> Array:
         cells = np.asarray(value)
         return cells.view(BFLOAT16) if cells.dtype == SAVED_BFLOAT16 else cells
     try:
-        array: Array = value.numpy(force=True)
+        array: Array = _bfloat16_cells(value) if _is_bfloat16(value) else value.numpy(force=True)
     except TypeError:  # NumPy lacks its dtype
         if not value.is_floating_point():
             raise
-        array = _bfloat16_cells(value) if _is_bfloat16(value) else value.float().numpy(force=True)
+        array = value.float().numpy(force=True)
     return array
 
 
@@ -39,7 +39,7 @@ def _is_bfloat16(tensor: Any) -> bool:
 
 
 def _bfloat16_cells(tensor: Any) -> Array:
-    cells: Array = tensor.detach().view(sys.modules["torch"].int16).numpy(force=True).view(BFLOAT16)
+    cells: Array = tensor.view(sys.modules["torch"].int16).numpy(force=True).view(BFLOAT16)
     return cells
 
 
@@ -65,6 +65,9 @@ def like(given: Any, array: Array) -> Any:
     if not is_torch(given):
         return array
     torch = sys.modules["torch"]
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(given.device)
-    return torch.from_numpy(array).to(given.device)
+    tensor = (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if array.dtype == BFLOAT16
+        else torch.from_numpy(array)
+    )
+    return tensor if given.is_cpu else tensor.to(given.device)
