@@ -99,9 +99,8 @@ def _strip_cycles(shape: Geometry, lanes: Lanes, size: Size, strip_rows: int) ->
     window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
     row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
     if isinstance(lanes, Contest):
-        return (2 + 0.9 * vectors * size.slices * size.rows + 1.6 * size.taps) * (
-            1 if size in contest.UNROLLED else 1.6
-        )
+        unrolled = 2 + 0.9 * vectors * size.slices * size.rows + 1.6 * size.taps
+        return unrolled if size in contest.UNROLLED else 2.6 * unrolled
     if lanes.is_common and size in UNROLLED:
         return row * (size.rows - size.carried) + 0.75 * max(permutes, 1)
     apart = height.stride * strip_rows

@@ -119,6 +119,6 @@ def pool_group(source: Any, output: Any, patterns: Any, job: Workload, group: Gr
     if careful:
         _pool(size, source, output, patterns, job, group, size, True)
     else:
-        slices, rows = (min(job.depth.kernel, 3), size.slices), (min(job.height.kernel, 5), size.rows)
-        whole = Size(max(*slices), max(*rows), 0, size.taps, size.vectors, 0)
+        slices, rows = max(min(job.depth.kernel, 3), size.slices), max(min(job.height.kernel, 5), size.rows)
+        whole = Size(slices, rows, 0, size.taps, size.vectors, 0)
         _pool_any(whole, (source, output, patterns, job, group, size, False))
