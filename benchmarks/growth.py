@@ -1,5 +1,6 @@
 """How the CPU kernels' time grows with the window, the tensor and the threads."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -11,8 +12,17 @@ from benchmarks.timing import best_times
 from poolserve.kernels import cpu
 
 
-def _per_cell(label: str, cases: dict[str, Case]) -> None:
-    times = best_times({name: partial(cpu.run, case.plan, case.make_input()) for name, case in cases.items()}, 15)
+def _forward(case: Case) -> Callable[[], object]:
+    return partial(cpu.run, case.plan, case.make_input())
+
+
+def _backward(case: Case) -> Callable[[], object]:
+    x, given = case.make_input(), np.ones(case.plan.output_shape, case.dtype)
+    return partial(cpu.fill, replace(case.plan, backward=True), given, np.empty_like(x), x)
+
+
+def _per_cell(label: str, cases: dict[str, Case], job: Callable[[Case], Callable[[], object]] = _forward) -> None:
+    times = best_times({name: job(case) for name, case in cases.items()}, 15)
     figures = (f"{name}: {seconds * 1e9 / cases[name].plan.input_size:.2f}" for name, seconds in times.items())
     print(f"{label}, ns per cell:", ", ".join(figures))
 
@@ -35,6 +45,7 @@ def report() -> None:
             str(k): replace(base, shape=(1, 1, 1024, 1024), kernel=k, padding=k // 2) for k in (7, 15, 31, 63, 127, 255)
         }
         _per_cell(f"{reduction} on 1024x1024 by window", windows)
+        _per_cell("and its gradient", windows, _backward)
         stems = {str(batch): Case("stem", reduction, (batch, 64, 112, 112), 3, 2, 1) for batch in (1, 10, 100)}
         _per_cell(f"{reduction} stem by batch", stems)
         _threads(base)
