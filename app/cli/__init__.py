@@ -39,8 +39,11 @@ def _options(
 
 
 app.command(cls=serve.LazyFlags)(serve.serve)
-for module in pool, backward, validate, translate, compare, operators, check, compile:
-    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
+for command in (
+    *(pool.pool, backward.backward, validate.validate, translate.translate),
+    *(compare.compare, operators.operators, check.check, compile.compile),
+):
+    app.command()(command)
 
 
 def run(arguments: list[str] | None = None) -> int:
