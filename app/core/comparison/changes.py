@@ -94,8 +94,7 @@ def _sizes(
 
 def _observed_sizes(variant: LayerVariant, context: Context) -> Shape:
     """Of the pooled axes, if this change must bring them about. Otherwise none."""
-    is_known = context.is_last and len(context.observed_shape) == len(variant.input_shape)
-    return context.observed_shape[variant.start : variant.stop] if is_known else ()
+    return layouts.pooled_sizes(variant, context.observed_shape) if context.is_last else ()
 
 
 def _most_per_axis(variant: LayerVariant, context: Context) -> int:

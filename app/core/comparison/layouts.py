@@ -68,6 +68,21 @@ def fitting(variant: LayerVariant, observed: Shape, keeps_axes: bool) -> Shape |
     return None
 
 
+def pooled_sizes(variant: LayerVariant, observed: Shape) -> Shape:
+    """Of an output that is observed in the variant's layout. None can be told if it is flat or squeezed."""
+    shape, start, stop = variant.input_shape, variant.start, variant.stop
+    if len(observed) != len(shape) + (variant.written == BLOCKED):
+        return ()
+    if variant.written == BLOCKED:
+        return observed[start - stop - 1 : -1]
+    if variant.written in (TURNED, RELABELLED):
+        is_last = stop < len(shape)
+        turned_back = _turned(observed, start + (1 if is_last else -1), not is_last)
+        if turned_back[:start] + turned_back[stop:] == shape[:start] + shape[stop:]:
+            return turned_back[start:stop]
+    return observed[start:stop]
+
+
 def arranged(variant: LayerVariant, observed: Array, label: Shape) -> Array:
     """The observed output in the variant's own shape. It is a view, unless the channels are in blocks."""
     shape, start, is_last = variant.output_shape, variant.start, variant.stop < len(variant.input_shape)

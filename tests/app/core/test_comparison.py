@@ -127,6 +127,18 @@ def test_any_one_parameter_with_another_value_is_explained(operator):
                 assert found.match or found.causes or not is_usual(plan), (params, name, other[name], port.x.shape)
 
 
+@pytest.mark.parametrize("written", ["last", "first", "blocked"])
+def test_an_unusual_window_is_found_from_a_shape_in_another_layout(written):
+    y = poolserve.pool(MAX, X, kernel_size=(5, 2), stride=1)
+    blocked = np.moveaxis(np.pad(y, [(0, 0), (0, 11), (0, 0), (0, 0)]), 1, -1)[:, None]
+    if written == "first":
+        found = poolserve.compare("tf.nn.max_pool", np.moveaxis(X, 1, -1), y, ksize=3, strides=1, padding="VALID")
+    else:
+        observed = blocked if written == "blocked" else np.moveaxis(y, 1, -1)
+        found = poolserve.compare(MAX, X, observed, kernel_size=3, stride=1)
+    assert kinds_of(found)[0] == ["layout", "kernel"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("first", list(MISTAKES)[:-1])
 def test_two_mistakes_at_once_are_explained(first):
