@@ -24,6 +24,7 @@ def test_every_operator_opens_valid_with_a_labelled_field_for_each_parameter(vis
 def test_typing_breaking_and_mending_a_call_by_keyboard(visit):
     page = visit(operator="ascend.Pooling", shape="1,3,14,14", kernel_size="3")
     stride, headline = page.get_by_label("stride", exact=True), page.locator("#headline")
+    expect(stride).to_be_visible()  # `press` does not wait for that, and a hidden field takes no key
     stride.press("7")
     expect(headline).to_have_text("Invalid1 broken rule")
     expect(stride).to_have_attribute("aria-invalid", "true")
