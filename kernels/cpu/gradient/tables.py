@@ -1,7 +1,7 @@
-"""Which windows hold each cell, and the reverse, as the tables that the loops for small windows follow."""
+"""Which windows hold each cell, as the tables that the `spread` loop follows."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,22 +23,16 @@ def planes_at_once(plan: Plan) -> int:
     return min(max(CELLS_AT_ONCE * plan.outer // (plan.input_size + plan.output_size), 1), plan.outer)
 
 
-def _table(axes: Sequence[Axis], runs: Callable[[Axis], tuple[Array, Array, int, int]]) -> Array:
-    """`runs` gives the first number and the count for each position of an axis, their step, and their bound."""
-    table = np.zeros((1, 1), np.int64)
-    for first, count, step, bound in map(runs, axes):
-        tap = np.arange(max(count.max(), 1))
-        own = np.where(tap < count[:, None], first[:, None] + tap * step, -1)[None, :, None, :]
-        before = table[:, None, :, None]
-        table = np.where((before < 0) | (own < 0), -1, before * bound + own).reshape(len(table) * len(first), -1)
-    return table
-
-
 def windows_over(axes: Sequence[Axis]) -> Array:
     """For each cell of these axes, the flat numbers of the windows that hold it, with -1 for those that it lacks."""
-    return _table(
-        axes, lambda axis: (*covering(axis, axis.lattice, np.arange(axis.size)), axis.lattice.period, axis.out)
-    )
+    table = np.zeros((1, 1), np.int64)
+    for axis in axes:
+        first, count = covering(axis, axis.lattice, np.arange(axis.size))
+        tap = np.arange(max(count.max(), 1))
+        own = np.where(tap < count[:, None], first[:, None] + tap * axis.lattice.period, -1)[None, :, None, :]
+        before = table[:, None, :, None]
+        table = np.where((before < 0) | (own < 0), -1, before * axis.out + own).reshape(len(table) * axis.size, -1)
+    return table
 
 
 def by_strip(table: Array, starts: Array, counts: Array, lanes: int) -> Array:
