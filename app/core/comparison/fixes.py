@@ -55,6 +55,6 @@ def _spelled(model: type[Operator], variant: LayerVariant) -> Json:
     ]
     if not windows or model.roundings == (None,):
         return {}
-    is_last, divisor = variant.stop < len(variant.input_shape), variant.divisor or Divisor.PADDED
-    params = model.spell(WindowSpec(variant.reduction, windows, is_last, divisor))
+    divisor = variant.divisor or Divisor.PADDED
+    params = model.spell(WindowSpec(variant.reduction, windows, variant.channels_last, divisor))
     return {name: params[name] for name in model.parameters() if name in params}

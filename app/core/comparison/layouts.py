@@ -15,7 +15,7 @@ BLOCKS = (16, 32, 8)  # Ascend's C0, by the dtype
 
 
 def options(variant: LayerVariant) -> Iterator[tuple[str, dict[str, Any]]]:
-    shape, is_last = variant.input_shape, variant.stop < len(variant.input_shape)
+    shape, is_last = variant.input_shape, variant.channels_last
     own, other = ("last", "first") if is_last else ("first", "last")
     yield "the values agree, but the shapes differ in axes of size 1", {"written": SQUEEZED}
     if not (is_last or variant.start):
@@ -50,7 +50,7 @@ def _blocked(variant: LayerVariant, block: int) -> tuple[Shape, int]:
 
 def labels(variant: LayerVariant, keeps_axes: bool) -> list[Shape]:
     """The shapes that the variant's output can come in. Each may also come flat, as a raw dump does."""
-    shape, is_last = variant.output_shape, variant.stop < len(variant.input_shape)
+    shape, is_last = variant.output_shape, variant.channels_last
     if variant.written == BLOCKED:
         return [_blocked(variant, block)[0] for block in BLOCKS]
     own = shape if keeps_axes or any(axis.out != 1 for axis in variant.axes) else variant.around(shape, [])
@@ -69,15 +69,14 @@ def fitting(variant: LayerVariant, observed: Shape, keeps_axes: bool) -> Shape |
 
 
 def pooled_sizes(variant: LayerVariant, observed: Shape) -> Shape:
-    """Of an output that is observed in the variant's layout. None can be told if it is flat or squeezed."""
+    """Of an output that is observed in the variant's layout. They are empty if its rank does not fit."""
     shape, start, stop = variant.input_shape, variant.start, variant.stop
     if len(observed) != len(shape) + (variant.written == BLOCKED):
         return ()
     if variant.written == BLOCKED:
         return observed[start - stop - 1 : -1]
     if variant.written in (TURNED, RELABELLED):
-        is_last = stop < len(shape)
-        turned_back = _turned(observed, start + (1 if is_last else -1), not is_last)
+        turned_back = _turned(observed, start + (1 if variant.channels_last else -1), not variant.channels_last)
         if turned_back[:start] + turned_back[stop:] == shape[:start] + shape[stop:]:
             return turned_back[start:stop]
     return observed[start:stop]
@@ -85,7 +84,7 @@ def pooled_sizes(variant: LayerVariant, observed: Shape) -> Shape:
 
 def arranged(variant: LayerVariant, observed: Array, label: Shape) -> Array:
     """The observed output in the variant's own shape. It is a view, unless the channels are in blocks."""
-    shape, start, is_last = variant.output_shape, variant.start, variant.stop < len(variant.input_shape)
+    shape, start, is_last = variant.output_shape, variant.start, variant.channels_last
     if variant.written == BLOCKED:
         at, channels = len(label) - len(variant.windows) - 2, _blocked(variant, label[-1])[1]
         joined = np.moveaxis(observed.reshape(label), -1, at + 1).reshape(*label[:at], -1, *label[at + 1 : -1])

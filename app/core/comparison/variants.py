@@ -45,6 +45,10 @@ class LayerVariant:
     def stop(self) -> int:
         return self.start + len(self.windows)
 
+    @property
+    def channels_last(self) -> bool:
+        return self.stop < len(self.input_shape)
+
     @cached_property
     def output_shape(self) -> Shape:
         return self.around(self.input_shape, [axis.out for axis in self.axes])
@@ -58,9 +62,9 @@ class LayerVariant:
 
     def plan(self, x: Array, axes: tuple[Axis, ...], indexing: Indexing | None = None) -> Plan:
         divisor = math.prod(axis.kernel for axis in axes) if self.divisor is None else self.divisor
-        shape, is_last = self.around(x.shape, [axis.out for axis in axes]), self.stop < x.ndim
+        shape = self.around(x.shape, [axis.out for axis in axes])
         make = _small_plan if x.size + math.prod(shape) < _MOST_CACHED_CELLS else Plan
-        return make(self.reduction, x.dtype, x.shape, shape, axes, is_last, divisor, indexing, self.norm)
+        return make(self.reduction, x.dtype, x.shape, shape, axes, self.channels_last, divisor, indexing, self.norm)
 
 
 # A plan keeps its prepared kernel, and preparing takes far longer than pooling a few cells.
