@@ -40,8 +40,14 @@ def _options(
 
 app.command(cls=serve.LazyFlags)(serve.serve)
 for command in (
-    *(pool.pool, backward.backward, validate.validate, translate.translate),
-    *(compare.compare, operators.operators, check.check, compile.compile),
+    pool.pool,
+    backward.backward,
+    validate.validate,
+    translate.translate,
+    compare.compare,
+    operators.operators,
+    check.check,
+    compile.compile,
 ):
     app.command()(command)
 
