@@ -21,12 +21,17 @@ class Errors(Record):
     max_relative: float
     cosine: float | None
     cells: int = Field(description="How many differ by more than the tolerance, in value or index.")
+    nan_cells: int = Field(description="Of those, how many are NaN on one side.")
+    infinite_cells: int = Field(description="Of those, how many are infinite on a side, and NaN on neither.")
+    index_cells: int = Field(description="Of those, how many have the right value and another index.")
 
 
 class FoundCause(Record):
     kinds: list[str]
     message: str = Field(description="What the other side did.")
     fix: str = Field(description="What it must be given instead, in the operator's own parameters where it has them.")
+    fix_operator: str | None = Field(description="Whose parameters the fix names. Null if it is all in words.")
+    fix_params: dict[str, Any] = Field(description="Those parameters, with the values that the layer has.")
 
 
 class Comparison(Record):

@@ -37,6 +37,7 @@ class Comparer:
         self, signature: Signature, job: Job, observation: Observation, most_seconds: float = math.inf
     ) -> None:
         plan, self._model = job.plan, find_operator(signature.operator)
+        self._operator = signature.operator
         review = Review(self._model, signature.params, plan.input_shape, plan.dtype, strict=signature.strict)
         windows, shape, start = tuple(review.x.windows), plan.input_shape, review.x.dims.start
         if len(windows) > len(plan.axes):  # the plan folds axes together
@@ -95,9 +96,11 @@ class Comparer:
         result, meant = self.result, self._meant
         wrong = self._search.differing(meant)
         values_agree, observed = not wrong.any(), self._observed_indices(meant)
+        wrong_values = wrong
         if observed is not None and wrong.size:
-            wrong |= indices.wrong_indices(meant, self._x, observed, self._indexing)
-        result.errors = places.errors(self._observation.values, self._output, wrong)
+            wrong = wrong | indices.wrong_indices(meant, self._x, observed, self._indexing)
+        index_cells = np.count_nonzero(wrong) - np.count_nonzero(wrong_values)
+        result.errors = places.errors(self._observation.values, self._output, wrong_values, index_cells)
         result.match = not result.errors.cells
         if not result.match:
             result.where, result.picture = places.describe(wrong, range(meant.start, meant.stop))
@@ -133,10 +136,11 @@ class Comparer:
 
     def _cause(self, candidate: Candidate) -> FoundCause:
         befores = [self._meant, *(change.variant for change in candidate)]
-        advice = (
+        advice = [
             fixes.fix(change.kind, self._model, self._meant, before, change.variant, self._x.dtype.name)
             for change, before in zip(candidate, befores, strict=False)
-        )
+        ]
+        params = {name: value for fix in advice for name, value in fix.params.items()}
         messages = [change.message for change in candidate]
         # Beside another mistake, the values no longer agree.
         message = (
@@ -145,5 +149,9 @@ class Comparer:
             else ", and ".join(messages).replace("the values agree, but are", "the output is")
         )
         return FoundCause(
-            kinds=[change.kind for change in candidate], message=message, fix="; ".join(dict.fromkeys(advice))
+            kinds=[change.kind for change in candidate],
+            message=message,
+            fix="; ".join(dict.fromkeys(fix.text for fix in advice)),
+            fix_operator=self._operator if params else None,
+            fix_params=params,
         )

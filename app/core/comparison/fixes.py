@@ -1,5 +1,7 @@
 """What the other side must be given, in the parameters of the layer that was meant."""
 
+from typing import NamedTuple
+
 from poolserve.app.core.comparison.variants import LayerVariant
 from poolserve.kernels.plan import Divisor
 from poolserve.schemas.operator.declaration import WindowSpec
@@ -28,16 +30,22 @@ _DIVISORS = {Divisor.REAL: "the number of input cells in each window", Divisor.P
 _REDUCTIONS = {"max": "maximum", "avg": "average", "lp": "norm", "unpool": "unpooling"}
 
 
+class Fix(NamedTuple):
+    text: str
+    params: Json  # those of the operator that the text names
+
+
 def fix(
     kind: str, model: type[Operator], meant: LayerVariant, before: LayerVariant, after: LayerVariant, dtype: str
-) -> str:
+) -> Fix:
     """The change of this kind made `after` of `before`."""
     if kind in _OF_PARAMETERS:
         own, one, other = (_spelled(model, each) for each in (meant, before, after))
         if names := [name for name in own if one.get(name) != other.get(name)]:
-            return ", ".join(f"{name}={show(own[name])}" for name in names)
+            params = {name: own[name] for name in names}
+            return Fix(", ".join(f"{name}={show(value)}" for name, value in params.items()), params)
     fields = ("kernel", "stride", "dilation", "pad_before", "pad_after")
-    return _ADVICE[kind].format(
+    text = _ADVICE[kind].format(
         **{field: "x".join(str(getattr(axis, field)) for axis in meant.axes) for field in fields},
         side="last" if meant.stop < len(meant.input_shape) else "first",
         output="x".join(map(str, meant.output_shape)),
@@ -45,6 +53,7 @@ def fix(
         divisor=_DIVISORS.get(meant.divisor, meant.divisor),  # type: ignore[arg-type]
         dtype=dtype,
     )
+    return Fix(text, {})
 
 
 def _spelled(model: type[Operator], variant: LayerVariant) -> Json:

@@ -13,12 +13,20 @@ _CHUNK = 1 << 16  # cells, which stay in the cache as float64
 
 
 @np.errstate(all="ignore")
-def errors(got: Array, wanted: Array, wrong: Array) -> Errors:
+def errors(got: Array, wanted: Array, wrong: Array, index_cells: int) -> Errors:
+    """Measure the differences. `wrong` marks the cells whose values differ; `index_cells` more differ in the index."""
     absolute = relative = product = own = theirs = 0.0
-    flat_got, flat_wanted = got.ravel(), wanted.ravel()
+    nan_cells = infinite_cells = 0
+    flat_got = got.ravel()
+    flat_wanted = wanted.ravel()
+    flat_wrong = wrong.ravel()
     for start in range(0, got.size, _CHUNK):
         a, b = (each[start : start + _CHUNK].astype(np.float64) for each in (flat_got, flat_wanted))
         if not np.isfinite(error := abs(a - b)).all():
+            differs = flat_wrong[start : start + _CHUNK]
+            has_nan = np.isnan(a) | np.isnan(b)
+            nan_cells += np.count_nonzero(differs & has_nan)
+            infinite_cells += np.count_nonzero(differs & ~has_nan & (np.isinf(a) | np.isinf(b)))
             a, b, error = (each[np.isfinite(error)] for each in (a, b, error))
         absolute = max(absolute, error.max(initial=0))
         relative = max(relative, np.max(error / abs(b), initial=0, where=b != 0))
@@ -28,7 +36,10 @@ def errors(got: Array, wanted: Array, wrong: Array) -> Errors:
         max_absolute=absolute,
         max_relative=min(relative, float(np.finfo(float).max)),
         cosine=min(max(cosine, -1), 1) if np.isfinite(cosine) else None,
-        cells=np.count_nonzero(wrong),
+        cells=np.count_nonzero(wrong) + index_cells,
+        nan_cells=nan_cells,
+        infinite_cells=infinite_cells,
+        index_cells=index_cells,
     )
 
 

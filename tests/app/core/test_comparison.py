@@ -194,6 +194,26 @@ def test_a_cause_says_where_and_what_to_set():
     assert found.picture[1][:2] == [1, 0]
 
 
+def test_a_fix_says_whose_parameters_it_names():
+    [cause] = poolserve.compare(AVG, X, poolserve.pool(AVG, X, count_include_pad=False, **PADDED), **PADDED).causes
+    assert cause.fix_operator == AVG
+    assert cause.fix_params == {"count_include_pad": True}
+    [cause] = poolserve.compare(AVG, X, poolserve.pool(MAX, X, **PADDED), **PADDED).causes
+    assert cause.fix_operator is None
+    assert cause.fix_params == {}
+
+
+def test_cells_are_counted_by_how_they_differ():
+    y, indices = poolserve.pool(MAX, X, return_indices=True, **PADDED)
+    y.flat[:4] = [np.nan, np.inf, -np.inf, 77]
+    indices.flat[3:7] += 1
+    errors = poolserve.compare(MAX, X, y, indices, **PADDED).errors
+    assert errors.cells == 7
+    assert errors.nan_cells == 1
+    assert errors.infinite_cells == 2
+    assert errors.index_cells == 3
+
+
 def test_ceil_rounding_in_float16():
     observed = poolserve.pool(AVG, X.astype(np.float16), kernel_size=3, stride=2, ceil_mode=True)
     found = poolserve.compare(AVG, X, observed, kernel_size=3, stride=2)
