@@ -5,7 +5,11 @@ Which tensors a call has is the plan's business alone (`Plan.inputs` and `Plan.o
 """
 
 import functools
+import inspect
+import itertools
 import pickle
+import traceback
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,7 +23,7 @@ from poolserve.schemas.layers.names import find_operator, usual_dtype
 from poolserve.schemas.operator.common_rules import advised_cast
 from poolserve.schemas.operator.parameters import plain
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.operator.rules import RuleError
+from poolserve.schemas.operator.rules import Note, RuleError
 from poolserve.schemas.tensors import arrays, elements
 from poolserve.schemas.tensors.spelled import dtype_name
 
@@ -29,6 +33,10 @@ GRADIENT = "grad_output"
 
 class OperandError(ValueError):
     """A tensor beside the input is missing, unwanted, or does not match."""
+
+
+class LayerWarning(UserWarning):
+    """Part of a layer's text was left out, or something was assumed about it, in a call whose result has no notes."""
 
 
 class Signature(NamedTuple):
@@ -75,16 +83,18 @@ class Call:
 
         With the keyword `grad_output`, it is a call for the gradient.
         """
-        operator, params = resolve(layer, params)
+        operator, params, notes_for = resolve(layer, params)
         cast = None if cast is None else dtype_name(cast)
         is_plain = type(x) is np.ndarray and x.dtype.kind != "V"
         inputs = {"input": x if is_plain else arrays.as_array(x, cast or usual_dtype(operator))}
         dtype = dtype_name(x.dtype) if arrays.is_torch(x) else dtypes.name_of(inputs["input"].dtype)
         if cast is not None:
             elements.find_dtype(inputs["input"].dtype.name, "the input's dtype")
+        shape = inputs["input"].shape
+        for note in notes_for(shape):
+            _warn(note)
         try:
-            shape, backward = inputs["input"].shape, GRADIENT in operands
-            signature = signature_of(operator, params, shape, cast or dtype, strict, backward)
+            signature = signature_of(operator, params, shape, cast or dtype, strict, GRADIENT in operands)
         except RuleError as error:
             if advised := advised_cast(error.violations):
                 error.add_note(f"pass cast={advised!r}")
@@ -121,6 +131,13 @@ class Call:
             wanted = (f"{dtype} {list(shape)}" for shape, dtype in slots.values())
             raise ValueError(f"out must be {' and '.join(wanted)}")
         return dict(zip(slots, views, strict=True))
+
+
+def _warn(note: Note) -> None:
+    """Blame the first caller outside poolserve, as Python shows a warning once for each line that it blames."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    own = list(itertools.takewhile(lambda module: module.startswith("poolserve."), modules))
+    warnings.warn(f"{note.message} [{note.rule}]", LayerWarning, stacklevel=len(own) + 1)
 
 
 def as_result(outputs: Tensors, x: object) -> Any:

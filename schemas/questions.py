@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from poolserve.schemas.layers import resolve
 from poolserve.schemas.layers.names import usual_dtype
 from poolserve.schemas.operator.parameters import Json, plain
+from poolserve.schemas.operator.rules import Note
 from poolserve.schemas.tensors import nested
 from poolserve.schemas.tensors.spelled import dtype_name
 from poolserve.schemas.text import parse_shape
@@ -15,10 +16,14 @@ if TYPE_CHECKING:
     from poolserve.schemas.translation import TranslateRequest
 
 
-def validate_request(layer: Any, shape: Any, dtype: Any, strict: bool, params: Json) -> tuple[str, ValidateRequest]:
-    operator, params = resolve(layer, params)
+def validate_request(
+    layer: Any, shape: Any, dtype: Any, strict: bool, params: Json
+) -> tuple[str, ValidateRequest, list[Note]]:
+    """Return the arguments of `validate`."""
+    operator, params, notes_for = resolve(layer, params)
     spec = None if shape is None and dtype is None else _from_python(operator, shape, dtype)
-    return operator, ValidateRequest.model_validate({"params": plain(params), "input": spec, "strict": strict})
+    request = ValidateRequest.model_validate({"params": plain(params), "input": spec, "strict": strict})
+    return operator, request, notes_for(request.input.shape if request.input else None)
 
 
 def translate_request(
@@ -27,9 +32,14 @@ def translate_request(
     from poolserve.schemas.translation import TranslateRequest  # slow to import, and validation does without
     from poolserve.schemas.translation.targets import find_target
 
-    source, params = resolve(layer, params)
+    operator, all_params, _ = resolve(layer, params)
+    if isinstance(layer, str):
+        source = layer  # translation reads the text again, and so has the notes on it
+    else:
+        source = operator
+        params = all_params
     fields = {"source": source, "target": find_target(target).name, "params": plain(params), "strict": strict}
-    return TranslateRequest.model_validate(fields | {"input": _from_python(source, shape, dtype)})
+    return TranslateRequest.model_validate(fields | {"input": _from_python(operator, shape, dtype)})
 
 
 def _from_python(operator: str, shape: Any, dtype: Any) -> Json:

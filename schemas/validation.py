@@ -1,6 +1,6 @@
 """Check a call against its operator's rules, to answer a question or before computing it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from numpy.typing import DTypeLike
@@ -41,11 +41,15 @@ def plan_for(
     return Review(find_operator(operator), params, shape, dtype, strict=strict).plan()
 
 
-def validate(operator: str, request: ValidateRequest) -> Verdict:
+def validate(operator: str, request: ValidateRequest, on_text: Sequence[Note] = ()) -> Verdict:
+    """`on_text` are the notes on how the layer was read. They come first among the verdict's."""
     model, x = find_operator(operator), request.input
     found = review_of(model, request.params, x, strict=request.strict)
     verdict = Verdict(
-        valid=not found.violations, violations=found.violations, unchecked=found.unchecked, notes=found.notes
+        valid=not found.violations,
+        violations=found.violations,
+        unchecked=found.unchecked,
+        notes=[*on_text, *found.notes],
     )
     if not verdict.valid or not x:
         return verdict

@@ -1,22 +1,34 @@
 """A layer as people have it: under any of its names, as a call in text, or as a live object."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.operator.rules import Note
+
+# Gives what was left out of a text or assumed about it, for an input's shape, or for None if that is unknown.
+NotesFor = Callable[[Sequence[int | str | None] | None], list[Note]]
 
 
-def resolve(layer: object, params: Mapping[str, Any] = {}) -> tuple[str, dict[str, Any]]:
-    """The operator's name and all its parameters. Raises `UnknownOperator`, or `RuleError` for text that is unclear.
+def resolve(layer: object, params: Mapping[str, Any] = {}) -> tuple[str, dict[str, Any], NotesFor]:
+    """Return the operator's name, all its parameters, and the notes on how it was read, which the user must be shown.
+
+    Raises `UnknownOperator`, or `RuleError` for text that is unclear.
 
     The operator may be one that `OPERATORS` does not list, such as `mindspore.ops.MaxPool`. `find_operator` and
     `describe` know those too.
     """
     if type(layer) is str and layer in OPERATORS:
-        return layer, dict(params)
+        return layer, dict(params), _no_notes
     from poolserve.schemas.layers import reading  # which a plain name does without
 
-    return reading.of_text(layer, params) if isinstance(layer, str) else reading.of_object(layer, params)
+    if isinstance(layer, str):
+        return reading.of_text(layer, params)
+    return *reading.of_object(layer, params), _no_notes
+
+
+def _no_notes(shape: object) -> list[Note]:
+    return []
 
 
 def likeliest(text: str) -> str:
@@ -25,4 +37,4 @@ def likeliest(text: str) -> str:
         return text
     from poolserve.schemas.layers import names, parsing
 
-    return names.readings(parsing.parse(text).name)[0].model.name
+    return names.readings(parsing.parse(text).call.name)[0].model.name

@@ -1,4 +1,4 @@
-"""A call as people write or print it. It is parsed, and never evaluated."""
+"""A call as people write or print it, and its arguments by name."""
 
 import ast
 import re
@@ -6,24 +6,23 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from poolserve.schemas.layers.names import Spelling
-from poolserve.schemas.operator.rules import RuleError, Violation, listed, show
-from poolserve.schemas.tensors.npy import PARSER_LOCK
+from poolserve.schemas.layers import surroundings
+from poolserve.schemas.layers.names import Spelling, readings
+from poolserve.schemas.layers.source import Source, dotted_name, quoted, refusal
+from poolserve.schemas.operator.rules import Note, listed, show
 from poolserve.schemas.text import LONGEST, WORDS
 
-_PRINTED = re.compile(r"^\s*(?:\(\w+\):)?\s*(?:([\w.]+)<(.*)>\s*$)?", re.DOTALL)  # older MindSpore prints <...>
+_LABEL = re.compile(r"\(\w+\):\s*")  # of a layer in a printed model
+_ANGLED = re.compile(r"([\w.]+)<(.*)>", re.DOTALL)  # as older MindSpore prints a layer
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-_INFINITY = re.compile(r"(-?)(?:(?:\w+\.)?inf|float\('\+?(-?)inf(?:inity)?'\))", re.IGNORECASE)
+_INFINITY = re.compile(r"(?:\w+\.)?inf|float\(\s*['\"]\+?(-?)inf(?:inity)?['\"]\s*\)", re.IGNORECASE)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _PRINTED_WORDS = ("VALID", "SAME", "PAD", "NCHW", "NHWC")
 _NOT_PARAMETERS = {"name", "dtype", "trainable", "input_shape"}  # Keras and TensorFlow take these too
 _TENSOR_NAMES = {"x", "input", "inputs", "input_x", "value", "indices"}
-_NAME = re.compile(r"[\w.]+")
+_APPLYING = {"forward", "call", "construct", "__call__"}
 _EXAMPLE = "torch.nn.MaxPool2d(3, 2)"
 _ALPHA_ORDER = ("kernel_size", "stride", "padding", "dilation", "return_indices", "ceil_mode")
-
-
-def refusal(rule: str, message: str, param: str | None = None) -> RuleError:
-    return RuleError([Violation(rule=f"poolserve.{rule}", param=param, error_type="ValueError", message=message)])
 
 
 class Variable(NamedTuple):
@@ -70,39 +69,149 @@ def _without_variables(params: dict[str, Any], spelling: Spelling) -> dict[str, 
     return {name: value.text if isinstance(value, Variable) else value for name, value in params.items()}
 
 
-def parse(text: str) -> WrittenCall:
-    """A name, or a line that holds one pooling call: `self.pool = nn.MaxPool2d(2)` or `(pool): MaxPool2d(...)`."""
-    if len(text) > LONGEST or not re.search("[(<]", text := unicodedata.normalize("NFKC", text)):
-        return WrittenCall(text.strip())
-    source = _PRINTED.sub(lambda found: f"{found[1]}({found[2]})" if found[1] else "", text.translate(_QUOTES), 1)
+class ParsedText(NamedTuple):
+    call: WrittenCall
+    notes: tuple[Note, ...] = ()  # on the parts of the text that the call lacks
+    is_labelled: bool = False  # it has a mark that only a print has: `(pool):` or angle brackets
+
+
+def parse(text: str) -> ParsedText:
+    """Read a name, or a line with one pooling call: `self.pool = nn.MaxPool2d(2)` or `(pool): MaxPool2d(...)`."""
+    if len(text) <= LONGEST:
+        text = unicodedata.normalize("NFKC", text)  # which can make it 18 times as long
+    if len(text) > LONGEST or not re.search("[(<]", text):
+        return ParsedText(WrittenCall(text.strip()))
+    written = text.translate(_QUOTES).strip()
+    code = _without_print_marks(written)
     try:
-        with PARSER_LOCK:
-            tree = ast.parse(source)
-        every = [
-            node for node in ast.walk(tree) if isinstance(node, ast.Call) and _NAME.fullmatch(ast.unparse(node.func))
-        ]
-        # A name may be misspelt, and then gets a suggestion.
-        calls = [node for node in every if "pool" in ast.unparse(node.func).rpartition(".")[2].lower()] or every[:1]
-        if len(calls) == 1:
-            keywords = {each.arg or "**": _literal(each.value) for each in calls[0].keywords}
-            return WrittenCall(ast.unparse(calls[0].func), tuple(map(_literal, calls[0].args)), keywords)
-        why = f"holds {len(calls) or 'no'} pooling calls"
+        source = Source(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        why = "is not a whole Python call"
-    raise refusal("layer-text", f"{show(text)} {why}; give a name or one call, such as {_EXAMPLE}")
+        raise _unclear(text, "is not a whole Python call") from None
+    calls = _pooling_calls(source)
+    if len(calls) != 1:
+        raise _unclear(text, f"holds {len(calls) or 'no'} pooling calls")
+    return _read_call(source, *calls[0])._replace(is_labelled=code != written)
 
 
-def _literal(node: ast.expr) -> Any:
-    """As it would be in JSON."""
-    text = ast.unparse(node)
+def _unclear(text: str, why: str) -> Exception:
+    return refusal("layer-text", f"{show(text)} {why}; give a name or one call, such as {_EXAMPLE}")
+
+
+def _without_print_marks(text: str) -> str:
+    if label := _LABEL.match(text):
+        text = text[label.end() :]
+    if angled := _ANGLED.fullmatch(text):
+        return f"{angled[1]}({angled[2]})"
+    return text
+
+
+def _pooling_calls(source: Source) -> list[tuple[str, ast.Call]]:
+    """Return them with their names. If there are none, the first call may be a misspelt one, and gets a suggestion."""
+    calls = [(name, node) for node in source.nodes if isinstance(node, ast.Call) and (name := dotted_name(node.func))]
+    return [(name, node) for name, node in calls if "pool" in name.rpartition(".")[2].lower()] or calls[:1]
+
+
+def _read_call(source: Source, name: str, node: ast.Call) -> ParsedText:
+    spelling = readings(name)[0]  # all readings of a name take the same tensors
+    arguments = tuple(_literal(source, each) for each in node.args)
+    named = [(each.arg or "**", each.value) for each in node.keywords]
+    pooling = node
+    inputs: list[ast.expr] = []
+    if spelling.tensors:
+        leading = zip(node.args[: spelling.tensors], arguments, strict=False)
+        inputs = [each for each, value in leading if isinstance(value, Variable)] + _named_tensors(node)
+    elif application := _application(source, node):
+        pooling = application
+        count = 1 + len(spelling.model.operands)
+        inputs = application.args[:count] + _named_tensors(application)
+        named += _further_arguments(source, application, spelling, count)
+    for each in inputs:
+        if isinstance(each, ast.Starred):
+            raise refusal("layer-text", f"{quoted(source.text_of(each))} is not evaluated; write each argument")
+    keywords: dict[str, Any] = {}
+    for key, value in named:
+        if key in keywords:
+            raise refusal("layer-text", f"{key} is given twice", key)
+        keywords[key] = _literal(source, value)
+    parts = surroundings.left_out(source, pooling, inputs)
+    if spelling.name.startswith("keras.") and keywords.get("dtype") is not None:
+        parts.append("the dtype that Keras would cast the input to")
+    call = WrittenCall(name, arguments, keywords)
+    if not parts:
+        return ParsedText(call)
+    return ParsedText(call, (Note(rule="poolserve.left-out", message=surroundings.summary(parts)),))
+
+
+def _named_tensors(call: ast.Call) -> list[ast.expr]:
+    """Return the tensors that are given by keyword, with any indices last."""
+    named = sorted(call.keywords, key=lambda each: each.arg == "indices")
+    return [each.value for each in named if each.arg in _TENSOR_NAMES]
+
+
+def _application(source: Source, layer: ast.Call) -> ast.Call | None:
+    """Return the call that gives a layer its input: `layer(x)`, `layer.forward(x)` or `layer.cuda()(x)`."""
+    node: ast.AST = layer
+    while True:
+        parent = source.parents[node]
+        if isinstance(parent, ast.Call) and parent.func is node:
+            if not isinstance(node, ast.Attribute) or node.attr in _APPLYING:
+                return parent
+        elif not isinstance(parent, ast.Attribute):
+            return None
+        node = parent
+
+
+def _further_arguments(source: Source, call: ast.Call, spelling: Spelling, tensors: int) -> list[tuple[str, ast.expr]]:
+    """Return the parameters that a layer is given with its tensors, such as `output_size`. Any others are refused."""
+    taken = spelling.model.call_parameters
+    found = list(zip(taken, call.args[tensors:], strict=False))
+    unknown = [source.text_of(each) for each in call.args[tensors + len(taken) :]]
+    for keyword in call.keywords:
+        if keyword.arg in taken:
+            found.append((keyword.arg, keyword.value))
+        elif keyword.arg not in _TENSOR_NAMES and not _has_no_effect(keyword, spelling):
+            unknown.append(source.text_of(keyword))
+    if unknown:
+        message = f"{spelling.name} is also called with {quoted(', '.join(unknown))}, which poolserve cannot apply"
+        raise refusal("layer-text", f"{message}; without that, the result may differ from the framework's")
+    return found
+
+
+def _has_no_effect(keyword: ast.keyword, spelling: Spelling) -> bool:
+    """Return whether it is one that every Keras layer takes, and that leaves a pooling as it is."""
+    if not spelling.name.startswith("keras."):
+        return False
+    is_none = isinstance(keyword.value, ast.Constant) and keyword.value.value is None
+    return keyword.arg == "training" or (keyword.arg == "mask" and is_none)
+
+
+def _literal(source: Source, node: ast.expr) -> Any:
+    """Return the value as it would be in JSON, or a `Variable`."""
+    text = source.text_of(node)
     if isinstance(node, ast.Tuple | ast.List):
-        values = list(map(_literal, node.elts))
+        values = [_literal(source, each) for each in node.elts]
         return Variable(text) if any(isinstance(each, Variable) for each in values) else values
-    if found := _INFINITY.fullmatch(text):
-        return "-" * (bool(found[1]) != bool(found[2])) + "Infinity"
-    if isinstance(node, ast.Constant) and isinstance(node.value, int | float | str | None):
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        if _SURROGATE.search(node.value):
+            raise refusal("layer-text", f"{show(node.value)} holds a lone surrogate, which is not a character")
         return node.value
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        value = _literal(node.operand)
-        return -value if type(value) in (int, float) else Variable(text)
+    if isinstance(node, ast.Constant) and isinstance(node.value, int | float | None):
+        return node.value
+    if (number := _signed_number(source, node)) is not None:
+        return number
     return WORDS.get(text, Variable(text))
+
+
+def _signed_number(source: Source, node: ast.expr) -> float | str | None:
+    """Return a number after minus signs, or an infinity as JSON spells it. Anything else gives None."""
+    sign = 1
+    while isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        sign = -sign
+        node = node.operand
+    if isinstance(node, ast.Constant) and isinstance(node.value, int | float) and not isinstance(node.value, bool):
+        return sign * node.value
+    if not (infinity := _INFINITY.fullmatch(source.text_of(node))):
+        return None
+    if infinity[1]:
+        sign = -sign
+    return "Infinity" if sign > 0 else "-Infinity"

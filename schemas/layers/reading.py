@@ -1,13 +1,15 @@
 """Choose what a layer means. Where frameworks read the same text differently, it is refused."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
-from poolserve.schemas.layers import live, parsing
+from poolserve.schemas.layers import assumptions, live, parsing
+from poolserve.schemas.layers.assumptions import Sizes
 from poolserve.schemas.layers.names import Spelling, readings, spellings
+from poolserve.schemas.layers.source import refusal
 from poolserve.schemas.operator.parameters import Json, plain
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.operator.rules import RuleError, listed, show
+from poolserve.schemas.operator.rules import Note, RuleError, listed, show
 from poolserve.schemas.sizes import TensorSpec, review_of
 
 
@@ -21,11 +23,27 @@ def of_object(layer: object, params: Mapping[str, Any]) -> tuple[str, Json]:
     return name, parsing.WrittenCall(name, (), plain(own)).params(spellings()[name], plain(params))
 
 
-def of_text(text: str, params: Mapping[str, Any]) -> tuple[str, Json]:
-    call, found, errors = parsing.parse(text), [], []
+def of_text(text: str, params: Mapping[str, Any]) -> tuple[str, Json, Callable[[Sizes | None], list[Note]]]:
+    parsed = parsing.parse(text)
+    chosen = _choose(text, parsed.call, plain(params))
+    model = chosen.spelling.model
+
+    def notes_for(shape: Sizes | None) -> list[Note]:
+        notes = [*parsed.notes, *assumptions.on_library(parsed.call.name, chosen.spelling.name)]
+        if assumptions.is_printed(parsed):
+            notes += assumptions.on_unprinted_options(model, chosen.params, shape)
+        return notes
+
+    return model.name, chosen.params, notes_for
+
+
+def _choose(text: str, call: parsing.WrittenCall, params: Json) -> Reading:
+    """Return the reading that breaks the fewest rules. Those that break none must agree."""
+    found = []
+    errors = []
     for spelling in readings(call.name):
         try:
-            found.append(Reading(spelling, call.params(spelling, plain(params))))
+            found.append(Reading(spelling, call.params(spelling, params)))
         except RuleError as error:
             errors.append(error)
     faults = [len(Review(each.spelling.model, each.params).violations) for each in found]
@@ -34,8 +52,7 @@ def of_text(text: str, params: Mapping[str, Any]) -> tuple[str, Json]:
     takers = [each for each, count in zip(found, faults, strict=True) if count == 0]
     if len(takers) > 1:
         _check_agreement(text, takers)
-    chosen = found[faults.index(min(faults))]
-    return chosen.spelling.model.name, chosen.params
+    return found[faults.index(min(faults))]
 
 
 def _check_agreement(text: str, takers: list[Reading]) -> None:
@@ -47,7 +64,7 @@ def _check_agreement(text: str, takers: list[Reading]) -> None:
         ways = listed((f"{reading.spelling.name} has {words}" for reading, words in meanings.values()), "and")
         arguments = ", ".join(f"{name}={show(value)}" for name, value in takers[0].params.items())
         example = f"{takers[0].spelling.name}({arguments})"
-        raise parsing.refusal("layer-ambiguous", f"{show(text)} is ambiguous: {ways}. Name one, such as {example}")
+        raise refusal("layer-ambiguous", f"{show(text)} is ambiguous: {ways}. Name one, such as {example}")
 
 
 def _meaning(reading: Reading) -> tuple[Hashable, str]:

@@ -18,7 +18,7 @@ IMPORTS = {"tf": "import tensorflow as tf", "mint": "import mindspore"}
 LIVE = """
 from poolserve.schemas.layers import resolve
 from poolserve.schemas.validation import plan_for
-live, written = (plan_for(*resolve(layer), {shape}, {dtype!r}) for layer in ({text}, {text!r}))
+live, written = (plan_for(*resolve(layer)[:2], {shape}, {dtype!r}) for layer in ({text}, {text!r}))
 assert live == written, resolve({text})
 """
 NAMES = [name for name, each in spellings().items() if each.model.framework.prefix in FRAMEWORKS and "onnx" not in name]
@@ -52,7 +52,7 @@ def runnable_calls(name, count):
 def test_a_call_is_read_as_its_framework_reads_it(runners, name):
     framework, faults = spellings()[name].model.framework.prefix, []
     for text, shape, dtype in runnable_calls(name, 8 * SCALE):
-        operator, params = resolve(text)
+        operator, params, _ = resolve(text)
         plan = Review(spellings()[operator].model, params, shape, dtype).plan()
         inputs = random_inputs(plan, seed=0)
         tensors = ", ".join(["x", "indices"][: len(inputs)])

@@ -41,11 +41,11 @@ SAME = {"pool_size": 3, "strides": 2, "padding": "same"}
     ],
 )  # fmt: skip
 def test_a_call(text, operator, params):
-    assert resolve(text) == (operator, params)
+    assert resolve(text)[:2] == (operator, params)
 
 
 def test_more_parameters_add_to_a_call_and_fill_its_variables():
-    assert resolve("nn.MaxPool2d(k)", STEM) == resolve("MaxPool2d", STEM) == (MAX, STEM)
+    assert resolve("nn.MaxPool2d(k)", STEM)[:2] == resolve("MaxPool2d", STEM)[:2] == (MAX, STEM)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_every_name_has_a_working_example_but_is_not_listed():
 def test_a_live_layer_unless_its_class_computes_something_else():
     torch = __import__("torch") if "CI" in os.environ else pytest.importorskip("torch")
     renamed = type("Stem", (torch.nn.AvgPool2d,), {})
-    operator, params = resolve(renamed(3, 2, ceil_mode=True))
+    operator, params, _ = resolve(renamed(3, 2, ceil_mode=True))
     assert (operator, params["stride"], params["ceil_mode"]) == ("torch.nn.AvgPool2d", 2, True)
     for layer in (type("Same", (torch.nn.AvgPool2d,), {"forward": None})(3), torch.nn.ReLU(), torch.nn.AvgPool2d, None):
         with pytest.raises(UnknownOperator, match="not a pooling layer"):
