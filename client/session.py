@@ -123,8 +123,10 @@ class Session:
         self, /, operator: Any, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
     ) -> Steps[Verdict]:
         """As `poolserve.validate`. An invalid call does not raise."""
-        name, request = questions.validate_request(operator, shape, dtype, strict, params)
-        return self._ask(f"/v1/validate/{name}", Verdict.model_validate_json, request)
+        name, request, on_text = questions.validate_request(operator, shape, dtype, strict, params)
+        verdict = yield from self._ask(f"/v1/validate/{name}", Verdict.model_validate_json, request)
+        verdict.notes = on_text + verdict.notes
+        return verdict
 
     def translate(
         self, /, source: Any, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from poolserve.app.core.functions import backward, compare, describe, operators, pool, translate, validate
     from poolserve.app.core.models.checking import check
+    from poolserve.schemas.call import LayerWarning
     from poolserve.schemas.layers.names import UnknownOperator
     from poolserve.schemas.operator.rules import RuleError
 
 __all__ = [
+    "LayerWarning",
     "RuleError",
     "UnknownOperator",
     "backward",
@@ -26,6 +28,7 @@ __all__ = [
 ]
 _ELSEWHERE = {
     "check": "app.core.models.checking",
+    "LayerWarning": "schemas.call",
     "RuleError": "schemas.operator.rules",
     "UnknownOperator": "schemas.layers.names",
 }

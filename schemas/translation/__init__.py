@@ -48,14 +48,16 @@ class Translation(Record):
 
 def translate(request: TranslateRequest) -> Translation:
     """Raises `RuleError` if the source's own call is not valid."""
-    (source, params), target = resolve(request.source, request.params), find_target(request.target)
+    source, params, notes_for = resolve(request.source, request.params)
+    on_text = notes_for(request.input.shape)
+    target = find_target(request.target)
     at_size = partial(Layer, find_operator(source), params, strict=request.strict)
     layer = at_size(request.input)
     if not (port := best_port(layer, target)):
         fixed = TensorSpec(shape=list(layer.x.shape), dtype=layer.x.dtype)
         holds_at_one_size = any(map(varies, request.input.shape[1:])) and bool(best_port(at_size(fixed), target))
         reason = reasons.obstacle(layer, target, holds_at_one_size)
-        return Translation(verdict="impossible", reason=reason, notes=layer.review.notes)
+        return Translation(verdict="impossible", reason=reason, notes=on_text + layer.review.notes)
     differences = list(reasons.differences(layer, port))
     on_calls = [note for call in port.calls for note in call.notes if layout_looks_swapped.name not in note.rule]
     return Translation(
@@ -65,7 +67,7 @@ def translate(request: TranslateRequest) -> Translation:
         code=code.write(port.steps, ends_of(layer, port), target.operators[0].name),
         any_size=port.any_size,
         caveats=list(reasons.caveats(layer, port)),
-        notes=list({note.message: note for note in layer.review.notes + on_calls}.values()),
+        notes=list({note.message: note for note in on_text + layer.review.notes + on_calls}.values()),
     )
 
 

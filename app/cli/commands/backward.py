@@ -37,13 +37,14 @@ def backward(
     as_json: Json = False,
 ) -> None:
     """Write the gradient of a layer's input, given that of its output."""
-    from poolserve.app.cli import arguments, backends, files, inputs, results
+    from poolserve.app.cli import arguments, backends, files, inputs, reports, results
     from poolserve.app.cli.formats import Expected
     from poolserve.schemas.layers import resolve
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
-        operator, given = resolve(operator, arguments.read_params(operator, params))
+        operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))
         x, operands = inputs.read(operator, file, indices, shape, dtype)
+        reports.notes(notes_for(x.shape), err=True)
         plan = inputs.checked_plan(operator, given, x, cast or None, strict, operands)
         raw = Expected((x.dtype.name,), flat_cells=plan.output_size)
         gradient = files.read_tensors(grad_output, raw, "grad_output")["grad_output"]

@@ -43,12 +43,13 @@ def compare(
     as_json: Json = False,
 ) -> Status:
     """Say why another implementation's output differs. It exits with 0 only for a match."""
-    from poolserve.app.cli import arguments, backends, inputs
+    from poolserve.app.cli import arguments, backends, inputs, reports
     from poolserve.schemas.layers import resolve
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
-        operator, given = resolve(operator, arguments.read_params(operator, params))
+        operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))
         x, operands = inputs.read(operator, file, indices, shape, dtype)
+        reports.notes(notes_for(x.shape), err=True)
         plan = inputs.checked_plan(operator, given, x, cast or None, strict, operands)
         tensors = _read_observed(plan, observed, observed_indices, observed_shape, observed_dtype)
         options = {"rtol": rtol, "atol": atol, "cast": cast or None, "strict": strict}

@@ -31,12 +31,13 @@ def pool(
     as_json: Json = False,
 ) -> None:
     """Pool a tensor from a file into a file."""
-    from poolserve.app.cli import arguments, backends, inputs, results
+    from poolserve.app.cli import arguments, backends, inputs, reports, results
     from poolserve.schemas.layers import resolve
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
-        operator, given = resolve(operator, arguments.read_params(operator, params))
+        operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))
         x, operands = inputs.read(operator, file, indices, shape, dtype)
+        reports.notes(notes_for(x.shape), err=True)
         names = list(inputs.checked_plan(operator, given, x, cast or None, strict, operands).outputs)
         options = operands | given | {"device": device.lower(), "cast": cast or None, "strict": strict}
         with results.writing(output, names, f"pooling {file.name}", as_json) as (progress, write):
