@@ -20,6 +20,7 @@ from poolserve.app.http.connection import Connection
 from poolserve.app.settings import Settings
 from poolserve.app.telemetry import logs
 from poolserve.app.telemetry.metrics import SHARED_FOLDER
+from poolserve.kernels import forking
 
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep an idle connection, so that they never reuse a closing one
 _SPARE_FILES = 128
@@ -91,6 +92,7 @@ def _load_app(settings: Settings) -> ASGIApp:
     """Runs in each worker, after uvicorn has installed its signal handlers."""
     from poolserve.app.factory import create_app  # it loads Numba, which a supervising process does not need
 
+    forking.never_wait()  # uvloop forks to start a program, and would hold up every request for the compiler
     app = create_app(settings)
     uvicorn_handler: Any = signal.getsignal(signal.SIGTERM)
 

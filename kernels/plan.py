@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from poolserve.kernels import dtypes
 from poolserve.kernels.dtypes import DType
+from poolserve.kernels.forking import cached_property
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

@@ -6,6 +6,8 @@ y = poolserve.pool("torch.nn.MaxPool2d", x, kernel_size=3, stride=2)
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from poolserve.kernels import forking
+
 if TYPE_CHECKING:
     from poolserve.app.core.functions import backward, compare, describe, operators, pool, translate, validate
     from poolserve.app.core.models.checking import check
@@ -39,7 +41,8 @@ if not TYPE_CHECKING:
         """Names are imported at their first use, so that the command line and the client load only what they need."""
         if name not in __all__:
             raise AttributeError(f"module 'poolserve' has no attribute {name!r}")
-        module = importlib.import_module(f"poolserve.{_ELSEWHERE.get(name, 'app.core.functions')}")
+        with forking.postponed():
+            module = importlib.import_module(f"poolserve.{_ELSEWHERE.get(name, 'app.core.functions')}")
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

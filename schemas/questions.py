@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from poolserve.kernels import forking
 from poolserve.schemas.layers import resolve
 from poolserve.schemas.layers.names import usual_dtype
 from poolserve.schemas.operator.parameters import Json, plain
@@ -29,8 +30,9 @@ def validate_request(
 def translate_request(
     layer: Any, target: str, shape: Any, dtype: Any, strict: bool, params: Json
 ) -> "TranslateRequest":
-    from poolserve.schemas.translation import TranslateRequest  # slow to import, and validation does without
-    from poolserve.schemas.translation.targets import find_target
+    with forking.postponed():
+        from poolserve.schemas.translation import TranslateRequest  # slow to import, and validation does without
+        from poolserve.schemas.translation.targets import find_target
 
     operator, all_params, _ = resolve(layer, params)
     if isinstance(layer, str):

@@ -1,13 +1,13 @@
 """`poolserve.pool` and the other calls that compute in this process. The clients have the same calls."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from poolserve.app.core.job import Job, is_ready
+from poolserve.kernels import forking
 from poolserve.schemas import catalog, questions, validation
 from poolserve.schemas.call import Call, as_result
 from poolserve.schemas.comparison import Comparison, Observation
@@ -88,14 +88,14 @@ def _can_write_directly(call: Call, outputs: dict[str, Any]) -> bool:
 
 
 @functools.cache
+@forking.postponed()
 def _device(name: str) -> "Device":
     from poolserve.app.core.devices.discovery import start_one  # this loads Numba
 
     return start_one(name)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_device.cache_clear)  # a child has none of its parent's threads
+forking.in_child(_device.cache_clear)  # a child has none of its parent's threads
 
 
 def compare(
@@ -112,7 +112,8 @@ def compare(
     **params: Any,
 ) -> Comparison:
     """Whether `observed` is the layer's output for `x` and, if not, which change of convention gives it."""
-    from poolserve.app.core.comparison import Comparer  # this loads Numba
+    with forking.postponed():
+        from poolserve.app.core.comparison import Comparer  # this loads Numba
 
     call = Call.from_python(operator, params, x, cast, strict, indices=indices)
     observation = Observation.from_python(call, observed, observed_indices, rtol, atol)
@@ -134,7 +135,8 @@ def translate(
     source: Any, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
 ) -> "Translation":
     """Steps and code that give the result of `source` in `target`, which is a framework or an operator."""
-    from poolserve.schemas import translation  # slow to import
+    with forking.postponed():
+        from poolserve.schemas import translation  # slow to import
 
     return translation.translate(questions.translate_request(source, target, shape, dtype, strict, params))
 

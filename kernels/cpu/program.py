@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from poolserve.kernels.cpu.loops.stacked import STACKED
 from poolserve.kernels.cpu.loops.wide import WIDE
 from poolserve.kernels.cpu.simd import target
 from poolserve.kernels.dtypes import DType, name_of
+from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Array, Axis, Plan, PositionError, Reduction
 
 CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6

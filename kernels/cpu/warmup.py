@@ -1,7 +1,6 @@
 """Lists the routines that plans can need, and compiles them ahead of time."""
 
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -116,11 +115,12 @@ class ForesightedBuilder(Builder):
 
     def __init__(self, processes: int, announce: Callable[[], object]) -> None:
         super().__init__()
-        self._processes, self._announce, self._lock = processes, announce, threading.Lock()
+        self._processes = processes
+        self._announce = announce
 
     def loop_code(self, routine: Routine) -> bytes:
         self._announce()
-        with self._lock:
+        with self._lock_for("every loop"):
             if not cache.holds(loop_file(routine)) and cache.is_writable():
                 with Helpers(min(self._processes, MOST_HELPERS)) as helpers:
                     helpers.share(Builder(helpers.call).loop_code, _one_of_each_loop(all_routines()))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from poolserve.kernels import forking
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.rules import Note
 
@@ -20,7 +21,8 @@ def resolve(layer: object, params: Mapping[str, Any] = {}) -> tuple[str, dict[st
     """
     if type(layer) is str and layer in OPERATORS:
         return layer, dict(params), _no_notes
-    from poolserve.schemas.layers import reading  # which a plain name does without
+    with forking.postponed():
+        from poolserve.schemas.layers import reading  # which a plain name does without
 
     if isinstance(layer, str):
         return reading.of_text(layer, params)
@@ -35,6 +37,7 @@ def likeliest(text: str) -> str:
     """An operator that a name or a call could mean, by which to read the text of further parameters."""
     if text in OPERATORS:
         return text
-    from poolserve.schemas.layers import names, parsing
+    with forking.postponed():
+        from poolserve.schemas.layers import names, parsing
 
     return names.readings(parsing.parse(text).call.name)[0].model.name

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
+from poolserve.kernels import forking
 from poolserve.schemas.layers import assumptions, live, parsing
 from poolserve.schemas.layers.assumptions import Sizes
 from poolserve.schemas.layers.names import Spelling, readings, spellings
@@ -69,7 +70,8 @@ def _check_agreement(text: str, takers: list[Reading]) -> None:
 
 def _meaning(reading: Reading) -> tuple[Hashable, str]:
     """What it computes at any size, and that in words."""
-    from poolserve.schemas.translation.lines import Line, division  # slow to import, and seldom needed
+    with forking.postponed():
+        from poolserve.schemas.translation.lines import Line, division  # slow to import, and seldom needed
 
     model = reading.spelling.model
     rank = model.rank or len(model.example.shape) - 2

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from numpy.lib import format as numpy_format
 
+from poolserve.kernels import forking
 from poolserve.kernels.dtypes import BFLOAT16, DTYPES, SAVED_BFLOAT16, DType
 from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.tensors.elements import Piece, TensorError, check_shape, raw_bytes, view
@@ -17,6 +18,7 @@ MAGIC = b"\x93NUMPY"
 MEDIA_TYPE = "application/x-npy"
 MAX_HEADER = 10_000  # NumPy's own bound
 PARSER_LOCK = threading.Lock()  # NumPy uses Python's parser, which up to 3.11.7 fails if threads overlap in it
+forking.wait_for(PARSER_LOCK)
 
 # NumPy reads the headers that Python 2 wrote, but warns of them.
 warnings.filterwarnings("ignore", "Reading `.npy` .* required additional header parsing", module="poolserve")

@@ -17,12 +17,14 @@ import numba
 import platformdirs
 from numba.core import config
 
+from poolserve.kernels import forking
 from poolserve.kernels.cpu.simd import target
 
 _CHECKSUM_BYTES = 32
 
 
 @functools.cache
+@forking.postponed()  # platformdirs imports its part for this system
 def folder() -> Path:
     kernels = Path(__file__).parents[2]
     toolchain = sys.version, sys.platform, numba.__version__, llvmlite.__version__, config.BOUNDSCHECK
@@ -56,6 +58,7 @@ def read(name: str) -> bytes | None:
     return None
 
 
+@forking.postponed()  # or a child would delete the staging folder when it exits
 def write(name: str, payload: bytes) -> None:
     """If the folder allows it."""
     if is_writable():

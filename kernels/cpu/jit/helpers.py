@@ -9,8 +9,11 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
+
+from poolserve.kernels import forking
 
 Item = TypeVar("Item")
 
@@ -19,11 +22,30 @@ class Helpers:
     """Each starts when it is first needed, and ends with this process, however that ends."""
 
     def __init__(self, count: int, niceness: int = 0) -> None:
-        self._count, self._niceness, self._is_open = count, niceness, True
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes] | None] = queue.SimpleQueue()
+        self._count = count
+        self._niceness = niceness
+        self._is_open = True
+        self._begin_without_processes()
+        _instances.add(self)
+
+    def _begin_without_processes(self) -> None:
+        self._started: list[subprocess.Popen[bytes]] = []
         self._next_in_line = threading.Lock()
-        for _ in range(count):
+        self._idle: queue.SimpleQueue[subprocess.Popen[bytes] | None] = queue.SimpleQueue()
+        for _ in range(self._count):
             self._idle.put(None)
+
+    def leave_to_parent(self) -> None:
+        """Let go of the helpers in a forked child, which then does its work itself.
+
+        With their pipes open, it could take its parent's replies, and the helpers would outlive the parent.
+        """
+        for helper in self._started:
+            for pipe in helper.stdin, helper.stdout:
+                pipe.raw.close()  # type: ignore[union-attr]  # the buffer may be locked, and must not be flushed
+            helper.returncode = 0  # it is not this process's to wait for
+        self._is_open = False
+        self._begin_without_processes()
 
     def __enter__(self) -> Self:
         return self
@@ -75,10 +97,23 @@ class Helpers:
         if errors:
             raise errors[0]
 
+    @forking.postponed()  # so that a child knows of every pipe that it has
     def _start(self) -> subprocess.Popen[bytes]:
         command = [sys.executable, "-P", "-c", f"import {__name__} as helpers; helpers.serve({self._niceness})"]
-        pipe, variables = subprocess.PIPE, os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)
+        variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        pipe = subprocess.PIPE
+        helper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)
+        self._started.append(helper)
+        return helper
+
+
+def _leave_all_to_parent() -> None:
+    for helpers in _instances:
+        helpers.leave_to_parent()
+
+
+_instances = weakref.WeakSet[Helpers]()
+forking.in_child(_leave_all_to_parent)
 
 
 def _stop(helper: subprocess.Popen[bytes] | None) -> int | None:

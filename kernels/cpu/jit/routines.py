@@ -6,22 +6,29 @@ their meaning for the lanes, and makes machine code.
 
 import contextlib
 import operator
+import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numba
 from llvmlite import binding as llvm
+from numba.core.compiler_lock import global_compiler_lock
 
+from poolserve.kernels import forking
 from poolserve.kernels.cpu.jit import binding, cache, linking, machine
 from poolserve.kernels.cpu.jit.machine import Entry
 from poolserve.kernels.cpu.lanes.base import Lanes
+from poolserve.kernels.forking import cached_property
 
 _loaded: dict[str, Entry] = {}
 _loading = threading.Lock()
+
+# Another thread may hold these for code of its own, or to free what a compiler left.
+forking.wait_for(global_compiler_lock)
+forking.wait_for(llvm.ffi.lib._lock)
 
 
 @dataclass(frozen=True)
@@ -44,17 +51,19 @@ class Routine:
         """The machine code, which runs without the GIL. It checks hardly any types, which keeps a call short."""
         if self.name not in _loaded:
             code = Builder.current.machine_code(self)
-            with _loading:
+            with forking.postponed(), _loading:
                 _loaded[self.name] = _loaded.get(self.name) or machine.load(code, self.name)
         return _loaded[self.name]
 
 
+@forking.postponed()
 def _loop_code(function: Callable[[], Callable[..., Any]], arguments: linking.Types) -> bytes:
     module, entry = linking.to_module(function(), arguments)
     machine.optimise(module, entry, 2)
     return pickle.dumps((module.as_bitcode(), entry, binding.operations_in(module)))
 
 
+@forking.postponed()
 def _machine_code(loop_code: bytes, lanes: Lanes | None, name: str) -> bytes:
     bitcode, entry, operations = pickle.loads(loop_code)
     module = llvm.parse_bitcode(bitcode)
@@ -72,12 +81,14 @@ class Builder:
 
     def __init__(self, call: Callable[..., bytes] = operator.call) -> None:
         self._call = call
-        self._locks: dict[str, threading.Lock] = {}
+        self._locks: dict[tuple[int, str], threading.Lock] = {}
         self._unstored: dict[str, bytes] = {}
 
     def loop_code(self, routine: Routine) -> bytes:
         def build() -> bytes:
-            return self._call(_loop_code, routine.function, tuple(map(numba.typeof, routine.example())))
+            with forking.postponed():  # Numba imports some of its types only now
+                arguments = tuple(map(numba.typeof, routine.example()))
+            return self._call(_loop_code, routine.function, arguments)
 
         return self._once(loop_file(routine), build)
 
@@ -86,8 +97,12 @@ class Builder:
             routine.name, lambda: self._call(_machine_code, self.loop_code(routine), routine.lanes, routine.name)
         )
 
+    def _lock_for(self, name: str) -> threading.Lock:
+        """Return this process's own lock. One that a child inherits may be held by a thread which it lacks."""
+        return self._locks.setdefault((os.getpid(), name), threading.Lock())
+
     def _once(self, name: str, build: Callable[[], bytes]) -> bytes:
-        with self._locks.setdefault(name, threading.Lock()):
+        with self._lock_for(name):
             if not (code := self._unstored.get(name) or cache.read(name)):
                 cache.write(name, code := build())
                 if not cache.holds(name):
