@@ -16,7 +16,8 @@ from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import Fault, Rule, gap, listed, rule, show
 
 PAGES = "https://www.hiascend.com/document/detail/zh/canncommercial/850/API/aolapi/atlasoxol_09_{:04}.html"
-ASCEND_ONNX = Framework("Ascend ONNX", "ascend.onnx", "", onnx.ONNX.build)  # where its ports can be run
+# Its build is the one in which its ports can be run.
+ASCEND_ONNX = Framework("Ascend ONNX", "ascend.onnx", "", onnx.ONNX.build, wants_fixed_sizes=True)
 OPSETS = range(8, 19)
 LONGEST_SIDE, WIDEST, LARGEST_PRIME_BATCH = 32768, 4096, 65534
 LARGEST_AREA = 255  # one page says 256

@@ -8,7 +8,7 @@ from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.tensorflow import pooling_kernels, same_shifted_in_3d
 from poolserve.schemas.operator.common_rules import INTEGERS, output_not_empty
-from poolserve.schemas.operator.declaration import Example, Framework, Rules, WindowSpec
+from poolserve.schemas.operator.declaration import Example, Framework, Rules, Ties, WindowSpec
 from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows, ceil_div
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
@@ -74,7 +74,8 @@ class Layer(Operator):
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
-        return {"data_format": None if spec.channels_last else "channels_first"}
+        # Left out, it would be whatever `keras.config.image_data_format()` is.
+        return {"data_format": "channels_last" if spec.channels_last else "channels_first"}
 
 
 class Pooling(Layer):
@@ -95,6 +96,9 @@ class Pooling(Layer):
         rounding = Rounding.SAME_UPPER if self.padding.lower() == "same" else Rounding.FLOOR
         kernels, strides = per_axis(self.pool_size, self.rank), per_axis(self.strides or self.pool_size, self.rank)
         return [Sliding(kernel, stride, rounding=rounding) for kernel, stride in zip(kernels, strides, strict=True)]
+
+    def ties(self, x: Input) -> Ties:
+        return Ties.EACH if self.rank == 3 else Ties.FIRST
 
     def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
         return "pool_size", like(self.pool_size, kernels)
@@ -132,6 +136,9 @@ class GlobalPooling(Layer):
     def keeps_non_finite(self, x: Input) -> bool:
         return True
 
+    def ties(self, x: Input) -> Ties:
+        return Ties.SHARED
+
     def output_dtype(self, x: Input) -> str:
         if x.dtype not in INTEGERS:
             return x.dtype
@@ -155,6 +162,9 @@ class AdaptivePooling(Layer):
 
     def windows(self, x: Input) -> Sequence[Windows]:
         return list(map(Adaptive, per_axis(self.output_size, self.rank)))
+
+    def ties(self, x: Input) -> Ties:
+        return Ties.FIRST if self.rank == 1 else Ties.ANY
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.operator.common_rules import output_not_empty, wrong_dtype
-from poolserve.schemas.operator.declaration import Example, Framework, Rules, WindowSpec
+from poolserve.schemas.operator.declaration import Example, Framework, Rules, Ties, WindowSpec
 from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows, skips_last_cells
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
@@ -158,6 +158,9 @@ class Node(Operator):
 
     def keeps_non_finite(self, x: Input) -> bool:
         return self.reductions[0] is Reduction.AVG and len(x.axes) < 3
+
+    def ties(self, x: Input) -> Ties:
+        return Ties.EACH if len(x.axes) == 3 else Ties.FIRST
 
 
 class Pool(Node):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -26,6 +27,16 @@ class Framework(NamedTuple):
     build: str  # the one that the notes describe, on the CPU
     value_error: str = "ValueError"
     dtype_error: str = "TypeError"
+    wants_fixed_sizes: bool = False  # a port is rather tied to the given size than works sizes out at run time
+
+
+class Ties(Enum):
+    """Where a maximum's gradient goes when several cells of a window are equal."""
+
+    FIRST = "to the first of equal cells"
+    EACH = "in full to each of equal cells"
+    SHARED = "in even shares to equal cells"
+    ANY = "to any one of equal cells"
 
 
 class Example(NamedTuple):
@@ -103,6 +114,10 @@ class Declaration(BaseModel):
     def keeps_non_finite(self, x: Input) -> bool:
         """Whether the usual build passes NaN and -inf on in this call."""
         return True
+
+    def ties(self, x: Input) -> Ties:
+        """Where the usual build sends a maximum's gradient in this call."""
+        return Ties.FIRST
 
     def empty_value(self, x: Input) -> float | None:
         """What the usual build gives for a window that holds no cell, if that is known to be poolserve's value too."""

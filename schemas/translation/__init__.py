@@ -16,8 +16,8 @@ from poolserve.schemas.operator.geometry import Adaptive
 from poolserve.schemas.operator.rules import Note, Record
 from poolserve.schemas.sizes import TensorSpec, varies
 from poolserve.schemas.translation import code, reasons
+from poolserve.schemas.translation.caveats import Caveat
 from poolserve.schemas.translation.layer import Layer
-from poolserve.schemas.translation.reasons import Caveat
 from poolserve.schemas.translation.search import Port, best_port
 from poolserve.schemas.translation.steps import Step
 from poolserve.schemas.translation.targets import find_target
@@ -60,14 +60,15 @@ def translate(request: TranslateRequest) -> Translation:
         return Translation(verdict="impossible", reason=reason, notes=on_text + layer.review.notes)
     differences = list(reasons.differences(layer, port))
     on_calls = [note for call in port.calls for note in call.notes if layout_looks_swapped.name not in note.rule]
+    written = code.write_with_caveats(port.steps, ends_of(layer, port), target.operators[0].name)
     return Translation(
         verdict="approximate" if differences else "exact",
         steps=port.steps,
         reason=" ".join([*(differences or [reasons.agreement(layer)]), *reasons.remarks(layer, port)]),
-        code=code.write(port.steps, ends_of(layer, port), target.operators[0].name),
+        code=written.text,
         any_size=port.any_size,
-        caveats=list(reasons.caveats(layer, port)),
         notes=list({note.message: note for note in on_text + layer.review.notes + on_calls}.values()),
+        caveats=[*reasons.caveats(layer, port), *written.caveats],
     )
 
 

@@ -8,7 +8,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction, Shape
-from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Sliding, Windows, ceil_div, cells, counted
+from poolserve.schemas.operator.geometry import (
+    SAME,
+    Adaptive,
+    Rounding,
+    Sliding,
+    Windows,
+    ceil_div,
+    cells,
+    counted,
+    empty_window,
+)
 from poolserve.schemas.operator.inputs import Input
 
 WHOLE = Adaptive(1)
@@ -85,6 +95,14 @@ class Line:
         form = self.form
         return form == WHOLE or (isinstance(form, Sliding) and form == Sliding(form.kernel, form.kernel))
 
+    @property
+    def may_have_empty_window(self) -> bool:
+        """Whether a window holds no cell, at the given size or at any other that the line stands for."""
+        form = self.form
+        if self.varies and isinstance(form, Sliding) and max(form.before, form.after) >= form.extent:
+            return True
+        return empty_window(self.axis) is not None
+
     def done(self) -> "Line":
         """The axis once it is pooled."""
         return Line(IDENTITY, tuple(self.window.lower(size).out for size in self.sizes))
@@ -139,6 +157,7 @@ class Assignment:
     power: float = 1
     indexing: Indexing | None = None
     fill: int | float = 0  # what a window with no cell gives, and so what padding must hold
+    repeats_cells: bool = False  # whether a maximum's windows are filled up with their own cells, and not with `fill`
 
     @cached_property
     def lines(self) -> dict[int, Line]:

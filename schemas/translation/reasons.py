@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-from pydantic import Field
 
 from poolserve.kernels.dtypes import float_limits, holds_all, is_float
 from poolserve.kernels.plan import Reduction
-from poolserve.schemas.operator.rules import Record, listed
+from poolserve.schemas.operator.rules import listed
+from poolserve.schemas.translation.caveats import Caveat
 from poolserve.schemas.translation.layer import Layer
 from poolserve.schemas.translation.search import Port, drops_signs, starts_with_padding
-from poolserve.schemas.translation.steps import IndexStep, LocateStep, PadStep
+from poolserve.schemas.translation.steps import EDGE, IndexStep, LocateStep, PadStep
 from poolserve.schemas.translation.targets import Target
 
 NOUNS = {
@@ -21,13 +21,6 @@ NOUNS = {
 }
 SUMS = (Reduction.AVG, Reduction.LP)
 REDUCE_DROPS_NAN = ("onnx", "ascend.onnx", "mindspore")
-
-
-class Caveat(Record):
-    """A kind of input on which the real target still differs."""
-
-    id: str = Field(description="`nan`, `negative-infinity`, `cast`, `width` or `foreign-index`.")
-    message: str
 
 
 def _loses_non_finite(port: Port) -> str | None:
@@ -100,7 +93,7 @@ def _negative_infinity(port: Port, build: str | None) -> str | None:
         return f"{build} may give the lowest finite value{', and any index' * bool(port.work.indexing)}"
     if port.work.indexing and any(map(starts_with_padding, port.steps)):
         return "the index may be that of the padding"
-    fills = [step.value for step in port.steps if isinstance(step, PadStep) and step.value != "-Infinity"]
+    fills = [step.value for step in port.steps if isinstance(step, PadStep) and step.value not in ("-Infinity", EDGE)]
     return f"the result at an edge is {fills[0]}" if fills else None
 
 

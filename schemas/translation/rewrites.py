@@ -8,6 +8,7 @@ from poolserve.schemas.operator.geometry import SAME, Rounding, Sliding, ceil_di
 from poolserve.schemas.operator.parameters import json_number
 from poolserve.schemas.translation.lines import IDENTITY, WHOLE, Assignment, Line
 from poolserve.schemas.translation.steps import (
+    EDGE,
     AdaptiveWindows,
     PadStep,
     SamePadding,
@@ -28,8 +29,14 @@ def summed(work: Assignment) -> tuple[Assignment, int]:
 
 
 def _pad_step(work: Assignment, pads: dict[int, Pad]) -> PadStep:
-    value = json_number(work.fill) if isinstance(work.fill, float) else work.fill
-    return PadStep(pad=[pads.get(axis, (0, 0)) for axis in range(len(work.dims))], value=value)
+    every_axis = [pads.get(axis, (0, 0)) for axis in range(len(work.dims))]
+    if not work.repeats_cells:
+        return PadStep(pad=every_axis, value=json_number(work.fill) if isinstance(work.fill, float) else work.fill)
+    dilations = [1] * len(work.dims)
+    for axis, line in work.lines.items():
+        if isinstance(line.form, Sliding) and every_axis[axis] != (0, 0):
+            dilations[axis] = line.form.dilation
+    return PadStep(pad=every_axis, value=EDGE, dilations=dilations if max(dilations) > 1 else None)
 
 
 def with_counted_padding(work: Assignment) -> tuple[PadStep, Assignment]:
@@ -100,8 +107,10 @@ def side_by_side(work: Assignment, pad: PadStep) -> tuple[list[Step], Assignment
             return None  # the longest window, and so the kernel, would depend on the size
         else:
             length = line.longest
-            pads[axis] = (0, int(length > ceil_div(size, out)))
-            takes.append(TakeStep(take=axis, of=AdaptiveWindows(size=size, windows=out), length=length))
+            if length > ceil_div(size, out) and not work.repeats_cells:
+                pads[axis] = (0, 1)
+            adaptive = AdaptiveWindows(size=size, windows=out)
+            takes.append(TakeStep(take=axis, of=adaptive, length=length, repeats=work.repeats_cells))
         lines[axis] = Line(Sliding(length, length), tuple(out * length for out in line.done().sizes))
     return [_pad_step(work, pads), *takes], work.with_lines(lines)
 

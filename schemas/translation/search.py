@@ -10,14 +10,17 @@ import numpy as np
 
 from poolserve.kernels.dtypes import FLOATS, holds_all, is_float
 from poolserve.kernels.plan import Indexing, Reduction
+from poolserve.schemas.operator.declaration import Ties
 from poolserve.schemas.operator.geometry import Adaptive
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
+from poolserve.schemas.sizes import varies
 from poolserve.schemas.translation import routes, scaling, unpooling
 from poolserve.schemas.translation.calls import Goal, Route, direct
 from poolserve.schemas.translation.layer import Layer
 from poolserve.schemas.translation.lines import Assignment
 from poolserve.schemas.translation.steps import (
+    EDGE,
     CastStep,
     IndexNumbering,
     IndexStep,
@@ -28,6 +31,8 @@ from poolserve.schemas.translation.steps import (
     Step,
     TakeStep,
     joined,
+    reads_sizes,
+    repeats_cells,
 )
 from poolserve.schemas.translation.targets import Target
 
@@ -60,9 +65,18 @@ def best_port(layer: Layer, target: Target) -> Port | None:
         for dtypes in _dtypes(layer, target):
             for attempt in _attempts(variants, target):
                 for dtype in dtypes:
-                    if port := _port(layer, target, attempt, dtype):
+                    port = _port(layer, target, attempt, dtype)
+                    if port and not _reads_fixed_sizes(layer, port):
                         return port
     return None
+
+
+def _reads_fixed_sizes(layer: Layer, port: Port) -> bool:
+    """Return whether a port works out a size at run time that is known now, for a target that wants constants."""
+    if not port.target.operators[0].framework.wants_fixed_sizes:
+        return False
+    is_freed = any(line.varies and not varies(layer.spec.shape[axis]) for axis, line in port.work.lines.items())
+    return is_freed and any(map(reads_sizes, port.steps))
 
 
 def _dtypes(layer: Layer, target: Target) -> Iterator[list[str]]:
@@ -114,9 +128,12 @@ def _port(layer: Layer, target: Target, attempt: Attempt, dtype: str) -> Port | 
     if work.reduction is Reduction.LP and attempt.way is not direct and not _is_divisible(layer, attempt):
         return None
     if work.reduction is Reduction.MAX:
-        work = replace(work, fill=_fill(layer, dtype))
-    way = partial(direct, wanted_factor=layer.factor) if attempt.way is direct else attempt.way
-    route = way(goal, work) if attempt.must_be_native else scaling.completed(way, goal, work, layer.factor)
+        can_repeat = not any(line.may_have_empty_window for line in work.lines.values())
+        work = replace(work, fill=_fill(layer, dtype), repeats_cells=can_repeat)
+    route = _route(layer, attempt, goal, work)
+    if route and _multiplies_gradient(route):
+        work = replace(work, repeats_cells=False)
+        route = _route(layer, attempt, goal, work)
     if not route or (attempt.must_be_native and route.factor * layer.factor != 1):
         return None
     if attempt.must_be_native and work.reduction is Reduction.LP and drops_signs(layer, route.calls):
@@ -130,6 +147,20 @@ def _port(layer: Layer, target: Target, attempt: Attempt, dtype: str) -> Port | 
     dropped = [] if layer.review.operator.keeps_pooled_axes() else list(work.lines)
     steps = [*before, *steps, SqueezeStep(squeeze=dropped), *[CastStep(cast=own)] * (dtype != own)]
     return Port(joined(steps), route.calls, work, dtype, target)
+
+
+def _route(layer: Layer, attempt: Attempt, goal: Goal, work: Assignment) -> Route | None:
+    way = partial(direct, wanted_factor=layer.factor) if attempt.way is direct else attempt.way
+    if attempt.must_be_native:
+        return way(goal, work)
+    return scaling.completed(way, goal, work, layer.factor)
+
+
+def _multiplies_gradient(route: Route) -> bool:
+    """Return whether a cell would get its window's gradient once for each copy of it."""
+    if not any(map(repeats_cells, route.steps)):
+        return False
+    return any(call.operator.ties(call.x) is Ties.EACH for call in route.calls)
 
 
 def _takes(goal: Goal, dtype: str) -> bool:
@@ -159,7 +190,10 @@ def _fill(layer: Layer, dtype: str) -> int | float:
 
 
 def starts_with_padding(step: Step) -> bool:
-    return isinstance(step, PadStep) and any(not isinstance(pad, tuple) or pad[0] for pad in step.pad)
+    """Return whether a step puts a constant before the cells, where it would win a tie."""
+    if not isinstance(step, PadStep) or step.value == EDGE:
+        return False
+    return any(not isinstance(pad, tuple) or pad[0] for pad in step.pad)
 
 
 def _with_powers(layer: Layer, work: Assignment, route: Route) -> list[Step]:

@@ -1,12 +1,13 @@
 """The steps of a translation. Each is known by its first field, and none grows with the size of the tensor."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from pydantic import Field
 
 from poolserve.schemas.operator.rules import Record
 
+EDGE: Final = "edge"
 Number = int | float | Literal["Infinity", "-Infinity"]
 
 
@@ -45,7 +46,10 @@ class SamePadding(Record):
 
 class PadStep(Record):
     pad: list[tuple[int, int] | SamePadding] = Field(description="For each axis, the cells to add before and after.")
-    value: Number
+    value: Number | Literal["edge"] = Field(description="`edge` repeats the input's nearest cell.")
+    dilations: list[int] | None = Field(
+        None, description="For each axis, `edge` takes the nearest cell that is a multiple of this far away."
+    )
 
 
 class SliceStep(Record):
@@ -67,6 +71,7 @@ class TakeStep(Record):
     take: int = Field(description="Along this axis, put the cells of each window side by side.")
     of: SlidingWindows | AdaptiveWindows
     length: int = Field(description="The cells that each window gets. A shorter one is filled up with cell `size`.")
+    repeats: bool = Field(False, description="Fill a shorter window up with its own last cell instead.")
 
 
 class ClippedWindows(SlidingWindows):
@@ -143,6 +148,21 @@ Step = (
     | ReduceStep
     | IndexStep
 )
+
+
+def reads_sizes(step: Step) -> bool:
+    """Return whether a step may need the tensor's sizes, and so has arithmetic to do at run time if they vary."""
+    match step:
+        case PadStep(pad=pads, dilations=dilations):
+            return dilations is not None or any(isinstance(pad, SamePadding) for pad in pads)
+        case TakeStep() | SliceStep() | OnesStep() | LocateStep() | IndexStep():
+            return True
+    return False
+
+
+def repeats_cells(step: Step) -> bool:
+    """Return whether a step puts a cell into one window more than once."""
+    return (isinstance(step, PadStep) and step.value == EDGE) or (isinstance(step, TakeStep) and step.repeats)
 
 
 def joined(steps: Iterable[Step]) -> list[Step]:

@@ -48,7 +48,8 @@ def simulate(answer, inputs):
     x = inputs[0]
     gives_indices = any("'return_indices': True" in str(step) or isinstance(step, LocateStep) for step in answer.steps)
     names = {axis: str(axis) for axis in range(x.ndim)}
-    ends = Ends(x.dtype.name, x.shape, (), len(inputs) > 1, "int64" if gives_indices else None, names)
+    shape = list(names.values()) if answer.any_size else ["N", *x.shape[1:]]
+    ends = Ends(x.dtype.name, shape, (), len(inputs) > 1, "int64" if gives_indices else None, names)
     code = Script(PythonWriter(ends, NUMPY)).source(answer.steps)
     exec(code.replace("import poolserve\n", ""), scope := {"poolserve": SimpleNamespace(pool=_pool)})
     result = scope["pool"](*inputs)

@@ -1,23 +1,46 @@
 """A translation's steps as code that runs. What a step means is written once, in `script`, for every target."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from poolserve.schemas.frameworks import ascend_onnx
+from poolserve.schemas.translation.caveats import Caveat
+from poolserve.schemas.translation.code.ascend import AscendWriter
 from poolserve.schemas.translation.code.dialects import DIALECTS
 from poolserve.schemas.translation.code.graph import OPSET, GraphWriter
 from poolserve.schemas.translation.code.python import PythonWriter
 from poolserve.schemas.translation.code.script import Script
-from poolserve.schemas.translation.code.writer import Ends
+from poolserve.schemas.translation.code.writer import Ends, Writer
 from poolserve.schemas.translation.steps import OperatorStep, Step
 
-__all__ = ["Ends", "write"]
+__all__ = ["Ends", "PortCode", "write", "write_with_caveats"]
+
+
+class PortCode(NamedTuple):
+    text: str
+    caveats: list[Caveat]  # those that come from how the steps had to be written
 
 
 def write(steps: Sequence[Step], ends: Ends, operator: str, opset: int | None = None) -> str:
-    """Code for the framework that `operator` belongs to. `opset` is for an ONNX model, and otherwise its newest."""
-    family = operator.rpartition(".")[0].split(".")
-    # ONNX Runtime lacks the newest version of this one.
-    needs_older = any(isinstance(step, OperatorStep) and step.operator == "onnx.GlobalLpPool" for step in steps)
-    newest = ascend_onnx.OPSETS[-1] if "ascend" in family else OPSET - needs_older
-    writer = GraphWriter(ends, opset or newest) if "onnx" in family else PythonWriter(ends, DIALECTS[family[0]])
-    return Script(writer).source(steps)
+    """Return code for the framework that `operator` belongs to.
+
+    An ONNX model has `opset`, from 7 on, or else the target's newest. Sizes that `ends` fixes become constants.
+    """
+    return write_with_caveats(steps, ends, operator, opset).text
+
+
+def write_with_caveats(steps: Sequence[Step], ends: Ends, operator: str, opset: int | None = None) -> PortCode:
+    writer = _writer(steps, ends, operator, opset)
+    text = Script(writer).source(steps)
+    return PortCode(text, writer.caveats())
+
+
+def _writer(steps: Sequence[Step], ends: Ends, operator: str, opset: int | None) -> Writer:
+    if operator.startswith("ascend.onnx."):
+        return AscendWriter(ends, opset or ascend_onnx.OPSETS[-1], steps)
+    if not operator.startswith("onnx."):
+        return PythonWriter(ends, DIALECTS[operator.partition(".")[0]])
+    newest = OPSET
+    if any(isinstance(step, OperatorStep) and step.operator == "onnx.GlobalLpPool" for step in steps):
+        newest -= 1  # ONNX Runtime lacks its newest version
+    return GraphWriter(ends, opset or newest)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Dialect(NamedTuple):
-    """Format strings. `x` is the tensor; `flat_pads` runs from the last axis, and `index` is a subscript."""
+    """Format strings. `x` is the tensor, `flat_pads` runs from the last axis, and `index` is a subscript."""
 
     module: str
     cast: str
@@ -13,7 +13,10 @@ class Dialect(NamedTuple):
     unsqueeze: str
     squeeze: str
     pad: str
+    join_edges: str
     take: str
+    clip: str
+    where: str
     arange: str
     ones_like: str
     max: str
@@ -24,10 +27,13 @@ class Dialect(NamedTuple):
     size: str = "{x}.shape[{axis}]"
     not_negative: str = "max({x}, 0)"  # of a size
     slice: str = "{x}[{index}]"
-    equal: str = "({x} == {other})"
+    is_maximum: str = "({x} == {other})"
+    nonzero: str = "{x} != 0"
+    pad_edges: str = ""
     abs: str = "abs({x})"
     integer_transpose: str = ""  # what must follow a transpose of integers
-    layer_dtype: bool = False  # whether a layer must be told its input's dtype, unless that is float32
+    layer_dtype: bool = False  # whether a layer must be told its input's dtype
+    sized_pool: str = ""  # defines `pool` by a function `at_run_time`, which reads sizes that vary
 
 
 _TORCH = Dialect(
@@ -38,7 +44,11 @@ _TORCH = Dialect(
     unsqueeze="{x}.unsqueeze({axis})",
     squeeze="{x}.squeeze({axes})",
     pad="torch.nn.functional.pad({x}, {flat_pads}, value={value})",
+    pad_edges='torch.nn.functional.pad({x}, {flat_pads}, mode="replicate")',
+    join_edges="torch.cat({parts}, {axis})",
     take="{x}[{index}]",
+    clip="{x}.clamp(min={low}).clamp(max={high})",
+    where="torch.where({condition}, {x}, {otherwise})",
     arange="torch.arange({x}, device=x.device)",
     ones_like="torch.ones_like({x})",
     max="{x}.amax({axes}, keepdim={keepdims})",
@@ -56,7 +66,10 @@ _MINDSPORE = Dialect(
     unsqueeze="{x}.unsqueeze({axis})",
     squeeze="{x}.squeeze({axes})",
     pad="mindspore.ops.pad({x}, {flat_pads}, value={value})",
+    join_edges="mindspore.ops.cat({parts}, {axis})",
     take="mindspore.ops.gather({x}, {cells}, {axis})",
+    clip="mindspore.ops.minimum(mindspore.ops.maximum({x}, {low}), {high})",
+    where="mindspore.ops.where({condition}, {x}, {otherwise})",
     arange="mindspore.ops.arange({x})",
     ones_like="mindspore.ops.ones_like({x})",
     max="mindspore.ops.amax({x}, {axes}, {keepdims})",
@@ -73,7 +86,10 @@ _TENSORFLOW = Dialect(
     unsqueeze="tf.expand_dims({x}, {axis})",
     squeeze="tf.squeeze({x}, {axes})",
     pad="tf.pad({x}, {pads}, constant_values={value})",
+    join_edges="tf.concat({parts}, {axis})",
     take="tf.gather({x}, {cells}, axis={axis})",
+    clip="tf.minimum(tf.maximum({x}, {low}), {high})",
+    where="tf.where({condition}, {x}, {otherwise})",
     arange="tf.range({x})",
     ones_like="tf.ones_like({x})",
     max="tf.reduce_max({x}, {axes}, keepdims={keepdims})",
@@ -82,6 +98,14 @@ _TENSORFLOW = Dialect(
     size="tf.shape({x}, tf.int64)[{axis}]",
     not_negative="tf.maximum({x}, 0)",
 )
+_KERAS_LAYER = '''class Pool(keras.layers.Layer):
+    """A `keras.Input` has no value for a size that varies, so only a layer can read one."""
+
+    def call(self, x):
+        return at_run_time(x)
+
+
+pool = Pool(autocast=False)'''
 _KERAS = Dialect(
     "keras",
     cast='keras.ops.cast({x}, "{dtype}")',
@@ -90,17 +114,22 @@ _KERAS = Dialect(
     unsqueeze="keras.ops.expand_dims({x}, {axis})",
     squeeze="keras.ops.squeeze({x}, {axes})",
     pad="keras.ops.pad({x}, {pads}, constant_values={value})",
+    join_edges="keras.ops.concatenate({parts}, {axis})",
     take="keras.ops.take({x}, {cells}, axis={axis})",
+    clip="keras.ops.minimum(keras.ops.maximum({x}, {low}), {high})",
+    where="keras.ops.where({condition}, {x}, {otherwise})",
     arange='keras.ops.arange({x}, dtype="int64")',
     ones_like="keras.ops.ones_like({x})",
     max="keras.ops.max({x}, {axes}, keepdims={keepdims})",
     mean="keras.ops.mean({x}, {axes}, keepdims={keepdims})",
     sum="keras.ops.sum({x}, {axes}, keepdims={keepdims})",
     table="keras.ops.convert_to_tensor({name}, y.dtype)",
-    size="keras.ops.shape({x})[{axis}]",
+    size='keras.ops.cast(keras.ops.shape({x})[{axis}], "int64")',
     not_negative="keras.ops.maximum({x}, 0)",
-    equal="keras.ops.equal({x}, {other})",
+    is_maximum="keras.ops.equal({x}, {other})",
+    nonzero="keras.ops.not_equal({x}, 0)",
     layer_dtype=True,
+    sized_pool=_KERAS_LAYER,
 )
 NUMPY = Dialect(
     "poolserve",
@@ -110,7 +139,10 @@ NUMPY = Dialect(
     unsqueeze="np.expand_dims({x}, {axis})",
     squeeze="{x}.squeeze({axes})",
     pad="np.pad({x}, {pads}, constant_values={value})",
+    join_edges="np.concatenate({parts}, {axis})",
     take="{x}.take({cells}, axis={axis})",
+    clip="np.clip({x}, {low}, {high})",
+    where="np.where({condition}, {x}, {otherwise})",
     arange="np.arange({x})",
     ones_like="np.ones_like({x})",
     max="{x}.max({axes}, keepdims={keepdims})",

@@ -8,6 +8,11 @@ _CELLS = '''def window_cells(size, windows, length):
     cells = window * size // windows + tap
     return np.where(cells * windows < (window + 1) * size, cells, size)'''
 
+_OWN_CELLS = '''def window_cells(size, windows, length):
+    """Each adaptive window's cells, side by side. A short window repeats its last cell."""
+    window, tap = np.divmod(np.arange(windows * length), length)
+    return np.minimum(window * size // windows + tap, ((window + 1) * size - 1) // windows)'''
+
 _ADAPTIVE_COUNTS = '''def window_sizes(size, windows):
     """The number of cells in each adaptive window."""
     window = np.arange(windows)
@@ -22,7 +27,8 @@ _CLIPPED_COUNTS = '''def counted_cells(size, windows, kernel, stride, before, di
 
 def adaptive_cells(step: TakeStep, windows: AdaptiveWindows) -> tuple[str, str]:
     """A function's definition, and the call of it that gives the cells to take."""
-    return _CELLS, f"window_cells(size={windows.size}, windows={windows.windows}, length={step.length})"
+    definition = _OWN_CELLS if step.repeats else _CELLS
+    return definition, f"window_cells(size={windows.size}, windows={windows.windows}, length={step.length})"
 
 
 def counts(windows: ClippedWindows | AdaptiveWindows) -> tuple[str, str]:

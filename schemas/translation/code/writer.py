@@ -1,16 +1,20 @@
-"""What code for any target is made of: values with arithmetic, and the operations that a writer must spell."""
+"""The operations that code for any target is made of, and that each writer must spell."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from poolserve.schemas.translation.caveats import Caveat
+from poolserve.schemas.translation.code.expressions import ATOM, Expression, Operand, bracketed, is_constant
+from poolserve.schemas.translation.code.shapes import known_sizes
 from poolserve.schemas.translation.steps import OperatorStep
 
-ATOM = 9  # the precedence of a name or a call
 LINE_LENGTH = 110
-_NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "//": 1, "**": 1}
+
+Function = Callable[[Expression], Expression]
+Pads = Sequence[tuple[Operand, Operand]]  # for each axis, the cells to add before and after
+Value = TypeVar("Value", Expression, Operand)
 
 
 class Ends(NamedTuple):
@@ -24,50 +28,20 @@ class Ends(NamedTuple):
     axis_names: Mapping[int, str] = {}  # of the pooled axes
 
 
-@dataclass(frozen=True)
-class Expression:
-    """A tensor or a size at run time. Arithmetic on it writes code."""
-
-    writer: "Writer"
-    text: str
-    precedence: int = ATOM
-
-    def __str__(self) -> str:
-        return self.text
-
-    def _with(self, sign: str, other: "Operand") -> "Expression":
-        return self if other == _NEUTRAL.get(sign) else self.writer.arithmetic(self, sign, other)
-
-    def __add__(self, other: "Operand") -> "Expression":
-        return self - -other if isinstance(other, int) and other < 0 else self._with("+", other)
-
-    def __sub__(self, other: "Operand") -> "Expression":
-        return self._with("-", other)
-
-    def __rsub__(self, other: int) -> "Expression":
-        return self.writer.arithmetic(other, "-", self)
-
-    def __mul__(self, other: "Operand") -> "Expression":
-        return self._with("*", other)
-
-    def __floordiv__(self, other: "Operand") -> "Expression":
-        return self._with("//", other)
-
-    def __mod__(self, other: "Operand") -> "Expression":
-        return self._with("%", other)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-
-Operand = Expression | int
-
-
 class Writer(ABC):
-    """Collects one port's code. `dtype` is that of the tensor at the current step."""
+    """Collects one port's code. Whatever depends only on fixed sizes is folded into numbers and NumPy constants."""
+
+    counting_dtype = "int64"  # of sizes and positions at run time
+    has_gradient = False
+    pads_by_size = True  # whether a pad's counts may be worked out at run time
+    joins_edges = False  # whether it spells `join_edges`
 
     def __init__(self, ends: Ends) -> None:
-        self.ends, self.dtype = ends, ends.dtype
+        self.ends = ends
+        self.input = Expression(self, "x", shape=known_sizes(ends.input))
+        self.dtype = ends.dtype  # of the tensor at the current step
         self.definitions: dict[str, None] = {}  # source text for the top of the file, in order
+        self._globals: dict[str, str] = {}  # names by what they stand for
 
     def define(self, text: str) -> None:
         self.definitions[text] = None
@@ -75,17 +49,97 @@ class Writer(ABC):
     def define_first(self, text: str) -> None:
         self.definitions = {text: None} | self.definitions
 
-    @abstractmethod
-    def source(self, outputs: Sequence[Expression]) -> str:
-        """The whole file."""
+    def _global(self, name: str, key: str, definition: Callable[[str], str]) -> str:
+        """Define a name at the top of the file. Equal keys share a name, and different ones are numbered."""
+        if key not in self._globals:
+            earlier = sum(each.startswith(name) for each in self._globals.values())
+            self._globals[key] = f"{name}_{earlier + 1}" if earlier else name
+            self.define(definition(self._globals[key]))
+        return self._globals[key]
+
+    def _formula(self, name: str, formula: str) -> str:
+        """Return a global name for a NumPy formula."""
+        if formula.isidentifier():
+            return formula
+        return self._global(name, formula, lambda chosen: f"{chosen} = {formula}")
+
+    def name_for(self, name: str, axis: int) -> str:
+        return f"{name}_{self.ends.axis_names[axis]}"
+
+    def named(self, name: str, value: Value) -> Value:
+        """Keep a value under a name. A name that is used again may replace its earlier value."""
+        if isinstance(value, int):
+            return value
+        if is_constant(value):
+            return Expression(None, self._formula(name, value.text))
+        return self._name(name, value)
+
+    def size(self, x: Expression, axis: int) -> Operand:
+        size = x.shape[axis]
+        return self.apply("size", x, axis=axis) if size is None else size
+
+    def arange(self, count: Operand) -> Expression:
+        if isinstance(count, int):
+            return Expression(None, f"np.arange({count})")
+        return self.apply("arange", count)
+
+    def clip(self, x: Expression, low: Operand, high: Operand) -> Expression:
+        """Bound integers from below, and then from above."""
+        if all(map(is_constant, (x, low, high))):
+            return Expression(None, f"np.clip({x}, {low}, {high})")
+        return self.apply("clip", x, low=low, high=high)
+
+    def along(self, vector: Expression, axis: int) -> Expression:
+        """Reshape a vector so that it broadcasts along one of the input's axes."""
+        trailing = len(self.ends.input) - 1 - axis
+        if not trailing:
+            return vector
+        if is_constant(vector):
+            return Expression(None, f"{bracketed(vector, ATOM)}[:{', None' * trailing}]")
+        return self.apply("reshape", vector, shape=[-1, *[1] * trailing])
+
+    def take(self, x: Expression, cells: Expression, axis: int) -> Expression:
+        return self.apply("take", self._tensor(x), cells=self._tensor(cells), axis=axis)
+
+    def _tensor(self, value: Value) -> Value:
+        """Turn a NumPy constant of integers into a tensor of the target."""
+        if isinstance(value, Expression) and is_constant(value):
+            return self.table("cells", value.text, is_index=True)
+        return value
+
+    def as_values(self, name: str, integers: Expression) -> Expression:
+        """Convert integers to the dtype of the tensor."""
+        if is_constant(integers):
+            return self.table(name, integers.text, is_index=False)
+        return self.named(name, self.apply("cast", integers, dtype=self.dtype))
+
+    def widened(self, index: Expression) -> Expression:
+        """Convert indices within a plane from the `counting_dtype` to int64."""
+        return index
+
+    def slices_with_step(self, is_last_axis: bool) -> bool:
+        """Return whether `slice` can skip cells on an axis."""
+        return True
+
+    def caveats(self) -> list[Caveat]:
+        """Return the caveats that the code so far has earned."""
+        return []
 
     @abstractmethod
-    def named(self, name: str, value: Expression) -> Expression:
-        """Keep a value under a name. A name that is used again may replace its earlier value."""
+    def pads_edges(self, pads: Pads) -> bool:
+        """Return whether the operation `pad_edges` can add these cells."""
+
+    @abstractmethod
+    def source(self, outputs: Sequence[Expression]) -> str:
+        """Return the whole file."""
+
+    @abstractmethod
+    def _name(self, name: str, value: Expression) -> Expression:
+        """Keep a value of run time under a name."""
 
     @abstractmethod
     def arithmetic(self, left: Operand, sign: str, right: Operand) -> Expression:
-        """On integers: sizes and indices. Only `%` is given a negative one."""
+        """Write arithmetic on sizes and indices. `//` and `%` are given no negative number."""
 
     @abstractmethod
     def combine(self, x: Expression, sign: str, other: Expression | str) -> Expression:
@@ -104,7 +158,7 @@ class Writer(ABC):
         """The operator's output, and its indices if it returns them."""
 
     @abstractmethod
-    def function(self, name: str, body: Callable[[Expression], Expression]) -> Callable[[Expression], Expression]:
+    def function(self, name: str, body: Function) -> Function:
         """Steps that are applied to more than one tensor."""
 
 
