@@ -74,11 +74,18 @@ def run(arguments: list[str] | None = None) -> int:
 
 def main() -> None:
     _skip_needless_start_up()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it also removes a half-written file
+    _stop_as_on_ctrl_c()
     if (status := run()) == 130:
         os._exit(status)  # without waiting for threads that are in a kernel or a request
     gc.freeze()  # spares the exit a search of every module for garbage
     sys.exit(status)
+
+
+def _stop_as_on_ctrl_c() -> None:
+    """So that being killed, or losing the terminal, also removes a half-written file."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # which `nohup` sets
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 
 def _skip_needless_start_up() -> None:

@@ -53,7 +53,7 @@ def check_writable(path: Path) -> None:
     with blamed_on(path, "write"):
         if path.is_dir() or path.is_file():
             path.open("ab").close()
-        if not _is_stream(path):
+        if not is_stream(path):
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
@@ -63,17 +63,19 @@ def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
         file.flush()
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     return path == STANDARD_STREAM or (path.exists() and not path.is_file())
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    if _is_stream(path):
+def replacing(path: Path, through_link: bool = True) -> Iterator[BinaryIO]:
+    """Without `through_link`, a symbolic link is itself replaced, and the file that it names is left alone."""
+    if is_stream(path):
         with contextlib.nullcontext(sys.stdout.buffer) if path == STANDARD_STREAM else path.open("wb") as file:
             yield file
         return
-    path = path.resolve()
+    if through_link:
+        path = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".poolserve-", dir=path.parent) as folder:
         staged = Path(folder, path.name)
         with staged.open("wb") as file:

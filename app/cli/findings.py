@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from poolserve.app.cli import reports
 from poolserve.app.cli.terminal import say, say_code
 from poolserve.app.core.models.findings import Finding, Report
+from poolserve.schemas.operator.rules import Note
 from poolserve.schemas.sizes import dims_text
 
 _MOST_NAMES = 3
@@ -21,17 +22,36 @@ def show(report: Report, with_code: bool) -> None:
     for group in groups.values():
         _show_group(group, with_code, sizes_vary)
     caveats = list({each.message: each for layer in report.layers for each in layer.caveats}.values())
-    if caveats or report.unexamined:
+    if caveats or report.unexamined or report.objections:
         say()
+    _show_objections(report.objections)
     reports.caveats(caveats)
     if report.unexamined:
         say(f"{_some(report.unexamined)}.", "not looked at: ", "yellow")
         say("torch exports some pooling as plain nodes; poolserve.check(module, x) in Python sees it.", indent=2)
     say()
     _show_table(list(groups.values()))
+    say(_summary(report), "pooling layers: ")
+
+
+def _summary(report: Report) -> str:
+    """Return the last line, such as "14 exact; 9 can stay, 5 need rewriting; the opset must change"."""
     counts = Counter(each.verdict for each in report.layers)
-    total = ", ".join(f"{counts[verdict]} {verdict}" for verdict in reports.VERDICTS if verdict in counts) or "none"
-    say(total + "; some pooling was not looked at" * bool(report.unexamined), "pooling layers: ")
+    parts = [", ".join(f"{counts[verdict]} {verdict}" for verdict in reports.VERDICTS if verdict in counts) or "none"]
+    if report.objections is not None and report.layers:
+        staying = sum(each.objections == [] for each in report.layers)
+        offending = sum(bool(each.objections) for each in report.layers)
+        parts.append(f"{staying} can stay, {offending} {'needs' if offending == 1 else 'need'} rewriting")
+    if report.objections:
+        parts.append("the opset must change")
+    if report.unexamined:
+        parts.append("some pooling was not looked at")
+    return "; ".join(parts)
+
+
+def _show_objections(objections: list[Note] | None, indent: int = 0) -> None:
+    for objection in objections or ():
+        say(f"{objection.message} [{objection.rule}]", "cannot stay: ", "yellow", indent=indent)
 
 
 def _some(items: Iterable[str]) -> str:
@@ -49,8 +69,7 @@ def _show_group(group: list[Finding], with_code: bool, sizes_vary: bool) -> None
     reports.headline(first.verdict, f"{_some(each.name for each in group)}  {_some(map(_shapes, group))}".rstrip())
     written_as = f" (written as {first.op_type})" * (not first.operator.endswith(f".{first.op_type}"))
     say(reports.call_text(first.operator, first.params) + written_as, indent=2)
-    for objection in first.objections or ():
-        say(f"{objection.message} [{objection.rule}]", "cannot stay: ", "yellow", indent=2)
+    _show_objections(first.objections, indent=2)
     reports.steps(first.steps)
     for reason in list(dict.fromkeys(each.reason for each in group if each.reason))[:_MOST_NAMES]:
         say(reason, indent=2)

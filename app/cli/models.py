@@ -1,13 +1,22 @@
-"""Writes an ONNX model beside its weights. The input is never touched, and the output appears only when whole."""
+"""Writes an ONNX model beside its weights, so that no other model changes, however the writing ends.
 
+Weights only ever go into new files, since another model may use any file that is there. The model itself takes the
+old one's place last, in one step.
+"""
+
+import contextlib
+import filecmp
+import itertools
+import os
 import shutil
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping
+from pathlib import Path
 
 from onnx import ModelProto
 
 from poolserve.app.cli import files
 from poolserve.app.cli.terminal import Status, Stop
-from poolserve.app.core.models import onnx_file
+from poolserve.app.core.models import onnx_file, onnx_weights
 
 _LARGEST = 2**31 - 1  # of a protobuf message
 
@@ -18,34 +27,63 @@ def check_apart(output: Path, inputs: list[Path]) -> None:
             raise Stop(f"{output} is part of the input, which is never overwritten; name another file", Status.USAGE)
 
 
-def write(model: ModelProto, source: Path, output: Path) -> None:
-    """In the input's folder, the model shares its external weights. In another, they are copied beside it."""
-    places = [entry for tensor in onnx_file.tensors(model) for entry in tensor.external_data if entry.key == "location"]
-    originals = {location: _beside(source, location) for location in dict.fromkeys(entry.value for entry in places)}
-    check_apart(output, inputs := [source, *originals.values()])
-    copies: dict[str, Path] = {}
-    if not source.parent.samefile(output.parent):
-        for number, location in enumerate(originals):
-            copies[location] = output.with_name(f"{output.name}{f'.{number}' * (len(originals) > 1)}.data")
-            check_apart(copies[location], inputs)
-        for entry in places:
-            entry.value = copies[entry.value].name
+def check_replaceable(output: Path) -> None:
+    """Refuse a file that holds something else than a model, as that may be another model's weights."""
+    with files.blamed_on(output, "write"):
+        if output.is_file() and output.stat().st_size and not _is_model(output):
+            raise Stop(f"{output} is not an ONNX model, so it is never overwritten; name another file", Status.USAGE)
+
+
+def write(model: ModelProto, weights: Mapping[str, Path], source: Path, output: Path) -> None:
+    """In the source's folder, the model shares its external `weights`. In another, they are copied beside it."""
     if model.ByteSize() > _LARGEST:
         raise Stop("the model would pass protobuf's limit of 2 GB; save it with external data first")
-    with files.blamed_on(output, "write"), files.replacing(output) as file:
-        file.write(model.SerializeToString())
-        file.flush()
-        for location, copy in copies.items():
-            with (
-                files.blamed_on(originals[location], "copy"),
-                originals[location].open("rb") as weights,
-                files.replacing(copy) as new,
-            ):
-                shutil.copyfileobj(weights, new, 1 << 24)
-                new.flush()
+    needs_copies = bool(weights) and not source.parent.samefile(output.parent)
+    if needs_copies and files.is_stream(output):
+        raise Stop(f"{output} is not a file, so the model's weights cannot go beside it", Status.USAGE)
+    old_inode = _inode(output)
+    created: list[Path] = []
+    try:
+        with files.blamed_on(output, "write"):
+            if needs_copies:
+                copies = {location: _copy_beside(path, output, created).name for location, path in weights.items()}
+                onnx_weights.relocate(model, copies)
+            with files.replacing(output, through_link=False) as file:
+                file.write(model.SerializeToString())
+                file.flush()
+    except BaseException:
+        if _inode(output) == old_inode:  # an interrupt may also come just after the new model is in place
+            for path in created:
+                path.unlink()
+        raise
 
 
-def _beside(source: Path, location: str) -> Path:
-    if (path := PurePosixPath(location.replace("\\", "/"))).is_absolute() or ".." in path.parts or ":" in location:
-        raise Stop(f"cannot read {source}: it has weights at {location!r}, outside its own folder")
-    return source.parent / path
+def _is_model(path: Path) -> bool:
+    with contextlib.suppress(onnx_file.ModelError):
+        return path.stat().st_size <= _LARGEST and bool(onnx_file.read(path).graph.output)
+    return False
+
+
+def _inode(path: Path) -> int | None:
+    return path.lstat().st_ino if os.path.lexists(path) else None
+
+
+def _copy_beside(original: Path, output: Path, created: list[Path]) -> Path:
+    """Return the first of OUTPUT.data, OUTPUT.1.data and so on that is free or holds the same bytes already."""
+    suffixes = itertools.chain([""], (f".{number}" for number in itertools.count(1)))
+    candidates = (output.with_name(f"{output.name}{suffix}.data") for suffix in suffixes)
+    copy = next(path for path in candidates if not os.path.lexists(path) or _can_stand_for(path, original))
+    if not copy.exists():
+        with original.open("rb") as weights, copy.open("xb") as new:
+            created.append(copy)
+            shutil.copyfileobj(weights, new, 1 << 24)
+            new.flush()
+            os.fsync(new.fileno())  # or a crash could leave the new model without its weights
+    return copy
+
+
+def _can_stand_for(path: Path, original: Path) -> bool:
+    """`onnx.load` refuses weights behind either kind of link."""
+    if path.is_symlink() or path.stat().st_nlink > 1:
+        return False
+    return filecmp.cmp(path, original, shallow=False)

@@ -1,4 +1,3 @@
-import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,7 @@ from poolserve.app.cli.options import Json, Key, Url
 from poolserve.app.cli.terminal import Status, Stop, progress_bar, say, say_json
 
 if TYPE_CHECKING:
-    from poolserve.app.core.models.findings import FoundLayer, Report
+    from poolserve.app.core.models.findings import Report
     from poolserve.app.core.models.onnx_layers import Model
 
 
@@ -28,28 +27,36 @@ def check(
 ) -> Status:
     """Validate and port each pooling layer of an ONNX model."""
     from poolserve.app.cli import backends, findings
-    from poolserve.app.core.models.checking import NEEDS_EXTRA, report_on
+    from poolserve.app.core.models.checking import NEEDS_EXTRA, lacks_extra, report_on
     from poolserve.schemas.translation.targets import find_target
 
     with backends.connect(url, api_key, as_json) as backend:
-        if not all(map(importlib.util.find_spec, ["onnx", *["onnxruntime"] * bool(output)])):
-            raise Stop(f"{'writing' if output else 'reading'} a model {NEEDS_EXTRA}")
+        if lacks_extra():
+            raise Stop(f"reading a model {NEEDS_EXTRA}")
         target = target and find_target(target).name
         if output:
             _check_output(model, output, target)
         with progress_bar(f"checking {model.name}") as progress:
             loaded = _load(model, shape or [])
-            report = report_on(loaded, layers := loaded.layers(), backend, target, progress)
-        status = _status(report, target)
-        if not as_json:
-            findings.show(report, with_code)
-        replaced = _write(loaded, layers, report, str(target), output) if output and status is Status.OK else None
-        if as_json:
-            say_json(dict(report) | {"written": None if replaced is None else str(output), "replaced": replaced})
-        elif output and replaced is None:
-            say(f"{output} is not written, as not every layer has an exact port", "error: ", "red", err=True)
-        elif output:
-            say(f"wrote {output}, with {replaced} of {len(layers)} pooling nodes replaced", err=True)
+            report = report_on(loaded, backend, target, progress)
+    if not as_json:
+        findings.show(report, with_code)
+    outcome: dict[str, object] = {"written": None, "replaced": None, "not_written": None}
+    status = _status(report, target)
+    if output:
+        try:
+            replaced = _write(loaded, report, str(target), output)
+        except Stop as refusal:
+            outcome["not_written"] = str(refusal)
+            status = refusal.status
+            say(str(refusal), "error: ", "red", err=True)
+        else:
+            outcome |= {"written": str(output), "replaced": replaced}
+            status = Status.OK
+            if not as_json:
+                say(f"wrote {output}, with {replaced} of {len(report.layers)} pooling nodes replaced", err=True)
+    if as_json:
+        say_json(dict(report) | outcome)
     return status
 
 
@@ -58,6 +65,8 @@ def _status(report: "Report", target: str | None) -> Status:
     from poolserve.app.core.models.findings import GRAPH_TARGETS
     from poolserve.app.core.models.onnx_decomposed import is_certain
 
+    if report.needs_rewriting:
+        return Status.INVALID
     found = {"valid", *(each.verdict for each in report.layers)}
     # In ONNX, plain nodes need no port.
     if any(map(is_certain, report.unexamined)) and target and target not in GRAPH_TARGETS:
@@ -74,6 +83,7 @@ def _check_output(model: Path, output: Path, target: str | None) -> None:
     if output == files.STANDARD_STREAM:
         raise Stop("a model is not written to standard output, where the report goes; name a file", Status.USAGE)
     models.check_apart(output, [model])
+    models.check_replaceable(output)
     files.check_writable(output)
 
 
@@ -94,14 +104,22 @@ def _load(path: Path, shapes: list[str]) -> "Model":
         raise Stop(f"cannot read {path}: {error}") from None
 
 
-def _write(model: "Model", layers: list["FoundLayer"], report: "Report", target: str, output: Path) -> int:
+def _write(model: "Model", report: "Report", target: str, output: Path) -> int:
+    """Return how many nodes were replaced."""
     from poolserve.app.cli import models
-    from poolserve.app.core.models.onnx_ports import PortError
+    from poolserve.app.core.models.onnx_file import ModelError, WriteError
     from poolserve.app.core.models.onnx_rewriting import rewritten
 
+    if any(finding.verdict != "exact" for finding in report.layers):
+        raise Stop(f"{output} is not written, as not every layer has an exact port", _status(report, target))
+    offending = [layer for layer, finding in zip(model.layers, report.layers, strict=True) if finding.objections]
     try:
-        result, replaced = rewritten(model, layers, report.layers, target)
-    except PortError as error:
+        weights = model.weight_files()
+        models.check_apart(output, list(weights.values()))
+        result = rewritten(model, offending, target)
+    except ModelError as error:
+        raise Stop(f"cannot read {model.path}: {error}") from None
+    except WriteError as error:
         raise Stop(f"{output} is not written: {error}", Status.INVALID) from None
-    models.write(result, model.path, output)
-    return replaced
+    models.write(result, weights, model.path, output)
+    return len(offending)

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from poolserve.app.core import functions
-from poolserve.app.core.models.findings import FoundLayer, Report, judge_all
+from poolserve.app.core.models.findings import GRAPH_TARGETS, Report, judge_all
 from poolserve.schemas.translation.targets import find_target
 
 if TYPE_CHECKING:
     from poolserve.app.core.models.onnx_layers import Model
 
 NEEDS_EXTRA = "needs the onnx extra: pip install 'poolserve[onnx]'"
+
+
+def lacks_extra() -> bool:
+    return not all(map(importlib.util.find_spec, ["onnx", "onnxruntime"]))
 
 
 def check(model: Any, example_input: Any = None, target: str | None = None) -> Report:
@@ -32,7 +36,7 @@ def check(model: Any, example_input: Any = None, target: str | None = None) -> R
         return Report(layers=judge_all(functions, layers_of(model, example_input), target))
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model must be the path of an ONNX file or a torch.nn.Module, not a {type(model).__name__}")
-    if not importlib.util.find_spec("onnx"):
+    if lacks_extra():
         raise ImportError(f"reading a model {NEEDS_EXTRA}")
     from poolserve.app.core.models.onnx_layers import Model
 
@@ -40,17 +44,24 @@ def check(model: Any, example_input: Any = None, target: str | None = None) -> R
         example_input if isinstance(example_input, Mapping) else {} if example_input is None else {"": example_input}
     )
     loaded = Model(Path(model), [(name, list(getattr(each, "shape", each))) for name, each in given.items()])
-    return report_on(loaded, loaded.layers(), functions, target)
+    return report_on(loaded, functions, target)
 
 
 def report_on(
-    model: "Model",
-    layers: list[FoundLayer],
-    backend: Any,
-    target: str | None,
-    progress: Callable[[float], object] | None = None,
+    model: "Model", backend: Any, target: str | None, progress: Callable[[float], object] | None = None
 ) -> Report:
-    findings = judge_all(backend, layers, target, progress)
+    findings = judge_all(backend, model.layers, target, progress)
+    objections = None
+    if target in GRAPH_TARGETS:
+        from poolserve.app.core.models import onnx_objections
+
+        if target == "onnx":
+            findings = onnx_objections.without_what_the_runtime_takes(model, findings)
+        objections = onnx_objections.to_opset(model, findings, target)
     return Report(
-        inputs=model.inputs, assumed_batch=model.assumed_batch, layers=findings, unexamined=model.unexamined()
+        inputs=model.inputs,
+        assumed_batch=model.assumed_batch,
+        layers=findings,
+        unexamined=model.unexamined(),
+        objections=objections,
     )

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from poolserve.schemas import OPERATORS, validation
+from poolserve.schemas.frameworks import ascend_onnx
 from poolserve.schemas.operator.geometry import empty_window
 from poolserve.schemas.operator.rules import Note, Record, RuleError, Violation
 from poolserve.schemas.sizes import TensorSpec
@@ -16,6 +17,7 @@ from poolserve.schemas.translation.calls import reviews
 from poolserve.schemas.translation.layer import Layer
 
 GRAPH_TARGETS = ("onnx", "ascend.onnx")  # those that a whole model can be written for
+_FIRST_LP_POOL_ON_ASCEND = 11  # an opset
 
 
 @dataclass
@@ -28,13 +30,15 @@ class FoundLayer:
     position: int = 0  # among all nodes of an ONNX model
     opset: int = 0
     may_grow: bool = False  # within a loop, whose later turns can have other sizes
+    has_unread_output: bool = False  # a MaxPool node lists its indices, but nothing uses them
     unknown_because: str = ""
     notes: list[Note] = field(default_factory=list)
 
     @property
     def key(self) -> str:
         """Equal for layers that get the same answer."""
-        return json.dumps([self.op_type, self.operator, self.params, str(self.input), self.may_grow, str(self.notes)])
+        flags = [self.may_grow, self.has_unread_output]
+        return json.dumps([self.op_type, self.operator, self.params, str(self.input), flags, str(self.notes)])
 
     @property
     def ported_input(self) -> TensorSpec:
@@ -61,16 +65,39 @@ class Finding(Record):
     notes: list[Note] = Field(default_factory=list)
     objections: list[Note] | None = Field(None, description="For an ONNX target: why the node cannot stay as it is.")
 
+    def as_it_is(self) -> "Finding":
+        """Return the finding for a node that its target takes without a port."""
+        kept = {"verdict": "exact", "reason": "The target takes it as it is.", "caveats": [], "steps": []}
+        code = self.code if self.verdict == "exact" else None
+        return self.model_copy(update=kept | {"objections": [], "code": code})
+
 
 class Report(Record):
     inputs: dict[str, list[int | None] | None] = Field(default_factory=dict)
     assumed_batch: list[str] = Field(default_factory=list)
     layers: list[Finding]
     unexamined: list[str] = Field(default_factory=list, description="What may be pooling, but is in no pooling node.")
+    objections: list[Note] | None = Field(
+        None, description="For an ONNX target: what it has against the model as a whole, such as its opset."
+    )
+
+    @property
+    def needs_rewriting(self) -> bool:
+        """Whether a target that reads the model's own format objects to the model or to one of its layers."""
+        return bool(self.objections) or any(layer.objections for layer in self.layers)
+
+
+def nearest_opset(target: str, opset: int) -> int:
+    """Return the opset itself if the target takes it, and otherwise the nearest that it does."""
+    if target == "ascend.onnx":
+        return min(max(opset, ascend_onnx.OPSETS[0]), ascend_onnx.OPSETS[-1])
+    return opset
 
 
 def lacks_kernel(operator: str, opset: int) -> bool:
-    """Whether ONNX Runtime has the operator only in older opsets."""
+    """Return whether the operator's target has it only in other opsets."""
+    if operator == "ascend.onnx.LpPool":
+        return opset < _FIRST_LP_POOL_ON_ASCEND
     return operator == "onnx.GlobalLpPool" and opset > 21
 
 
@@ -122,8 +149,7 @@ def _ported(backend: Any, layer: FoundLayer, target: str, found: Finding) -> Fin
     if target in GRAPH_TARGETS and layer.operator.startswith("onnx."):
         found.objections = _objections(layer, target)
         if not found.objections:
-            kept = {"verdict": "exact", "reason": "The target takes it as it is.", "caveats": [], "steps": []}
-            return found.model_copy(update=kept | ({} if port.verdict == "exact" else {"code": None}))
+            return found.as_it_is()
     if port.verdict == "impossible" and "every size" in port.reason and not layer.may_grow:
         found.verdict = "unknown"
     return found
@@ -136,6 +162,8 @@ def _objections(layer: FoundLayer, target: str) -> list[Note]:
     name = f"{target}.{layer.op_type}"
     if name not in OPERATORS or lacks_kernel(name, layer.opset):
         return [Note(rule=f"{target}.no-such-operator", message=f"{target} has no {layer.op_type} here")]
+    if layer.has_unread_output and target != "onnx":
+        return [Note(rule=f"{target}.one-output", message="it has a second output, although nothing reads that")]
     source = Layer(OPERATORS[layer.operator], layer.params, layer.ported_input, strict=True)
     for review in reviews(OPERATORS[name], layer.params, source.work(any_size=False).dims, source.x.dtype):
         if not review.runs:

@@ -1,14 +1,16 @@
 """The pooling layers of an ONNX model, as calls of the `onnx.` operators."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from onnx import NodeProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
-from poolserve.app.core.models import onnx_decomposed, onnx_file
+from poolserve.app.core.models import onnx_decomposed, onnx_file, onnx_functions, onnx_weights
 from poolserve.app.core.models.findings import FoundLayer
-from poolserve.app.core.models.onnx_shapes import Dims, Scope, dims_of
+from poolserve.app.core.models.onnx_opsets import Types
+from poolserve.app.core.models.onnx_shapes import Scope
+from poolserve.app.core.models.onnx_sizes import Dims, dims_of, factors, sizes_of, with_sizes
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.rules import Note, listed, show
 from poolserve.schemas.sizes import TensorSpec, dims_text, output_shape, review_of
@@ -17,7 +19,6 @@ Shapes = Sequence[tuple[str, Sequence[int]]]  # each an input's name, which may 
 
 # Exporters write global pooling as one of these over every axis after the channels.
 _REDUCTIONS = {"onnx.ReduceMean": "onnx.GlobalAveragePool", "onnx.ReduceMax": "onnx.GlobalMaxPool"}
-_OTHER_BATCH = 3
 STALE_SHAPE = "poolserve.stale-shape"
 
 
@@ -25,97 +26,169 @@ class ShapeError(ValueError):
     """A shape that was given fits no input of the model."""
 
 
+class TypedNode(NamedTuple):
+    name: str
+    node: NodeProto
+    types: Types
+
+
 class Model:
-    """A dynamic batch is taken as 1. Other sizes that are not given stay unknown."""
+    """An ONNX file, with its functions inlined and the type of each tensor worked out.
+
+    A dynamic batch is shown as 1. Any other size that is not given is None, as is one that depends on the batch.
+    """
 
     def __init__(self, path: Path, shapes: Shapes) -> None:
-        self.path, self._model = path, onnx_file.load(path)
-        self.opset, graph = onnx_file.opset_of(self._model), self._model.graph
-        weights = {tensor.name for tensor in graph.initializer}
-        self._inputs = {value.name: value for value in graph.input if value.name not in weights}
+        self.path = path
+        stored = onnx_file.read(path)
+        self.has_functions_of_other_opsets = onnx_functions.has_other_opsets(stored)
+        self._model = onnx_functions.inlined(stored)
+        self.opset = onnx_file.opset_of(self._model)
+        weights = {tensor.name for tensor in self._model.graph.initializer}
+        self._inputs = {value.name: value for value in self._model.graph.input if value.name not in weights}
         self.given_shapes: dict[str, Sequence[int]] = {}
-        self.is_reshaped = any([self._set_shape(*each) for each in shapes])  # noqa: C419, as each must be set
-        self.assumed_batch = [name for name, value in self._inputs.items() if (dims_of(value.type) or [1])[0] is None]
-        self._set_batch(1)
+        self.is_reshaped = False  # whether a given shape overrides a size that the file had fixed
+        for name, shape in shapes:
+            self._give_shape(name, shape)
         self.inputs = {name: dims_of(value.type) for name, value in self._inputs.items()}
-        self.sizes_vary = any(dims is None or None in dims for dims in self.inputs.values())
+        self.assumed_batch = []
+        for name, dims in self.inputs.items():
+            if dims and dims[0] is None:
+                dims[0] = 1
+                self.assumed_batch.append(name)
+        self._forget_doubtful_sizes()
+        self.nodes: list[TypedNode] = []  # by position
+        self.layers: list[FoundLayer] = []
         self.output_dims: dict[str, Dims | None] = {}
+        self._walk()
 
-    def _set_batch(self, size: int) -> None:
-        for name in self.assumed_batch:
-            self._inputs[name].type.tensor_type.shape.dim[0].dim_value = size
+    def unexamined(self) -> list[str]:
+        return onnx_decomposed.find(self._model)
 
-    def _set_shape(self, name: str, shape: Sequence[int]) -> bool:
-        """Returns whether it changes a size that the model had fixed."""
+    def weight_files(self) -> dict[str, Path]:
+        """Return the files of external weights by their locations. Raises `ModelError` unless all of them load."""
+        return onnx_weights.checked_files(self._model, self.path.parent)
+
+    def _give_shape(self, name: str, shape: Sequence[int]) -> None:
         inputs = self._inputs
         alike = [each for each in inputs if len(dims_of(inputs[each].type) or shape) == len(shape)]
         matches = [each for each in alike if name in (each, "")]
         if len(matches) != 1 or min(shape, default=1) < 1 or max(shape, default=1) >= 2**63:
             known = listed([f"{each} {dims_text(dims_of(inputs[each].type))}" for each in inputs] or ["none"], "and")
-            raise ShapeError(f"{name}{'=' * bool(name)}{show(shape)} does not fit exactly one input of: {known}")
-        changes = any(
-            old not in (None, new) for old, new in zip(dims_of(inputs[matches[0]].type) or (), shape, strict=False)
-        )
-        set_shape(inputs[matches[0]], shape)
-        self.given_shapes[matches[0]] = shape
-        return changes
+            given = f"{name}={show(shape)}" if name else show(shape)
+            raise ShapeError(f"{given} does not fit exactly one input of: {known}")
+        [match] = matches
+        pairs = zip(dims_of(inputs[match].type) or (), shape, strict=False)
+        self.is_reshaped |= any(old not in (None, new) for old, new in pairs)
+        set_shape(inputs[match], shape)
+        self.given_shapes[match] = shape
 
-    def layers(self) -> list[FoundLayer]:
-        """With a dynamic batch, the model is walked at two, as a reshape can move the batch into another axis."""
-        if not self.assumed_batch:
-            return list(self._walk())
-        self._set_batch(_OTHER_BATCH)
-        others = {layer.position: layer.input for layer in self._walk()}
-        self._set_batch(1)
-        found = list(self._walk())
-        for layer in found:
-            if layer.input and (other := others.get(layer.position)) and len(other.shape) == len(layer.input.shape):
-                pairs = zip(layer.input.shape[1:], other.shape[1:], strict=True)
-                layer.input.shape[1:] = [size if size == again else None for size, again in pairs]
-        return found
+    def _forget_doubtful_sizes(self) -> None:
+        """Remove the sizes that the file states for its inner tensors, where they may hold for one input only.
 
-    def _walk(self) -> Iterator[FoundLayer]:
-        # What the file states can date from before its inputs were made dynamic.
-        scope = Scope(self._model, str(self.path.parent), trusts_declared=not (self.is_reshaped or self.sizes_vary))
-        graphs = list(onnx_file.graphs(self._model.graph))
-        read = {name for graph in graphs for node in graph.node for name in node.input}
-        read |= {value.name for graph in graphs for value in graph.output}
-        for position, (name, node, inner) in enumerate(scope.walk(self._model.graph)):
-            operator = f"{node.domain.removeprefix('ai.') or 'onnx'}.{node.op_type}"
-            if not node.input or not (operator in _REDUCTIONS or "pool" in node.op_type.lower()):
+        Inputs are often made dynamic after an export, and the old sizes then stay in the file. Under a dynamic batch,
+        a stated shape is believed if it shows a size that varies. The names of such sizes are never relied on.
+        """
+        sizes_vary = any(dims is None or None in dims for dims in self.inputs.values())
+        for value in _declared_values(self._model):
+            if (dims := dims_of(value.type)) is None:
                 continue
-            params = _read_params(node, inner, gives_indices=any(each in read for each in node.output[1:] if each))
-            layer = FoundLayer(
-                name, node.op_type, operator, params, _input_of(node, inner, params), position, self.opset
-            )
-            layer.may_grow = inner.is_in_loop
-            if operator not in _REDUCTIONS:
-                _correct_output(layer, node, inner)
-                yield layer
-            elif _is_global(layer, node, inner):
-                layer.operator, layer.params = _REDUCTIONS[operator], {}
-                yield layer
-        self.output_dims = {value.name: dims_of(scope.types.get(value.name)) for value in self._model.graph.output}
+            ignores_batch = bool(self.assumed_batch) and None not in dims
+            if self.is_reshaped or sizes_vary or ignores_batch:
+                dims = [None] * len(dims)
+            value.type.CopyFrom(with_sizes(value.type, dims))
+        for value in self._inputs.values():
+            for dim in value.type.tensor_type.shape.dim:
+                dim.ClearField("dim_param")
 
-    def unexamined(self) -> list[str]:
-        return onnx_decomposed.find(self._model)
+    def _walk(self) -> None:
+        graph = self._model.graph
+        read = {name for node in onnx_file.nodes(graph) for name in node.input}
+        read |= {value.name for inner in onnx_file.graphs(graph) for value in inner.output}
+        outermost = Scope(self._model, str(self.path.parent))
+        for name, node, scope in outermost.walk(graph):
+            if layer := self._layer(name, node, scope, read):
+                self.layers.append(layer)
+            types = {each: scope.types[each] for each in (*node.input, *node.output) if each in scope.types}
+            self.nodes.append(TypedNode(name, node, types))
+        self.output_dims = {value.name: dims_of(outermost.types.get(value.name)) for value in graph.output}
 
+    def _layer(self, name: str, node: NodeProto, scope: Scope, read: set[str]) -> FoundLayer | None:
+        """Return the pooling layer that a node is, if it is one. `read` names every tensor that is used."""
+        operator = f"{node.domain.removeprefix('ai.') or 'onnx'}.{node.op_type}"
+        if not node.input or not (operator in _REDUCTIONS or "pool" in node.op_type.lower()):
+            return None
+        params = _read_attributes(node)
+        gives_indices = any(each in read for each in node.output[1:] if each)
+        if node.op_type == "MaxPool" and gives_indices:
+            params["return_indices"] = True
+        if node.op_type == "MaxUnpool" and any(node.input[2:]):
+            params["output_shape"] = self._unpooled_shape(node, scope)
+        layer = FoundLayer(
+            name,
+            node.op_type,
+            operator,
+            params,
+            self._input_of(node, scope, params),
+            position=len(self.nodes),
+            opset=self.opset,
+            may_grow=scope.is_in_loop,
+            has_unread_output=len(node.output) > 1 and not gives_indices,
+        )
+        if operator not in _REDUCTIONS:
+            _correct_output(layer, node, scope)
+            return layer
+        if not _is_global(layer, node, scope):
+            return None
+        layer.operator = _REDUCTIONS[operator]
+        layer.params = {}
+        return layer
 
-def set_shape(value: ValueInfoProto, shape: Sequence[int | None]) -> None:
-    value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+    def _shown(self, sizes: Sequence[int | str]) -> Dims:
+        """Return the sizes with None for each that varies, but for the first under a dynamic batch."""
+        dims = [size if isinstance(size, int) else None for size in sizes]
+        if sizes and self.assumed_batch:
+            dims[0], _ = factors(sizes[0])
+        return dims
 
-
-def _input_of(node: NodeProto, scope: Scope, params: dict[str, Any]) -> TensorSpec | None:
-    kind = scope.types.get(node.input[0])
-    element, dims = kind.tensor_type.elem_type if kind else 0, dims_of(kind)
-    if dims is None and isinstance(kernel := params.get("kernel_shape"), list):
-        dims = [None] * (len(kernel) + 2)
-    if dims is None or element not in helper.get_all_tensor_dtypes():
+    def _input_of(self, node: NodeProto, scope: Scope, params: dict[str, Any]) -> TensorSpec | None:
+        kind = scope.types.get(node.input[0])
+        if kind is None or kind.tensor_type.elem_type not in helper.get_all_tensor_dtypes():
+            return None
+        dtype = helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type).name
+        if (sizes := sizes_of(kind)) is not None:
+            return TensorSpec(shape=list(self._shown(sizes)), dtype=dtype)
+        if isinstance(kernel := params.get("kernel_shape"), list):
+            return TensorSpec(shape=[None] * (len(kernel) + 2), dtype=dtype)
         return None
-    return TensorSpec(shape=list(dims), dtype=helper.tensor_dtype_to_np_dtype(element).name)
+
+    def _unpooled_shape(self, node: NodeProto, scope: Scope) -> Dims | None:
+        sizes = scope.sizes_in(node.input[2])
+        if sizes is None:
+            return None
+        shape = self._shown(sizes.ravel().tolist())
+        return None if None in shape else shape
 
 
-def _read_params(node: NodeProto, scope: Scope, gives_indices: bool) -> dict[str, Any]:
+def set_shape(value: ValueInfoProto, shape: Sequence[int]) -> None:
+    """Fix a tensor's sizes, and keep what else is said of it and of its axes."""
+    dims = value.type.tensor_type.shape.dim
+    for axis, size in enumerate(shape):
+        if axis == len(dims):
+            dims.add()
+        dims[axis].dim_value = size
+
+
+def _declared_values(model: ModelProto) -> list[ValueInfoProto]:
+    """Return every tensor whose type the file states, but for the model's inputs."""
+    outermost, *inner_graphs = onnx_file.graphs(model.graph)
+    values = [*outermost.value_info, *outermost.output]
+    for graph in inner_graphs:
+        values += [*graph.input, *graph.value_info, *graph.output]
+    return values
+
+
+def _read_attributes(node: NodeProto) -> dict[str, Any]:
     """Older opsets only lack attributes, whose defaults give their behaviour, and the first has a float `p`."""
     params: dict[str, Any] = {}
     for attribute in node.attribute:
@@ -126,11 +199,6 @@ def _read_params(node: NodeProto, scope: Scope, gives_indices: bool) -> dict[str
                 params[attribute.name] = int(number) if number.is_integer() else str(number)
             case int() | [int(), *_] as value:
                 params[attribute.name] = value
-    if node.op_type == "MaxPool" and gives_indices:
-        params["return_indices"] = True
-    if node.op_type == "MaxUnpool" and any(node.input[2:]):
-        shape = scope.values.get(node.input[2])
-        params["output_shape"] = None if shape is None else shape.tolist()
     return params
 
 
@@ -151,8 +219,10 @@ def _correct_output(layer: FoundLayer, node: NodeProto, scope: Scope) -> None:
     if (review := review_of(OPERATORS[layer.operator], layer.params, layer.input, strict=True)).violations:
         return
     shape = [size if isinstance(size, int) else None for size in output_shape(review, layer.input)]
+    sizes = sizes_of(scope.types[node.input[0]])
+    batch_and_channels = [None, None] if sizes is None else sizes[:2]
     for output in filter(scope.types.__contains__, node.output):
-        scope.types[output] = helper.make_tensor_type_proto(scope.types[output].tensor_type.elem_type, shape)
+        scope.set_type(output, with_sizes(scope.types[output], [*batch_and_channels, *shape[2:]]))
     declared = dims_of(scope.declared.get(node.output[0])) or shape
     if len(declared) != len(shape) or any(
         None not in pair and pair[0] != pair[1] for pair in zip(declared[1:], shape[1:], strict=True)

@@ -1,17 +1,17 @@
 """One node's port as a model of its own, tried against that node in ONNX Runtime."""
 
 import contextlib
-import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import ModelProto
 
 from poolserve.app.core import functions
 from poolserve.app.core.models.findings import FoundLayer, lacks_kernel
+from poolserve.app.core.models.onnx_file import WriteError
+from poolserve.app.core.models.onnx_runtime import RuntimeRefusal, Session
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array, Plan, Reduction
 from poolserve.schemas import OPERATORS
@@ -28,10 +28,6 @@ _TOLERANCE = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 1e-4, "float64": 1e-
 _MOST_CELLS = 1 << 22  # of a trial that is not at the layer's own shape
 
 
-class PortError(ValueError):
-    """The model cannot be written."""
-
-
 class NodePort:
     def __init__(self, found: FoundLayer, target: str) -> None:
         self.found, whole = found, find_target(target)
@@ -39,7 +35,8 @@ class NodePort:
         self._target = whole._replace(operators=tuple(usable))
         self._layer = Layer(OPERATORS[found.operator], found.params, found.ported_input, strict=True)
         port = best_port(self._layer, self._target)
-        assert port
+        if not port:
+            raise WriteError(f"{found.name} has no port in opset {found.opset}")
         self._port, self._ends = port, ends_of(self._layer, port)
 
     def _build(self, steps: list[Step], opset: int) -> ModelProto:
@@ -50,35 +47,38 @@ class NodePort:
         return model
 
     def at_opset(self, opset: int) -> ModelProto | None:
-        """None if that opset lacks a node or an attribute that the port needs."""
-        with contextlib.suppress(onnx.checker.ValidationError):
-            onnx.checker.check_model(model := self._build(self._port.steps, opset))
-            return model
-        return None
-
-    def _original(self, opset: int) -> ModelProto:
-        model = self._build([OperatorStep(operator=self.found.operator, params=self.found.params)], opset)
-        for output in model.graph.output:  # so that what it gives is not held to what it should give
-            output.type.tensor_type.ClearField("shape")
+        """Return None if that opset lacks a node, an attribute or a dtype that the port needs."""
+        model = self._build(self._port.steps, opset)
+        try:
+            onnx.checker.check_model(model)
+            onnx.shape_inference.infer_shapes(_without_output_shapes(model), check_type=True, strict_mode=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return None
         return model
 
-    def runtime_takes_original(self, opset: int) -> bool:
-        original = _session(self._original(opset))
-        return all(_run(original, feeds) is not None for _, feeds in self._trials())
+    def runtime_takes_original(self) -> bool:
+        original = _runner(self._original())
+        return all(original(feeds) is not None for _, feeds in self._trials())
 
-    def verify(self, port: ModelProto, opset: int) -> None:
-        """Against the original node at the model's own `opset`, or against poolserve if ONNX Runtime refuses that."""
-        ported, original = _session(port), _session(self._original(opset))
+    def verify(self, port: ModelProto) -> None:
+        """Hold the port to the original node in ONNX Runtime, or to poolserve if the runtime refuses that node."""
+        ported = _runner(port)
+        original = _runner(self._original())
         for plan, feeds in self._trials():
-            got, wanted = _run(ported, feeds), _run(original, feeds)
-            judge = "ONNX Runtime's result for the node" if wanted else "the node's definition"
-            if wanted is None:
+            where = f"on {plan.dtype} {list(plan.input_shape)}"
+            if (got := ported(feeds)) is None:
+                raise WriteError(f"the port of {self.found.name} does not run in ONNX Runtime, {where}")
+            judge = "ONNX Runtime's result for the node"
+            if (wanted := original(feeds)) is None:
+                judge = "the node's definition"
                 result = functions.pool(self.found.operator, *feeds.values(), **self._params(plan))
                 wanted = list(result) if isinstance(result, tuple) else [result]
-            if got is None or not self._agrees(got, wanted, plan):
-                where = f"on {plan.dtype} {list(plan.input_shape)}"
-                what = "does not run in ONNX Runtime" if got is None else f"differs from {judge}"
-                raise PortError(f"the port of {self.found.name} {what}, {where}")
+            if not self._agrees(got, wanted, plan):
+                raise WriteError(f"the port of {self.found.name} differs from {judge}, {where}")
+
+    def _original(self) -> ModelProto:
+        step = OperatorStep(operator=self.found.operator, params=self.found.params)
+        return _without_output_shapes(self._build([step], self.found.opset))
 
     def _params(self, plan: Plan) -> dict[str, Any]:
         return self.found.params | ({"output_shape": plan.output_shape} if "output_shape" in self.found.params else {})
@@ -108,30 +108,25 @@ class NodePort:
         return bool(np.allclose(got[0], wanted[0], tolerance, 4 * tolerance))
 
 
-def _session(model: ModelProto) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    with contextlib.suppress(Exception):  # ONNX Runtime's errors share no other base
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return None
+def _without_output_shapes(model: ModelProto) -> ModelProto:
+    """Return a copy that is not held to its shapes, which ONNX's inference gets wrong under `ceil_mode`."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for output in copy.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return copy
 
 
-def _run(session: Any, feeds: dict[str, Array]) -> list[Array] | None:
-    """None if ONNX Runtime refuses."""
-    options = onnxruntime.RunOptions()
-    options.log_severity_level = 4
-    with contextlib.suppress(Exception):
-        # `session.run` takes and gives only the dtypes that NumPy has itself, which leaves out bfloat16.
-        values = {name: _as_value(array) for name, array in feeds.items()}
-        return list(map(_from_value, session.run_with_ort_values(None, values, options)))
-    return None
+def _runner(model: ModelProto) -> Callable[[dict[str, Array]], list[Array] | None]:
+    """Return a function that runs the model, and gives None where ONNX Runtime refuses."""
+    try:
+        session = Session(model)
+    except RuntimeRefusal:
+        return lambda feeds: None
 
+    def run(feeds: dict[str, Array]) -> list[Array] | None:
+        with contextlib.suppress(RuntimeRefusal):
+            return session.run(feeds)
+        return None
 
-def _as_value(array: Array) -> Any:
-    element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element)
-
-
-def _from_value(value: Any) -> Array:
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(data, onnx.helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
+    return run

@@ -2,13 +2,15 @@
 
 ONNX's own pass over a whole graph loses a shape wherever the model computes one, as exports with dynamic axes do
 all the time. So each node is inferred alone, and evaluated as well if all that it reads is small and known.
+
+A size comes out as a number only if it is the same for every input that the model takes.
 """
 
 import contextlib
 import math
 import warnings
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,10 +18,10 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from poolserve.app.core.models.onnx_file import subgraphs
+from poolserve.app.core.models import onnx_arithmetic
+from poolserve.app.core.models.onnx_file import STANDARD_DOMAINS, name_of, subgraphs
+from poolserve.app.core.models.onnx_sizes import Size, dims_of, sizes_of, unknown_size, with_sizes
 from poolserve.kernels.plan import Array
-
-Dims = list[int | None]  # None is a size that is not known
 
 _SMALL = 256  # cells; shapes, axes, pads and scales have fewer
 _NOT_EVALUATED = ("Pool", "Conv", "Random", "Bernoulli", "Multinomial", "Dropout")
@@ -32,25 +34,9 @@ _QUANTISED = {
 }
 
 
-def dims_of(kind: TypeProto | None) -> Dims | None:
-    if kind is None or not kind.tensor_type.HasField("shape"):
-        return None
-    dims = kind.tensor_type.shape.dim
-    return [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dims]
-
-
-def _cells(kind: TypeProto | None) -> float:
+def _is_small(kind: TypeProto | None) -> bool:
     dims = dims_of(kind)
-    return math.inf if dims is None or None in dims else math.prod(size or 0 for size in dims)
-
-
-def _unsized(kind: TypeProto) -> TypeProto:
-    dims = dims_of(kind)
-    return kind if dims is None else helper.make_tensor_type_proto(kind.tensor_type.elem_type, [None] * len(dims))
-
-
-def _unknowns(kind: TypeProto) -> float:
-    return math.inf if (dims := dims_of(kind)) is None else dims.count(None)
+    return dims is not None and None not in dims and math.prod(size or 0 for size in dims) <= _SMALL
 
 
 def _as_plain(node: NodeProto) -> NodeProto:
@@ -70,41 +56,92 @@ def _reads(node: NodeProto) -> Iterator[str]:
             yield from _reads(inner)
 
 
+def _filled_in(inferred: TypeProto | None, declared: TypeProto) -> TypeProto:
+    """Return the inferred type, with the declared size wherever inference found no number."""
+    sizes = sizes_of(inferred)
+    if inferred is None or (sizes is None and dims_of(declared) is not None):
+        return declared
+    declared_dims = dims_of(declared)
+    if sizes is None or declared_dims is None or len(declared_dims) != len(sizes):
+        return inferred
+    pairs = zip(sizes, declared_dims, strict=True)
+    return with_sizes(inferred, [size if isinstance(size, int) else stated or size for size, stated in pairs])
+
+
 @dataclass
 class Scope:
-    """What is known of one graph's tensors, and of those of the graphs around it."""
+    """What is known of one graph's tensors, and of those of the graphs around it.
+
+    The sizes that the model declares are believed, so the caller must first remove those that may be stale.
+    """
 
     model: onnx.ModelProto
     folder: str  # of the model's external data
-    trusts_declared: bool  # the shapes that the file states, which hold only for the inputs that it states
     types: ChainMap[str, TypeProto] = field(default_factory=ChainMap)
     values: ChainMap[str, Array] = field(default_factory=ChainMap)
+    varying_values: ChainMap[str, Array] = field(default_factory=ChainMap)  # as in `onnx_arithmetic`
     declared: dict[str, TypeProto] = field(default_factory=dict)
     is_in_loop: bool = False
 
     def walk(self, graph: GraphProto, path: str = "") -> Iterator[tuple[str, NodeProto, "Scope"]]:
-        """Each node, nested ones too, with its name and its scope. The caller may correct its outputs' types."""
+        """Yield each node by position, with its name and its scope. The caller may correct its outputs' types."""
         for tensor in graph.initializer:
             self._add_constant(tensor.name, tensor)
         for value in graph.input:
-            self.types.maps[0].setdefault(value.name, value.type)
-        stated = {value.name: value.type for value in (*graph.value_info, *graph.output)}
-        self.declared = declared = stated if self.trusts_declared else {name: _unsized(stated[name]) for name in stated}
+            if value.name not in self.types.maps[0]:
+                self.set_type(value.name, value.type)
+        self.declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
         for node in graph.node:
-            name, inferred = path + (node.name or next(iter(node.output), "")), self._infer(_as_plain(node))
+            name = path + name_of(node)
+            inferred = self._infer(_as_plain(node))
+            branch_types = []
             for attribute, body in subgraphs(inferred).items():
-                yield from self._enter(node, body).walk(body, f"{name}/{attribute}/")
-            for output in filter(declared.__contains__, node.output):
-                self.types[output] = min(self.types.get(output, declared[output]), declared[output], key=_unknowns)
+                inner = self._enter(node, body)
+                yield from inner.walk(body, f"{name}/{attribute}/")
+                branch_types.append([inner.types.get(value.name) for value in body.output])
+            if node.op_type == "If":
+                self._join_branches(node, branch_types)
+            for output in filter(self.declared.__contains__, node.output):
+                self.set_type(output, _filled_in(self.types.get(output), self.declared[output]))
             yield name, node, self
 
+    def set_type(self, name: str, kind: TypeProto) -> None:
+        """Record a tensor's type, with a name for each of its sizes that varies."""
+        sizes = sizes_of(kind)
+        self.types[name] = kind if sizes is None else with_sizes(kind, sizes)
+
+    def sizes_in(self, name: str) -> Array | None:
+        """Return the value of a small tensor of integers, in which any cell may be a size that varies."""
+        if name in self.varying_values:
+            return self.varying_values[name]
+        kind = self.types.get(name)
+        if not kind or not _is_small(kind) or kind.tensor_type.elem_type not in (TensorProto.INT32, TensorProto.INT64):
+            return None
+        if name in self.values:
+            return self.values[name].astype(object)
+        shape = [size or 0 for size in dims_of(kind) or ()]
+        return onnx_arithmetic.as_value([unknown_size() for _ in range(math.prod(shape))]).reshape(shape)
+
     def _enter(self, node: NodeProto, body: GraphProto) -> "Scope":
-        inner = replace(self, types=self.types.new_child(), values=self.values.new_child())
-        inner.is_in_loop |= node.op_type == "Loop"
+        inner = replace(
+            self,
+            types=self.types.new_child(),
+            values=self.values.new_child(),
+            varying_values=self.varying_values.new_child(),
+            is_in_loop=self.is_in_loop or node.op_type == "Loop",
+        )
         if node.op_type == "Loop":  # what a loop carries may change shape, so this is its first turn
             for outer, value in zip(node.input[2:], body.input[2:], strict=False):
-                inner.types[value.name] = self.types.get(outer, value.type)
+                inner.set_type(value.name, self.types.get(outer, value.type))
         return inner
+
+    def _join_branches(self, node: NodeProto, branch_types: list[list[TypeProto | None]]) -> None:
+        """Keep the sizes of an If's outputs on which its branches agree."""
+        for output, *kinds in zip(node.output, *branch_types, strict=False):
+            shapes = [sizes for sizes in map(sizes_of, kinds) if sizes is not None]
+            if len(shapes) == len(kinds) and len(set(map(len, shapes))) == 1:
+                sizes = [axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True)]
+                self.set_type(output, with_sizes(kinds[0], sizes))
 
     def _add_constant(self, name: str, tensor: TensorProto) -> None:
         self.types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
@@ -117,35 +154,81 @@ class Scope:
         return None
 
     def _infer(self, node: NodeProto) -> NodeProto:
-        """Returns the node with its subgraphs' inputs typed. Outputs that ONNX can say nothing of stay unknown."""
+        """Return the node with its subgraphs' inputs typed. Outputs that ONNX can say nothing of stay unknown."""
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             self._add_constant(node.output[0], node.attribute[0].t)
             return node
-        for attribute in node.attribute:
-            if attribute.t.external_data and (value := self._read_small(attribute.t)) is not None:
-                attribute.t.CopyFrom(numpy_helper.from_array(value))
         names = [name for name in dict.fromkeys(_reads(node)) if name in self.types]
         inputs = [helper.make_value_info(name, self.types[name]) for name in names]
         constants = [numpy_helper.from_array(self.values[name], name) for name in names if name in self.values]
         graph = helper.make_graph([node], "node", inputs, [], constants)
-        # Both calls raise errors of many kinds for operators that are private, or used in ways they do not cover.
+        node = graph.node[0]  # a copy, so the model still names every file that it needs
+        for attribute in node.attribute:
+            if attribute.t.external_data and (value := self._read_small(attribute.t)) is not None:
+                attribute.t.CopyFrom(numpy_helper.from_array(value))
+        # These calls raise errors of many kinds for operators that are private, or used in ways they do not cover.
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            graph = onnx.shape_inference.infer_shapes(
-                helper.make_model(graph, opset_imports=self.model.opset_import)
-            ).graph
-            self.types.update({value.name: value.type for value in graph.value_info})
-            self._evaluate(node)
+            graph = onnx.shape_inference.infer_shapes(self._model_of(graph)).graph
+            for output in graph.value_info:
+                self.set_type(output.name, output.type)
+            if node.domain in STANDARD_DOMAINS and not subgraphs(node):
+                self._apply_wanted_shape(node)
+                self._evaluate(node)
         inferred: NodeProto = graph.node[0]
         return inferred
 
-    def _evaluate(self, node: NodeProto) -> None:
-        feeds = {name: self.values.get(name) for name in node.input if name}
-        if node.op_type in ("Shape", "Size") and _cells(kind := self.types.get(node.input[0])) < math.inf:
-            feeds[node.input[0]] = np.broadcast_to(0, [size or 0 for size in dims_of(kind) or ()])
-        if subgraphs(node) or any(word in node.op_type for word in _NOT_EVALUATED):
+    def _model_of(self, graph: GraphProto) -> onnx.ModelProto:
+        return helper.make_model(graph, opset_imports=self.model.opset_import)
+
+    def _apply_wanted_shape(self, node: NodeProto) -> None:
+        """Give a node such as Reshape the sizes that it is asked for, which ONNX does only if all are numbers."""
+        number = onnx_arithmetic.SHAPED_BY.get(node.op_type, len(node.input))
+        if number >= len(node.input) or (wanted := self.sizes_in(node.input[number])) is None:
             return
-        if all(x is not None for x in feeds.values()) and all(_cells(self.types.get(y)) <= _SMALL for y in node.output):
-            outputs = list(map(helper.make_empty_tensor_value_info, node.output))
-            graph = helper.make_graph([node], "node", list(map(helper.make_empty_tensor_value_info, feeds)), outputs)
-            evaluator = ReferenceEvaluator(helper.make_model(graph, opset_imports=self.model.opset_import))
-            self.values.update(zip(node.output, map(np.asarray, evaluator.run(None, feeds)), strict=True))
+        sizes = onnx_arithmetic.output_sizes(node, sizes_of(self.types.get(node.input[0])), wanted.tolist())
+        if sizes is not None:
+            self.set_type(node.output[0], with_sizes(self.types[node.output[0]], sizes))
+
+    def _evaluate(self, node: NodeProto) -> None:
+        if any(word in node.op_type for word in _NOT_EVALUATED):
+            return
+        if not all(_is_small(self.types.get(output)) for output in node.output):
+            return
+        inputs = list(filter(None, node.input))
+        if node.op_type in ("Shape", "Size"):
+            if (sizes := sizes_of(self.types.get(inputs[0]))) is not None:
+                self._set_sizes(node.output[0], onnx_arithmetic.measured(node, sizes))
+        elif all(name in self.values for name in inputs):
+            self.values.update(self._run(node, self.values))
+        elif node.op_type in onnx_arithmetic.MOVES:
+            self._follow_move(node)
+        elif any(name in self.varying_values for name in inputs):
+            operands = [operand for operand in map(self.sizes_in, inputs) if operand is not None]
+            if len(operands) == len(inputs) and (value := onnx_arithmetic.computed(node, operands)) is not None:
+                self._set_sizes(node.output[0], value)
+
+    def _follow_move(self, node: NodeProto) -> None:
+        """Number the cells that a node moves, and run it on those numbers to see where each cell goes."""
+        cells: list[Size] = []
+        numbered = {}
+        for name in node.input[onnx_arithmetic.MOVES[node.op_type]]:
+            if (value := self.sizes_in(name)) is None:
+                return
+            numbered[name] = len(cells) + np.arange(value.size).reshape(value.shape)
+            cells += value.ravel().tolist()
+        if all(name in numbered or name in self.values for name in node.input if name):
+            for output, numbers in self._run(node, self.values.new_child(numbered)).items():
+                self._set_sizes(output, np.asarray(onnx_arithmetic.as_value(cells)[numbers], object))
+
+    def _set_sizes(self, name: str, value: Array) -> None:
+        if any(isinstance(cell, str) for cell in value.flat):
+            self.varying_values[name] = value
+        else:
+            self.values[name] = value.astype(helper.tensor_dtype_to_np_dtype(self.types[name].tensor_type.elem_type))
+
+    def _run(self, node: NodeProto, values: Mapping[str, Array]) -> dict[str, Array]:
+        feeds = {name: values[name] for name in node.input if name}
+        inputs = list(map(helper.make_empty_tensor_value_info, feeds))
+        outputs = list(map(helper.make_empty_tensor_value_info, node.output))
+        evaluator = ReferenceEvaluator(self._model_of(helper.make_graph([node], "node", inputs, outputs)))
+        return dict(zip(node.output, map(np.asarray, evaluator.run(None, feeds)), strict=True))

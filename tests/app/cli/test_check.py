@@ -139,6 +139,27 @@ def test_mistakes(run, line, status, words):
     assert (result.status, words in result.err) == (status, True)
 
 
+@pytest.mark.parametrize(
+    ("node", "opset", "status", "last_line"),
+    [
+        (HALVE, 17, 0, "2 exact; 2 can stay, 0 need rewriting"),
+        ("MaxPool<kernel_shape=[2,2], dilations=[2,2]>", 17, 1, "2 exact; 1 can stay, 1 needs rewriting"),
+        ("MaxPool<kernel_shape=[17,17]>", 17, 1, "2 exact; 1 can stay, 1 needs rewriting"),  # a slow fallback
+        (HALVE, 20, 1, "2 exact; 2 can stay, 0 need rewriting; the opset must change"),
+        (HALVE, 7, 1, "2 exact; 2 can stay, 0 need rewriting; the opset must change"),
+    ],
+)
+def test_it_fails_until_the_model_is_one_that_the_target_takes(run, node, opset, status, last_line):
+    write(f"a = {node}(x) y = {HALVE}(a)", "float[1,1,32,32] x", opset)
+    result = run("check m.onnx --target ascend.onnx")
+    assert result.status == status
+    assert result.out.endswith(f"pooling layers: {last_line}\n")
+    assert run("check m.onnx --target ascend.onnx --json").status == status
+    assert run("check m.onnx --target torch").status == 0
+    assert run("check m.onnx --target ascend.onnx -o out.onnx").status == 0
+    assert run("check out.onnx --target ascend.onnx").status == 0
+
+
 def test_without_the_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert run("check m.onnx")[::2] == (

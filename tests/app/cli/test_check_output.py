@@ -10,6 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from poolserve.app.core.models import onnx_ports
+from poolserve.app.core.models.onnx_layers import Model
 from tests.app.cli.test_check import HALVE, write
 from tests.schemas.calls import valid_call, verdict
 
@@ -86,7 +87,7 @@ def test_nodes_in_branches_loops_and_functions(run):
 def test_a_port_for_one_size_needs_the_sizes_fixed_in_the_written_model_too(run):
     write("y = MaxPool<kernel_shape=[2,2,2]>(x)", "float[N,4,D,H,W] x")
     result = run(ASCEND)
-    assert (result.status, "try --shape" in result.out, Path("out.onnx").exists()) == (3, True, False)
+    assert (result.status, "try --shape" in result.out, Path("out.onnx").exists()) == (1, True, False)
     assert run(f"{ASCEND} --shape 2,4,5,6,7").status == 0
     assert_ported(run, (2, 4, 5, 6, 7))
     assert [size.dim_value for size in onnx.load("out.onnx").graph.input[0].type.tensor_type.shape.dim] == [
@@ -111,7 +112,7 @@ def test_a_size_that_depends_on_the_batch_or_is_only_declared_counts_as_varying(
             "a = Transpose<perm=[1,2,0,3,4]>(x) y = MaxPool<kernel_shape=[1,2,2], strides=[2,1,1]>(a)",
             "float[N,1,2,4,4] x",
         )
-    assert (run(ASCEND).status, Path("out.onnx").exists()) == (3, False)
+    assert (run(ASCEND).status, Path("out.onnx").exists()) == (1, False)
 
 
 @pytest.mark.parametrize(
@@ -126,19 +127,9 @@ def test_a_size_that_depends_on_the_batch_or_is_only_declared_counts_as_varying(
 def test_for_onnx_only_what_the_runtime_refuses_is_replaced(run, node, opset, replaced):
     write(f"y = {node}(x)", opset=opset)
     assert run("check m.onnx --target onnx -o out.onnx --json").json["replaced"] == replaced
+    assert run("check m.onnx --target onnx").status == replaced
+    assert run("check out.onnx --target onnx").status == 0
     assert np.isfinite(outputs("out.onnx", (1, 4, 8, 8))[0]).all()
-
-
-@pytest.mark.parametrize("written", ["out.onnx", "other/out.onnx"])
-def test_external_weights(run, written):
-    model = write(f"a = Conv(x, w) y = {COUNTED}(a)", opset=20)
-    model.graph.initializer.append(numpy_helper.from_array(np.random.default_rng(0).random((9, 4, 3, 3), "f"), "w"))
-    onnx.save(model, "m.onnx", save_as_external_data=True, location="weights.bin")
-    Path("other").mkdir()
-    assert run(f"check m.onnx --target ascend.onnx -o {written}").status == 0
-    assert_ported(run, (1, 4, 8, 8), written=written)
-    assert Path(written).stat().st_size < 1000
-    assert "never overwritten" in run("check m.onnx --target ascend.onnx -o weights.bin").err
 
 
 @pytest.mark.parametrize(
@@ -148,7 +139,6 @@ def test_external_weights(run, written):
         (f"y = {HALVE}(x)", 17, "--target torch -o out.onnx", 2, "only with --target onnx or ascend.onnx"),
         ("y = own.FancyPool(x)", 17, "--target onnx -o out.onnx", 3, "not every layer has an exact port"),
         ("y = MaxPool<kernel_shape=[9,9]>(x)", 17, "--target onnx -o out.onnx", 1, "is not written"),
-        (f"a = Gelu(x) y = {HALVE}(a)", 20, "--target ascend.onnx -o out.onnx", 1, "from opset 20 to 18"),
         ('y = MaxPool<kernel_shape=[3,3], strides=[2,2], auto_pad="VALID", ceil_mode=1>(x)', 17,
          "--target ascend.onnx -o out.onnx", 1, "differs from ONNX Runtime's result"),
     ],
@@ -162,6 +152,51 @@ def test_nothing_is_written_unless_all_is_right(run, body, opset, line, status, 
 
 def test_a_wrong_port_is_caught(run, monkeypatch):
     write(f"y = {COUNTED}(x)")
-    right = onnx_ports.code.write
-    monkeypatch.setattr(onnx_ports.code, "write", lambda *call: right(*call).replace("np.array(0,", "np.array(1,"))
-    assert (run(ASCEND).status, Path("out.onnx").exists()) == (1, False)
+    right = onnx_ports.NodePort.at_opset
+
+    def with_a_maximum(port, opset):
+        model = right(port, opset)
+        next(node for node in model.graph.node if node.op_type == "AveragePool").op_type = "MaxPool"
+        return model
+
+    monkeypatch.setattr(onnx_ports.NodePort, "at_opset", with_a_maximum)
+    result = run(ASCEND)
+    assert result.status == 1
+    assert "differs from ONNX Runtime's result" in result.err
+    assert not Path("out.onnx").exists()
+
+
+def test_a_port_is_not_written_in_an_opset_that_lacks_its_dtype(run):
+    write("y = MaxPool<kernel_shape=[2,2]>(x)", "int8[1,4,8,8] x", 12)
+    [layer] = Model(Path("m.onnx"), []).layers
+    port = onnx_ports.NodePort(layer, "onnx")
+    assert port.at_opset(12)
+    assert port.at_opset(11) is None
+
+
+def test_an_output_that_nothing_reads_is_dropped_for_ascend(run):
+    write(f"y, unread = {HALVE}(x)")
+    assert run("check m.onnx --target ascend.onnx").status == 1
+    assert run(ASCEND).status == 0
+    assert [list(node.output) for node in onnx.load("out.onnx").graph.node] == [["y"]]
+
+
+@pytest.mark.parametrize(("opset", "option"), [(17, "--shape 2,4,8,8"), (20, ""), (7, "")])
+def test_what_is_said_of_tensors_stays(run, opset, option):
+    model = write(f"a = Relu(x) y = {COUNTED}(a)", "float[N,4,8,8] x", opset)
+    [x] = model.graph.input
+    x.doc_string = "an image"
+    x.type.denotation = "IMAGE"
+    x.type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    helper.set_metadata_props(x, {"mean": "0.5"})
+    model.graph.quantization_annotation.add(tensor_name="a").quant_parameter_tensor_names.add(key="SCALE_TENSOR")
+    cells = numpy_helper.from_array(np.ones(1, "f"), "sparse")
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(cells, numpy_helper.from_array(np.array([1])), [3]))
+    onnx.save(model, "m.onnx")
+    assert run(f"{ASCEND} {option}").status == 0
+    if option:
+        x.type.tensor_type.shape.dim[0].dim_value = 2
+    new = onnx.load("out.onnx").graph
+    assert new.input == model.graph.input
+    assert new.quantization_annotation == model.graph.quantization_annotation
+    assert new.sparse_initializer == model.graph.sparse_initializer

@@ -1,0 +1,69 @@
+"""Which sizes `check` takes as fixed. A port for a fixed size is wrong at any other, so none may be taken wrongly."""
+
+import onnx
+import pytest
+
+from tests.app.cli.test_check import shapes, write
+from tests.app.cli.test_check_output import ASCEND, assert_ported
+
+NUMBERS = {"zero": 0, "one": 1, "two": 2, "four": 4, "six": 6, "rest": -1}
+CONSTANTS = "<" + ", ".join(f"int64[1] {name} = {{{number}}}" for name, number in NUMBERS.items()) + ">"
+BATCH = "s = Shape(x)  n = Gather(s, zero)"
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        # It is 1 at every batch up to 4.
+        ("t = Transpose<perm=[1,2,0,3]>(x) a = MaxPool<kernel_shape=[1,1], strides=[4,1]>(t)", [4, 6, None, 6]),
+        ("b = Slice(x, zero, one, zero) a = Transpose<perm=[1,2,0,3]>(b)", [4, 6, None, 6]),
+        ("b = Slice(x, zero, four, zero) a = Transpose<perm=[1,2,0,3]>(b)", [4, 6, None, 6]),
+        ("to = Concat<axis=0>(one, four, six, rest) a = Reshape(x, to)", [1, 4, 6, None]),
+        ("to = Concat<axis=0>(rest, two, six, six) a = Reshape(x, to)", [2, 2, 6, 6]),
+        ("to = Concat<axis=0>(zero, two, six, rest) a = Reshape(x, to)", [1, 2, 6, 12]),
+        (f"{BATCH} to = Concat<axis=0>(n, two, rest, six) a = Reshape(x, to)", [1, 2, 12, 6]),
+        (f"{BATCH} m = Mul(n, four) to = Concat<axis=0>(m, one, rest, six) a = Reshape(x, to)", [4, 1, 6, 6]),
+        (f"{BATCH} m = Div(n, two) to = Concat<axis=0>(m, one, rest, six) a = Reshape(x, to)", [1, 1, None, 6]),
+        (f"{BATCH} m = Add(n, two) to = Concat<axis=0>(n, four, m, six) a = Resize(x, , , to)", [1, 4, None, 6]),
+        ("s = Shape<end=2>(x) to = Concat<axis=0>(s, two, four) a = Resize(x, , , to)", [1, 4, 2, 4]),
+        (f"{BATCH} to = Concat<axis=0>(one, one, n, two) a = ConstantOfShape(to)", [1, 1, None, 2]),
+        (f"{BATCH} to = Concat<axis=0>(n, one, one, one) a = Expand(x, to)", [1, 4, 6, 6]),
+        (
+            """a = If(c) <then_branch = t () => (float[] p) { p = Relu(x) },
+            else_branch = e () => (float[] q) { q = Concat<axis=3>(x, x) }>""",
+            [1, 4, 6, None],
+        ),
+    ],
+)
+def test_under_a_dynamic_batch(run, body, expected):
+    write(f"{body} y = GlobalMaxPool(a)", "float[N,4,6,6] x, bool c", constants=CONSTANTS)
+    assert shapes(run("check m.onnx --json"))[-1] == expected
+
+
+def test_inputs_whose_sizes_have_one_name_are_not_taken_as_equal(run):
+    body = "s = Shape<end=1>(other) to = Concat<axis=0>(s, one, six, rest) a = Reshape(x, to) y = GlobalMaxPool(a)"
+    write(body, "float[N,4,6,6] x, float[N] other", constants=CONSTANTS)
+    assert shapes(run("check m.onnx --json")) == [[1, 1, 6, None]]
+
+
+def test_sizes_stated_before_the_batch_was_made_dynamic_are_not_believed(run):
+    model = write("a = Transpose<perm=[1,2,0,3]>(x) y = GlobalMaxPool(a)", "float[2,4,6,6] x")
+    model = onnx.shape_inference.infer_shapes(model)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    onnx.save(model, "m.onnx")
+    assert shapes(run("check m.onnx --json")) == [[4, 6, None, 6]]
+
+
+def test_after_a_private_node_a_stated_shape_that_allows_for_the_batch_is_believed(run):
+    write("a = own.Private(x) y = GlobalMaxPool(a)", "float[N,4,6,6] x", constants="<float[N,2,3,3] a>")
+    assert shapes(run("check m.onnx --json")) == [[1, 2, 3, 3]]
+
+
+def test_a_written_model_holds_where_a_size_is_the_same_for_small_batches_only(run):
+    write(
+        """t = Transpose<perm=[1,2,0,3]>(x)  a = MaxPool<kernel_shape=[1,1], strides=[4,1]>(t)
+        y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2], ceil_mode=1, count_include_pad=1>(a)""",
+        "float[T,1,2,8] x",
+    )
+    assert run(ASCEND).status == 0
+    assert_ported(run, *[(batch, 1, 2, 8) for batch in (1, 5, 32, 33)])
