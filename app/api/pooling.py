@@ -10,7 +10,7 @@ from poolserve.app.http.exchange import Exchange, offload_if_large
 from poolserve.app.http.memory.buffers import resident_size
 from poolserve.kernels.dtypes import DType, name_of
 from poolserve.kernels.plan import Array, Plan, Shape
-from poolserve.schemas.call import Call, Signature, Tensors
+from poolserve.schemas.call import Call, Signature
 
 _BRIEF_SECONDS = 1  # such a job is finished even for a client that has closed its sending side
 _UNCOUNTED_SCRATCH = 1 << 20  # for each kernel thread
@@ -24,12 +24,8 @@ def admit(exchange: Exchange, request: PoolRequest, shape: Shape, dtype: DType) 
     return signature, pick_device(service.devices, request.device, signature.plan)
 
 
-async def compute(exchange: Exchange, request: PoolRequest) -> Tensors:
-    """The named outputs. The request's own tensors may be overwritten."""
-    return (await run(exchange, *await prepare(exchange, request))).outputs
-
-
 async def prepare(exchange: Exchange, request: PoolRequest) -> tuple[Call, Device]:
+    """Return the call and the device to `run` it on. The request's own tensors may be overwritten."""
     x = request.tensors["input"]
     signature, device = admit(exchange, request, x.shape, x.dtype)
     tensors = {name: await _in_native_order(array) for name, array in request.tensors.items()}

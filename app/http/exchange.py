@@ -50,6 +50,7 @@ class Exchange:
         self.lease = Lease(service.budget, self.pace, self.client)
         self.body = Body(scope, receive, self.headers, self.settings.max_body_bytes, self.lease)
         self.operator = self.device = ""
+        self.operator_as_written = ""
         self.timings: tuple[float, float] | None = None  # in the queue, and computing
 
     @staticmethod
@@ -61,6 +62,7 @@ class Exchange:
     def begin(self, operator: str) -> None:
         """Refuse an unknown operator, or any while draining, before the body is read."""
         self.operator = find_operator(operator).name
+        self.operator_as_written = operator
         self.service.check_accepting()
 
     async def parse_json(self, text: memoryview, find_tensors: documents.FindTensors | None = None) -> dict[str, Any]:
@@ -75,14 +77,16 @@ class Exchange:
             size, document.parse, find_tensors or (lambda _: ()), self.settings.max_json_depth
         )
 
-    async def reserve_text(self, values: int) -> int:
-        """Make room to write `values` numbers as JSON text. Returns the size to give `offload_if_large` for that."""
-        if 4 * values > (allowed := self.settings.max_json_bytes):
-            raise LimitError(
-                "the size of a reply in plain numbers, at 4 bytes each,", "max_json_bytes", allowed, 4 * values
-            )
-        await self.lease.reserve(64 * values)
-        return _TEXT_COST * values
+    def check_text_size(self, items: int) -> None:
+        """Refuse a JSON reply of this many numbers and lists, if it is over the limit."""
+        if 4 * items > (allowed := self.settings.max_json_bytes):
+            what = "the size of a reply in plain numbers, at 4 bytes for each number and each list,"
+            raise LimitError(what, "max_json_bytes", allowed, 4 * items)
+
+    async def reserve_text(self, items: int) -> int:
+        """Make room to write this many numbers and lists as JSON. Returns the size to give `offload_if_large`."""
+        await self.lease.reserve(64 * items)
+        return _TEXT_COST * items
 
     async def search(self, search: Callable[[], T], is_batch: bool = False) -> T:
         """Run a translation or, which takes longer, a batch of them. `search` must be picklable."""

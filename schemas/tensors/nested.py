@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import reprlib
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.tensors.elements import CastError, TensorError, cast, check_rank, check_shape, find
 
 STEP = 1 << 16
+_ITEMS_AT_ONCE = 1 << 14
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[,]"))
 _LONGEST_STEP = 1 << 20
 _OPEN, _CLOSE, _COMMA, _SPACE = b"[], "
@@ -133,8 +135,32 @@ def _integers(values: list[Any], kinds: set[type], dtype: DType) -> Array:
     return np.array(list(map(int, values)) if float in kinds else values, dtype)
 
 
+def count_items(shape: Shape) -> int:
+    """Return how many numbers and lists a tensor is written as. Shape (3, 1) has 3 and 4, and (3, 0) has 0 and 4."""
+    return sum(itertools.accumulate(shape, operator.mul, initial=1))
+
+
 def write(array: Array) -> bytes:
     """JSON text, with NaN and the infinities as strings."""
+    return b"".join(_write_in_steps(array))
+
+
+def _write_in_steps(array: Array) -> Iterator[bytes]:
+    """orjson holds the GIL, and takes over 100 bytes for each list, so it is given only a few rows at a time."""
+    if count_items(array.shape) <= _ITEMS_AT_ONCE:
+        yield _write_whole(array)
+        return
+    rows = _ITEMS_AT_ONCE // count_items(array.shape[1:])
+    for start in range(0, len(array), max(rows, 1)):
+        yield b"," if start else b"["
+        if rows:
+            yield _write_whole(array[start : start + rows])[1:-1]
+        else:
+            yield from _write_in_steps(array[start])
+    yield b"]"
+
+
+def _write_whole(array: Array) -> bytes:
     array = np.ascontiguousarray(array, np.float32 if array.dtype == BFLOAT16 else array.dtype.newbyteorder("="))
     text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
     if b"null" not in text:

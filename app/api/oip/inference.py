@@ -1,7 +1,8 @@
 """An inference request, turned into the service's shared call and back."""
 
+import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import Reply
 from poolserve.kernels.dtypes import NUMBERS, DType
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import find_operator
 from poolserve.schemas.tensors import documents, elements, nested
 from poolserve.schemas.tensors.elements import Piece, TensorError
 
@@ -29,11 +30,19 @@ _RESERVED = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeo
 async def infer(exchange: Exchange, query: bytes) -> Reply:
     request = await _read_request(exchange)
     wanted, inputs = _parameters(exchange.operator, request, query), _inputs_by_name(request)
-    pooling.admit(exchange, wanted, *_layout(inputs["input"]))
+    signature, _ = pooling.admit(exchange, wanted, *_layout(inputs["input"]))
+    slots = signature.plan.outputs
+    as_binary = _wanted_as_binary(request, slots)
+    if missing := as_binary.keys() - slots.keys():
+        raise Problem(422, f"{exchange.operator} has no output named {min(missing)}")
+    numbers = sum(math.prod(slots[name].shape) for name, binary in as_binary.items() if not binary)
+    exchange.check_text_size(numbers)
     arrays = {name: await _read_tensor(exchange, tensor) for name, tensor in inputs.items()}
     if await exchange.body.peek(1):
         raise TensorError("the body goes on after the bytes that the inputs' binary_data_size account for")
-    return await _reply(exchange, request, await pooling.compute(exchange, replace(wanted, tensors=arrays)))
+    call, device = await pooling.prepare(exchange, replace(wanted, tensors=arrays))
+    results = (await pooling.run(exchange, call, device)).outputs
+    return await _reply(exchange, request, results, as_binary, await exchange.reserve_text(numbers))
 
 
 async def _read_request(exchange: Exchange) -> InferRequest:
@@ -65,10 +74,10 @@ def _parameters(operator: str, request: InferRequest, query: bytes) -> PoolReque
     text = read_fields(operator, [(name, str(value)) for name, value in given.items() if name not in typed])
     url = read_query(operator, query)
     params = merge(url.params.items(), text.params.items(), typed.items())
-    if any(output.name == "indices" for output in request.outputs or ()):
-        if "return_indices" not in OPERATORS[operator].parameters():
-            raise Problem(422, f"{operator} has no output named indices")
-        if params.setdefault("return_indices", True) is False:
+    wants_indices = any(output.name == "indices" for output in request.outputs or ())
+    if wants_indices and "return_indices" in find_operator(operator).parameters():
+        params.setdefault("return_indices", True)
+        if params["return_indices"] is False:
             raise Problem(422, "the output indices is asked for, but return_indices is false")
     return PoolRequest(params, merge(url.options.items(), text.options.items()))
 
@@ -102,7 +111,7 @@ async def _read_tensor(exchange: Exchange, tensor: Tensor) -> Array:
     return elements.view(await exchange.body.read(size), shape, dtype)
 
 
-def _wanted_as_binary(request: InferRequest, results: Mapping[str, Array]) -> dict[str, bool]:
+def _wanted_as_binary(request: InferRequest, computed: Iterable[str]) -> dict[str, bool]:
     """The outputs to send, in order, and for each whether it goes as bytes."""
     default = (request.parameters or {}).get(_ALL_BINARY, False)
     if not isinstance(default, bool):
@@ -111,15 +120,16 @@ def _wanted_as_binary(request: InferRequest, results: Mapping[str, Array]) -> di
     for output in request.outputs or ():
         own = output.parameters.binary_data if output.parameters else None
         wanted[output.name] = default if own is None else own
-    return wanted or dict.fromkeys(results, default)
+    return wanted or dict.fromkeys(computed, default)
 
 
-async def _reply(exchange: Exchange, request: InferRequest, results: Mapping[str, Array]) -> Reply:
+async def _reply(
+    exchange: Exchange, request: InferRequest, results: Mapping[str, Array], as_binary: Mapping[str, bool], cost: int
+) -> Reply:
+    """`cost` comes from `Exchange.reserve_text`."""
     outputs: list[dict[str, Any]] = []
     data: list[Piece] = []
-    wanted = _wanted_as_binary(request, results)
-    cost = await exchange.reserve_text(sum(results[name].size for name, binary in wanted.items() if not binary))
-    for name, binary in wanted.items():
+    for name, binary in as_binary.items():
         array = results[name]
         outputs.append({"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape})
         if binary:

@@ -61,15 +61,16 @@ async def model_metadata(operator: ModelName) -> messages.ModelMetadata:
         return TensorMetadata(name=name, datatype=DATATYPES[slot.dtype.name], shape=[-1] * len(slot.shape))
 
     plan = plan_for(operator, model.example.params, model.example.shape, model.example.dtype)
-    indices = [tensor("indices", Slot(plan.output_shape, getattr(model, "indexing", Indexing()).dtype))]
+    outputs = dict(plan.outputs)  # some operators always give indices
     unsupported = [name for rule in model.rules if rule.name == "not-supported" for name in rule.params]
-    has_indices = "return_indices" in model.parameters() and "return_indices" not in unsupported
+    if "return_indices" in model.parameters() and "return_indices" not in unsupported:
+        outputs["indices"] = Slot(plan.output_shape, getattr(model, "indexing", Indexing()).dtype)
     return messages.ModelMetadata(
         name=operator,
         versions=[VERSION],
         platform="poolserve_plan",
         inputs=[tensor(*each) for each in plan.inputs.items()],
-        outputs=[tensor("output", plan.outputs["output"]), *indices * has_indices],
+        outputs=[tensor(*each) for each in outputs.items()],
         properties={
             "datatypes": ",".join(DATATYPES[name] for name in model.dtypes),
             "ranks": ",".join(map(str, model.ranks)),

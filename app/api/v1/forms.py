@@ -135,6 +135,8 @@ async def _read_form(
             raise Problem(400, f"as a file, the form holds {reprlib.repr(name)}, but may hold only {known}")
         elif content:  # a browser also sends the fields that were left empty
             fields.append((name, str(content, "utf-8", "replace")))
+    if sum(len(name) + len(text) for name, text in fields) > MAX_PARAMS_BYTES:
+        raise Problem(413, f"the form's parameters are longer than {MAX_PARAMS_BYTES} bytes")
     form = read_fields(exchange.operator, fields)
     params, options = (
         merge(query.params.items(), form.params.items()),

@@ -4,11 +4,13 @@ import functools
 
 from python_multipart.multipart import parse_options_header
 
+from poolserve.app.api import pooling
+from poolserve.app.api.requests import PoolRequest
 from poolserve.app.http.exchange import Exchange, offload_if_large
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import Reply
 from poolserve.schemas.call import Tensors
-from poolserve.schemas.tensors import documents, npy, npz
+from poolserve.schemas.tensors import documents, nested, npy, npz
 
 _LONGEST_ACCEPT = 4096
 _ANY_BINARY = "application/octet-stream"
@@ -38,11 +40,24 @@ def acceptable(accept: bytes) -> tuple[str, ...]:
     return tuple(kind for kind, rank in ranks.items() if rank == best)
 
 
-async def encode(exchange: Exchange, arrays: Tensors, form: documents.Form | None, kinds: tuple[str, ...]) -> Reply:
-    """`form` is that of a JSON request, and `kinds` comes from `acceptable`."""
+async def answer(exchange: Exchange, request: PoolRequest, kinds: tuple[str, ...]) -> Reply:
+    """Compute a call and encode its result. `kinds` comes from `acceptable`."""
+    call, device = await pooling.prepare(exchange, request)
+    items = 0
+    if request.form == "data" and documents.MEDIA_TYPE in kinds:
+        items = sum(nested.count_items(slot.shape) for slot in call.plan.outputs.values())
+        exchange.check_text_size(items)
+    arrays = (await pooling.run(exchange, call, device)).outputs
+    return await _encode(exchange, arrays, request.form, kinds, items)
+
+
+async def _encode(
+    exchange: Exchange, arrays: Tensors, form: documents.Form | None, kinds: tuple[str, ...], items: int
+) -> Reply:
+    """`form` is that of a JSON request, and `items` counts the numbers and lists that are written as text."""
     output = arrays["output"]
     if documents.MEDIA_TYPE in kinds and (form or len(kinds) == 1):
-        size = await exchange.reserve_text(output.size * len(arrays)) if form == "data" else 0
+        size = await exchange.reserve_text(items) if items else 0
         length, pieces = await offload_if_large(
             size, documents.write, {"output": None, "indices": None} | arrays, form or "b64"
         )

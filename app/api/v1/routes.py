@@ -8,7 +8,6 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
-from poolserve.app.api import pooling
 from poolserve.app.api.requests import TENSORS, read_object
 from poolserve.app.api.routing import OperatorRoute
 from poolserve.app.api.v1 import comparing, forms, questions, replies
@@ -19,7 +18,7 @@ from poolserve.app.http.reply import as_json
 from poolserve.app.settings import Limits
 from poolserve.schemas import catalog, translation, validation
 from poolserve.schemas.call import GRADIENT
-from poolserve.schemas.layers import likeliest
+from poolserve.schemas.layers import assumptions, likeliest
 
 router = APIRouter()
 
@@ -35,18 +34,20 @@ class DeviceList(BaseModel):
 async def _pool(exchange: Exchange, query: bytes) -> Response:
     kinds = replies.acceptable(exchange.headers.get(b"accept", b""))
     wanted = await forms.read_request(exchange, query)
-    return await replies.encode(exchange, await pooling.compute(exchange, wanted), wanted.form, kinds)
+    return await replies.answer(exchange, wanted, kinds)
 
 
 async def _backward(exchange: Exchange, query: bytes) -> Response:
     kinds = replies.acceptable(exchange.headers.get(b"accept", b""))
     wanted = replace(await forms.read_request(exchange, query, (*TENSORS, GRADIENT)), backward=True)
-    return await replies.encode(exchange, await pooling.compute(exchange, wanted), wanted.form, kinds)
+    return await replies.answer(exchange, wanted, kinds)
 
 
 async def _validate(exchange: Exchange, query: bytes) -> Response:
     fields = questions.read(exchange.operator, await read_object(exchange), query)
-    return as_json(validation.validate(exchange.operator, validation.ValidateRequest.model_validate(fields)))
+    request = validation.ValidateRequest.model_validate(fields)
+    on_name = assumptions.on_library(exchange.operator_as_written, exchange.operator)
+    return as_json(validation.validate(exchange.operator, request, on_name))
 
 
 # openapi.py describes these once for each operator.

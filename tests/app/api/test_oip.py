@@ -12,6 +12,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from benchmarks.messages import head, tensor
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.layers.names import spellings
 from tests.app.wire import halved, in_chunks, problem, read_reply
 
 MODEL = "torch.nn.MaxPool2d"
@@ -122,6 +123,25 @@ def test_indices_come_on_request_and_unpool(client):
     np.testing.assert_array_equal(unpooled, np.where(x == halved(x).repeat(2, -1).repeat(2, -2), x, 0))
 
 
+def test_every_name_gives_the_indices_that_its_metadata_lists_or_refuses_them(server):
+    given = set()
+    for name in {spelling.model.name for spelling in spellings().values()} - OPERATORS.keys():
+        model = spellings()[name].model
+        if model.operands:
+            continue
+        cells = tensor(*model.example.shape)
+        x = {"name": "input", "datatype": "FP32", "shape": cells.shape, "data": cells.tolist()}
+        fields = {"inputs": [x], "parameters": model.example.params, "outputs": [{"name": "indices"}]}
+        reply = server.http.post(f"/v2/models/{name}/infer", json=fields)
+        listed = [output["name"] for output in server.http.get(f"/v2/models/{name}").json()["outputs"]]
+        if "indices" in listed:
+            assert [output["name"] for output in reply.json()["outputs"]] == ["indices"], name
+            given.add(name)
+        else:
+            assert "has no output named indices" in problem(reply, 422), name
+    assert {"mindspore.ops.max_pool2d", "mindspore.ops.MaxPoolWithArgmaxV2"} <= given
+
+
 @pytest.mark.parametrize("data", [[1, 4, 3, 2], [[[1, 4], [3, 2]]]])
 def test_plain_json(server, data):
     reply = server.http.post(INFER, json=message({"data": data}, {"return_indices": True}))
@@ -198,7 +218,9 @@ def test_tritonclient_shows_the_cause(client):
     with pytest.raises(InferenceServerException, match=r"404.*only the version 1"):
         client.infer(MODEL, x, model_version="2")
     with pytest.raises(InferenceServerException, match=r"422.*has no output named indices"):
-        client.infer("torch.nn.AvgPool2d", x, outputs=[triton.InferRequestedOutput("indices")])
+        client.infer(
+            "torch.nn.AvgPool2d", x, outputs=[triton.InferRequestedOutput("indices")], parameters={"kernel_size": 2}
+        )
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text()

@@ -41,6 +41,42 @@ def test_other_sizes(tight, url, body, limit):
     assert reply.json()["needed"] > reply.json()["allowed"] == tight.http.get("/v1/limits").json()[limit]
 
 
+RANK_32 = {"data": [1], "shape": [1] * 32}
+UNPOOLED = {"input": RANK_32, "indices": RANK_32 | {"data": [0]}, "kernel_shape": [50_000] + [1] * 29}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "items"),
+    [
+        ("pool/torch.nn.AdaptiveMaxPool3d", {"input": [[[[1]]]], "output_size": [200_000, 1, 1]}, 600_002),
+        ("pool/torch.nn.AdaptiveAvgPool3d", {"input": [[[[1]]]], "output_size": [10**6, 1, 0]}, 2_000_002),
+        ("pool/onnx.MaxUnpool", UNPOOLED, 30 * 50_000 + 3),
+        (
+            "backward/torch.nn.AdaptiveAvgPool3d",
+            {
+                "input": {"data": [1] * 100_000, "shape": [1, 100_000, 1, 1]},
+                "grad_output": [[[[1]]]],
+                "output_size": 1,
+            },
+            300_002,
+        ),
+    ],
+    ids=["thin", "empty", "rank 32", "gradient"],
+)
+def test_a_replys_lists_count_like_its_numbers(tight, path, fields, items):
+    reply = tight.http.post(f"/v1/{path}", json=fields)
+    assert "max_json_bytes" in problem(reply, 413)
+    assert reply.json()["needed"] == 4 * items
+    assert "x-device" not in reply.headers  # nothing was computed
+    assert tight.http.post(f"/v1/{path}", json=fields, headers={"accept": "application/x-npy"}).status_code == 200
+
+
+def test_a_forms_fields_are_limited_together(tight):
+    fields = {f"name{number}": "1," * 1000 for number in range(9)}
+    reply = tight.http.post(HALVE, files={"input": to_npy(tensor())}, data=fields)
+    assert "the form's parameters" in problem(reply, 413)
+
+
 @pytest.mark.parametrize("connection_header", ["keep-alive", "close"])
 @pytest.mark.parametrize(
     ("target", "key", "planes", "status"),
