@@ -67,6 +67,8 @@ def _value(text: str) -> Any:
         return int(text)
     # NFKC turns the full-width digits, commas and brackets of Chinese keyboards into ASCII.
     clean = unicodedata.normalize("NFKC", text).strip().strip("'\"")
+    if len(clean) > LONGEST:  # one character can become 18
+        return text
     tokens = TOKEN.findall(TIMES.sub(",", clean))
     try:
         values = _sequence(tokens[::-1], None, depth=3)

@@ -12,7 +12,8 @@ from poolserve.schemas.operator.rules import show
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import parse_params, parse_shape
 
-_NAME = re.compile(r"(?:^|[\s,]+)([^\s,=]+) ?=")
+# A run of separators is tried only from its start, or a long one would take quadratic time.
+_NAME = re.compile(r"(?:^|(?<![\s,])[\s,]++)([^\s,=]++) ?=")
 _NOT_PARAMETERS = {
     "shape",
     "dtype",

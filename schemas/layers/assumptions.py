@@ -37,6 +37,8 @@ _UNPRINTED: dict[str, Any] = {
 
 def on_library(written: str, read_as: str) -> list[Note]:
     """Say which operator was assumed, if the name as it was written is also another library's."""
+    if written == read_as:
+        return []
     owners = [owner for owner, names in _NAMESAKES.items() if any(f".{name}".endswith(f".{written}") for name in names)]
     if not owners:
         return []

@@ -26,16 +26,29 @@ def of_object(layer: object, params: Mapping[str, Any]) -> tuple[str, Json]:
 
 def of_text(text: str, params: Mapping[str, Any]) -> tuple[str, Json, Callable[[Sizes | None], list[Note]]]:
     parsed = parsing.parse(text)
-    chosen = _choose(text, parsed.call, plain(params))
+    is_printed = assumptions.is_printed(parsed)
+    call = _without_added_axis(parsed.call) if is_printed else parsed.call
+    chosen = _choose(text, call, plain(params))
     model = chosen.spelling.model
 
     def notes_for(shape: Sizes | None) -> list[Note]:
-        notes = [*parsed.notes, *assumptions.on_library(parsed.call.name, chosen.spelling.name)]
-        if assumptions.is_printed(parsed):
+        notes = [*parsed.notes, *assumptions.on_library(call.name, chosen.spelling.name)]
+        if is_printed:
             notes += assumptions.on_unprinted_options(model, chosen.params, shape)
         return notes
 
     return model.name, chosen.params, notes_for
+
+
+def _without_added_axis(printed: parsing.WrittenCall) -> parsing.WrittenCall:
+    """Return a print of MindSpore's 1-D layer as it was made: it shows `kernel_size=3` as `(1, 3)`."""
+    if not printed.name.endswith("1d") or "pad_mode" not in printed.keywords:
+        return printed
+    keywords = dict(printed.keywords)
+    for name, value in printed.keywords.items():
+        if isinstance(value, list) and len(value) > 1 and all(size == 1 for size in value[:-1]):
+            keywords[name] = value[-1]
+    return printed._replace(keywords=keywords)
 
 
 def _choose(text: str, call: parsing.WrittenCall, params: Json) -> Reading:
@@ -75,7 +88,9 @@ def _meaning(reading: Reading) -> tuple[Hashable, str]:
 
     model = reading.spelling.model
     rank = model.rank or len(model.example.shape) - 2
-    review = review_of(model, reading.params, TensorSpec(shape=[None] * (rank + 2), dtype=model.example.dtype), True)
+    # An `output_size` is the same in every reading, and would fit only one size of input.
+    params = {name: value for name, value in reading.params.items() if name not in model.call_parameters}
+    review = review_of(model, params, TensorSpec(shape=[None] * (rank + 2), dtype=model.example.dtype), True)
     if review.violations:
         return model.name, "other rules"
     x, plan = review.x, review.plan()

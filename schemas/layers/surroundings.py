@@ -39,7 +39,9 @@ def left_out(source: Source, pooling: ast.expr, inputs: Sequence[ast.expr]) -> l
 
 
 def summary(parts: Sequence[str]) -> str:
-    return f"only the pooling is read, and the input is taken to be its own. Left out: {listed(parts, 'and')}"
+    return (
+        f"only the pooling call is read, so the input is what goes straight into it. Left out: {listed(parts, 'and')}"
+    )
 
 
 def _statement_of(source: Source, node: ast.AST) -> ast.stmt:

@@ -78,6 +78,36 @@ def test_a_live_layer_of_mint_which_has_no_cpu_kernel(runners, name, arguments):
     assert output.tolist() == [1]
 
 
+@pytest.mark.parametrize("framework", ["torch", "mindspore"])
+def test_a_size_given_with_the_tensors_is_used(runners, framework):
+    text = f"{framework}.nn.MaxUnpool2d(2)(x, indices, output_size=(1, 1, 5, 5))"
+    operator, params, _ = resolve(text)
+    plan = Review(spellings()[operator].model, params, (1, 1, 2, 2), "float32").plan()
+    inputs = random_inputs(plan, seed=0)
+    outputs, _ = runners[framework].run(f"import {framework}\ndef pool(x, indices): return {text}", inputs)
+    assert outputs[0].shape == (1, 1, 5, 5)
+    assert not difference(outputs, expected(plan, inputs), plan)
+
+
+@pytest.mark.parametrize("framework", ["torch", "mindspore"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_real_print_is_read_with_a_note_on_the_option_that_it_hides(runners, framework, rank):
+    code = f"""
+import {framework}
+from poolserve.schemas.layers import resolve
+from poolserve.schemas.validation import plan_for
+layer = {framework}.nn.AvgPool{rank}d(2, 2, ceil_mode=True)
+shape = [1, 1] + [7] * {rank}
+operator, params, notes_for = resolve(str(layer))
+assert "ceil_mode=False" in notes_for(shape)[0].message
+assert plan_for(operator, params, shape, "float32").output_shape[-1] == 3
+assert plan_for(operator, params | dict(ceil_mode=True), shape, "float32").output_shape[-1] == 4
+def pool(x): return layer(x)
+"""
+    (output,), _ = runners[framework].run(code, [np.ones([1, 1] + [7] * rank, np.float32)])
+    assert output.shape[-1] == 4
+
+
 def test_mint_orders_and_defaults_its_arguments_as_we_do(runners):
     for name in (name for name in spellings() if ".mint." in name):
         spelling = spellings()[name]

@@ -80,3 +80,8 @@ def test_what_is_no_shape(text):
 @pytest.mark.parametrize("value", [3, 2.5, True, None, "SAME", [], [3], [3, None], [[0, 1], [2, 3]], [[1, 2]]])
 def test_a_value_is_read_back_as_it_was_written(value):
     assert parse_params("tf.nn.max_pool", [("padding", value_text(value))]) == {"padding": value}
+
+
+def test_text_that_grows_too_long_when_it_is_normalised_is_left_unread():
+    text = "\ufdfa" * 200  # each becomes four words
+    assert parse_params("torch.nn.MaxPool2d", [("kernel_size", text)]) == {"kernel_size": text}

@@ -13,6 +13,7 @@ from tests.schemas.calls import verdict
 
 MAX, KERAS, STEM = "torch.nn.MaxPool2d", "keras.layers.MaxPooling2D", {"kernel_size": 3, "stride": 2}
 SAME = {"pool_size": 3, "strides": 2, "padding": "same"}
+UNPOOL = "torch.nn.MaxUnpool2d", {"kernel_size": 2, "output_size": [5, 5]}
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,13 @@ SAME = {"pool_size": 3, "strides": 2, "padding": "same"}
         ("torch.nn.MaxPool2d\uff083\uff0c2\uff09", MAX, STEM),
         ("torch.nn.LPPool1d(-math.inf, 2)", "torch.nn.LPPool1d", {"norm_type": "-Infinity", "kernel_size": 2}),
         ("F.max_unpool1d(y, indices, 2)", "torch.nn.MaxUnpool1d", {"kernel_size": 2}),
+        ("AvgPool1d(kernel_size=(1, 3), stride=(1, 2), pad_mode=VALID)", "mindspore.nn.AvgPool1d",
+         STEM | {"pad_mode": "VALID"}),
+        ("torch.nn.LPPool1d(-float('-inf'), 2)", "torch.nn.LPPool1d", {"norm_type": "Infinity", "kernel_size": 2}),
+        ("MaxUnpool2d(2)(x, i, output_size=(5,5))", *UNPOOL),
+        ("nn.MaxUnpool2d(2)(x, i, [5, 5])", *UNPOOL),
+        ("nn.MaxUnpool2d(2).cuda().forward(x, indices=i, output_size=[5, 5])", *UNPOOL),
+        ("GlobalAvgPool1D()(x, mask=None, training=True)", "keras.layers.GlobalAveragePooling1D", {}),
         ("onnx.MaxPool(kernel_shape=[2])", "onnx.MaxPool", {"kernel_shape": [2]}),
     ],
 )  # fmt: skip
@@ -66,6 +74,15 @@ def test_more_parameters_add_to_a_call_and_fill_its_variables():
         ("(" * 900 + ")" * 900, "not a whole Python call"),
         ("F.max_pool2d(F.avg_pool2d(x, 2), 2)", "2 pooling calls"),
         ("MaxPool2d(kernel_size=3, stride=2, pad_mode=PAD)", "does not print"),
+        ("torch.nn.MaxPool2d(2, stride=1, stride=2)", "given twice"),
+        ("F.max_pool2d(*args, 2)", "not evaluated"),
+        ("nn.MaxUnpool2d(2)(x, i, output_size=y.size())", r"'y.size\(\)', which is not evaluated"),
+        ("nn.MaxUnpool2d(2)(x, i, **options)", "also called with"),
+        ("GlobalAveragePooling1D()(x, mask=m)", "also called with 'mask=m'"),
+        ("GlobalAveragePooling1D()(x, m)", "also called with 'm'"),
+        ("torch.nn.MaxPool2d(2)(x, stride=1)", "also called with 'stride=1'"),
+        (r"tf.nn.max_pool(x, 2, 2, '\ud800')", "lone surrogate"),
+        ("torch.nn.MaxPool2d(2)  # \ud800", "not a whole Python call"),
     ],
 )
 def test_unclear_text_is_refused_with_its_cause(text, words):
