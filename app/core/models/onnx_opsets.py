@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 from onnx.defs import OpSchema
 
-from poolserve.app.core.models.onnx_file import STANDARD_DOMAINS, Names, name_of
+from poolserve.app.core.models.onnx_file import STANDARD_DOMAINS, Names, name_of, nodes, opset_of
 from poolserve.app.core.models.onnx_sizes import dims_of
 
 Types = Mapping[str, TypeProto]  # of a node's inputs and outputs, as far as they are known
@@ -118,11 +118,11 @@ class OpsetChange:
     def _gelu(self, node: NodeProto, types: Types) -> list[NodeProto]:
         """Spell out `x * (1 + erf(x / sqrt(2))) * 0.5`, or its tanh form, as converters know it from older exports."""
         [x] = node.input
-        nodes = []
+        added = []
 
         def add(op_type: str, *inputs: str, **attributes: TensorProto) -> str:
             name = self.names.new(f"{name_of(node)}/{op_type}")
-            nodes.append(helper.make_node(op_type, inputs, [name], name, None, None, None, **attributes))
+            added.append(helper.make_node(op_type, inputs, [name], name, None, None, None, **attributes))
             return name
 
         def number(value: float) -> str:
@@ -140,9 +140,16 @@ class OpsetChange:
         else:
             gate = add("Erf", add("Div", x, number(math.sqrt(2))))
         add("Mul", add("Mul", x, add("Add", gate, number(1))), number(0.5))
-        nodes[-1].output[:] = node.output
-        take_over(nodes[-1], node)
-        return nodes
+        added[-1].output[:] = node.output
+        take_over(added[-1], node)
+        return added
+
+
+def oldest_equal_opset(model: ModelProto) -> int:
+    """Return the oldest opset that has the very same definition of each of the model's nodes as its own has."""
+    opset = opset_of(model)
+    standard = (node for node in nodes(model.graph) if node.domain in STANDARD_DOMAINS)
+    return max((_schema(node, opset).since_version for node in standard), default=1)
 
 
 def take_over(new: NodeProto, old: NodeProto) -> None:

@@ -1,6 +1,7 @@
 """A model with each node that its target objects to replaced by that node's port, in an opset that the target takes."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from onnx import ModelProto, NodeProto, helper
 
@@ -8,7 +9,7 @@ from poolserve.app.core.models import onnx_comparing, onnx_file, onnx_functions
 from poolserve.app.core.models.findings import FoundLayer, nearest_opset
 from poolserve.app.core.models.onnx_file import Names, WriteError
 from poolserve.app.core.models.onnx_layers import STALE_SHAPE, Model, set_shape
-from poolserve.app.core.models.onnx_opsets import OpsetChange, OpsetError, take_over
+from poolserve.app.core.models.onnx_opsets import OpsetChange, OpsetError, oldest_equal_opset, take_over
 from poolserve.app.core.models.onnx_ports import NodePort
 from poolserve.app.core.models.onnx_sizes import dims_of
 from poolserve.schemas.translation.code.graph import OPSET
@@ -31,8 +32,15 @@ def rewritten(model: Model, offending: Sequence[FoundLayer], target: str) -> Mod
         onnx_comparing.check_same(_stored(model), result, model.path.parent)
     elif opset < model.opset:
         # The ports go into both, so that their rounding is not taken for a change.
-        onnx_comparing.check_same(_edited(model, ports, model.opset), result, model.path.parent)
+        _check_lowered(_edited(model, ports, model.opset), result, model.path.parent)
     return result
+
+
+def _check_lowered(before: ModelProto, after: ModelProto, folder: Path) -> None:
+    oldest = oldest_equal_opset(before)
+    if oldest > onnx_file.opset_of(after):  # otherwise every node has kept its definition
+        onnx_file.set_opset(before, oldest)  # the file's own may be newer than ONNX Runtime
+        onnx_comparing.check_same(before, after, folder)
 
 
 def _build_at_least_opset(ports: Mapping[str, NodePort], first: int) -> tuple[int, dict[str, ModelProto]]:

@@ -97,13 +97,26 @@ def test_a_change_of_opset_that_changes_the_results_is_caught(run, monkeypatch):
 
 
 def test_a_change_of_opset_that_cannot_be_checked_is_refused(run):
-    write(f"a = {HALVE}(x) y = own.Private(a)", opset=20)
+    write(f"a = {HALVE}(x) b = Gelu(a) y = own.Private(b)", opset=20)
     assert "cannot be checked" in run(ASCEND).err
     assert not Path("out.onnx").exists()
 
 
+def test_nodes_that_both_opsets_define_alike_need_no_run(run):
+    model = write(f"a = {HALVE}(x) y = own.Private(a)", opset=20)
+    assert run(ASCEND).status == 0
+    assert opset_written() == 18
+    assert onnx.load("out.onnx").graph == model.graph
+
+
+def test_a_model_with_the_defaults_of_onnxs_helpers_is_written(run):
+    onnx.save(onnx.helper.make_model(write(f"y = {HALVE}(x)").graph), "m.onnx")
+    assert run(ASCEND).status == 0
+    assert outputs("out.onnx", (1, 4, 8, 8))[0].shape == (1, 4, 4, 4)
+
+
 def test_random_nodes_do_not_look_like_a_change(run):
-    write(f"a = RandomNormalLike(x) y = {HALVE}(a)", opset=20)
+    write("a = RandomNormalLike(x) y = Gelu(a)", opset=20)
     assert run(ASCEND).status == 0
 
 
