@@ -1,8 +1,13 @@
 """`poolserve.check` on live torch modules, and on files."""
 
 import os
+import random
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -74,6 +79,267 @@ def test_what_cannot_be_looked_into_is_refused():
         poolserve.check(nn.Sequential(torch.jit.script(nn.MaxPool2d(2))), torch.ones(1, 1, 4, 4))
     with pytest.raises(TypeError, match="example_input"):
         poolserve.check(nn.MaxPool2d(2))
+
+
+class Calls(nn.Module):
+    """Its forward is `function(self, x)`, and its attributes are the keywords."""
+
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.function = function
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def image():
+    return torch.linspace(-1, 1, 128).reshape(1, 2, 8, 8)
+
+
+def names_in(module, example=None):
+    return [layer.name for layer in poolserve.check(module, image() if example is None else example).layers]
+
+
+def values_of(module):
+    return {name: tensor.tolist() for name, tensor in module.state_dict().items()}
+
+
+class Adapted(nn.Conv2d):
+    """Folds an adapter into its weight for eval mode."""
+
+    def train(self, mode=True):
+        if mode != self.training:
+            self.weight.data += -1 if mode else 1
+        return super().train(mode)
+
+
+def adapted():
+    return Adapted(2, 2, 1)
+
+
+def clamping():
+    return Calls(lambda self, x: x + self.table(torch.arange(4)).sum(), table=nn.Embedding(4, 50, max_norm=1))
+
+
+def quantisation_aware():
+    block = nn.Sequential(torch.ao.quantization.QuantStub(), nn.Conv2d(2, 2, 1))
+    block.qconfig = torch.ao.quantization.get_default_qat_qconfig()
+    return torch.ao.quantization.prepare_qat(block)
+
+
+def with_a_computed_weight():
+    return nn.utils.weight_norm(nn.Conv2d(2, 2, 1))
+
+
+def parametrised():
+    return nn.utils.parametrizations.spectral_norm(nn.Conv2d(2, 2, 1))
+
+
+def with_a_lambda_for_forward():
+    norm = nn.BatchNorm2d(2)
+    norm.forward = lambda x: x + norm.running_mean.add_(1).sum()
+    return norm
+
+
+def with_weak_references():
+    norm = nn.BatchNorm2d(2)
+
+    def forward(self, x):
+        return x + self.reference().running_mean.add_(1).sum() + self.proxies[0].running_var.add_(1).sum()
+
+    return Calls(forward, norm=norm, reference=weakref.ref(norm), proxies=[weakref.proxy(norm)])
+
+
+def recurrent():
+    return Calls(lambda self, x: self.lstm(x[0])[0][None], lstm=nn.LSTM(8, 8))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "make",
+    [
+        adapted,
+        clamping,
+        quantisation_aware,
+        with_a_computed_weight,
+        parametrised,
+        with_a_lambda_for_forward,
+        with_weak_references,
+        recurrent,
+    ],
+)
+def test_a_module_that_changes_itself_keeps_its_values(make):
+    net = nn.Sequential(make(), nn.MaxPool2d(2))
+    before = values_of(net)
+    assert names_in(net) == ["1"]
+    assert values_of(net) == before
+    assert all(each.training for each in net.modules())
+
+
+SEEN = {}
+
+
+def note_globally(module, inputs, output):
+    SEEN[module] = output
+
+
+def test_hooks_run_but_what_they_write_to_is_a_copy():
+    outputs = []
+    count = 0
+
+    def note(module, inputs, output, default=[]):  # noqa: B006
+        nonlocal count
+        count += 1
+        outputs.append(output)
+        default.append(output)
+
+    net = nn.Sequential(nn.MaxPool2d(2))
+    net[0].register_forward_pre_hook(lambda module, inputs: inputs[0][..., :6])
+    net[0].register_forward_hook(note)
+    net[0].register_forward_hook(note_globally)
+    net.append(Calls(lambda self, x: self.keep(x), keep=outputs.append))
+    assert poolserve.check(net, image()).layers[0].input.shape == [1, 2, 8, 6]
+    assert (outputs, count, note.__defaults__, SEEN) == ([], 0, ([],), {})
+
+
+def test_attributes_of_any_kind_are_left_alone(tmp_path):
+    class Logged(nn.MaxPool2d):
+        shapes = []  # noqa: RUF012
+
+        def forward(self, x):
+            with self.lock:
+                self.shapes.append(x.shape)
+                self.history["inputs"].append(x)
+                self.array += torch.rand(1, generator=self.generator).item() + random.random() + np.random.rand()
+            return super().forward(x) if self.activation is image else x
+
+        def __del__(self):
+            self.log.close()
+
+    def random_states():
+        return net.generator.get_state().tolist(), random.getstate(), str(np.random.get_state())
+
+    net = Logged(2)
+    vars(net).update(lock=threading.Lock(), history={"inputs": []}, array=np.zeros(1), generator=torch.Generator())
+    with open(tmp_path / "log", "w") as net.log:
+        net.activation = image
+        before = random_states()
+        assert names_in(net) == ["max_pool2d"]
+        assert random_states() == before
+        assert (net.shapes, net.history, net.array.item(), net.log.closed) == ([], {"inputs": []}, 0, False)
+
+
+def test_tensors_inside_containers_are_left_alone():
+    def forward(self, x):
+        return functional.max_pool2d(x.pop()["image"].relu_(), 2)
+
+    batch = [{"image": image()}]
+    assert names_in(Calls(forward), batch) == ["max_pool2d"]
+    assert names_in(Calls(forward), {"x": batch}) == ["max_pool2d"]
+    assert batch[0]["image"].equal(image())
+
+
+def test_the_copy_keeps_ties_and_takes_no_more_than_it_needs():
+    def forward(self, x):
+        assert self.first is self.second
+        assert self.first.data_ptr() == self.transposed.data_ptr() != address
+        assert self.first.grad is None
+        assert x.untyped_storage().nbytes() == x.nbytes
+        return functional.max_pool2d(x, 2)
+
+    weight = nn.Parameter(torch.ones(3, 4))
+    weight.grad = torch.ones(3, 4)
+    address = weight.data_ptr()
+    net = Calls(forward, first=weight, second=weight, transposed=nn.Parameter(weight.data.T))
+    assert names_in(net, torch.ones(100, 2, 8, 8)[:1]) == ["max_pool2d"]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_buffer(layout):
+    net = Calls(lambda self, x: functional.avg_pool1d(self.graph @ x[0, 0], 2))
+    net.register_buffer("graph", torch.eye(8).to_sparse(layout=layout))
+    assert names_in(net) == ["avg_pool1d"]
+
+
+def test_a_module_on_the_meta_device_gives_the_same_report():
+    with torch.device("meta"):
+        net = nn.Sequential(nn.Conv2d(2, 2, 3), nn.BatchNorm2d(2), nn.MaxPool2d(3, 2), nn.AdaptiveAvgPool2d(1))
+    report = poolserve.check(net, image().to("meta"))
+    assert len(report.layers) == 2
+    assert report == poolserve.check(net.to_empty(device="cpu"), image())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_compiled_and_traced_code_gives_the_report_of_its_source():
+    def never(graph, inputs):
+        raise AssertionError("it was compiled")
+
+    net = Net()
+    x = torch.randn(2, 3, 12, 12)
+    expected = poolserve.check(net, x)
+    assert poolserve.check(torch.compile(net, backend=never), x) == expected
+    net.stem = torch.compile(net.stem[3], backend=never)
+    assert names_in(nn.Sequential(net.stem)) == ["0"]
+    net = Net()
+    net.compile(backend=never)
+    assert poolserve.check(net, x) == expected
+    assert net.calls.item() == 0
+    halve = torch.compile(lambda self, x: functional.avg_pool2d(x, 2), backend=never)
+    assert names_in(Calls(halve)) == ["avg_pool2d"]
+    assert names_in(torch.fx.symbolic_trace(nn.Sequential(nn.ReLU(), nn.LPPool2d(2, 2)))) == ["1"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_branch_that_torch_cond_takes_is_seen():
+    def forward(self, x):
+        branches = (lambda x: functional.max_pool2d(x, 2), lambda x: functional.avg_pool2d(x, 2))
+        return torch.cond(x.max() > 0, *branches, (x,))
+
+    assert names_in(Calls(forward)) == ["max_pool2d"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_exported_module_is_refused_by_name():
+    program = torch.export.export(nn.Sequential(nn.AdaptiveAvgPool2d(1)), (image(),))
+    with pytest.raises(TypeError, match="the module is exported"):
+        names_in(program.module())
+    with pytest.raises(TypeError, match=r"^head\S* is exported"):
+        names_in(Calls(lambda self, x: self.head(x), head=torch.export.unflatten(program)))
+    with pytest.raises(TypeError, match="ExportedProgram"):
+        names_in(program)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "torch.max_pool2d(x, [2, 2])",
+        "torch._C._nn.adaptive_avg_pool2d(x, [1, 1])",
+        "torch.adaptive_avg_pool1d(x[0], [1])",
+    ],
+)
+def test_pooling_in_a_scripted_function_is_refused_by_name(call):
+    scripted = torch.jit.CompilationUnit(f"def shrink(x):\n    return {call}\n").shrink
+    net = nn.Sequential(nn.MaxPool2d(2), Calls(lambda self, x: self.shrink(x), shrink=scripted))
+    for _ in range(3):  # TorchScript optimises a function after its first runs
+        with pytest.raises(TypeError, match=r"^1 pools inside TorchScript.*self\.shrink\(x\)"):
+            names_in(net)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_function_without_pooling_is_run():
+    swish = torch.jit.CompilationUnit("def swish(x):\n    return x * x.sigmoid()\n").swish
+    assert names_in(Calls(lambda self, x: functional.max_pool2d(swish(x), 2))) == ["max_pool2d"]
+
+
+def test_a_layer_on_another_thread_is_refused_by_name():
+    with ThreadPoolExecutor(1) as threads:
+        net = Calls(lambda self, x: threads.submit(self.pool, x).result(), pool=nn.MaxPool2d(2))
+        with pytest.raises(TypeError, match="pool runs on another thread"):
+            names_in(net)
 
 
 def test_a_file_with_or_without_an_example():
