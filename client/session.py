@@ -10,7 +10,7 @@ from poolserve.client.pieces import Box, Pieces
 from poolserve.client.steps import Steps, T, Together, Work, send
 from poolserve.client.wire import Request
 from poolserve.kernels.plan import Array
-from poolserve.schemas import questions
+from poolserve.schemas import destination, questions
 from poolserve.schemas.call import Call, Tensors, as_result
 from poolserve.schemas.catalog import OperatorInfo, OperatorList, OperatorSummary
 from poolserve.schemas.comparison import Comparison, Observation
@@ -76,19 +76,27 @@ class Session:
         return self._compute(Pieces(call, device), x, out, progress)
 
     def _compute(self, job: Pieces, x: Any, out: Any, progress: Progress | None) -> Steps[Any]:
-        given = None if out is None else job.call.outputs_in(out)
+        if out is None:
+            return as_result((yield from self._pool_all(job, None, progress)), x)
+        views = destination.open_out(job.call, out)
+        if destination.writes_in_place(job.call, views):
+            yield from self._pool_all(job, views, progress)
+        else:
+            outputs = yield from self._pool_all(job, None, progress)
+            yield Work(functools.partial(destination.copy_into, views, outputs), job.plan.output_bytes)
+        return out
+
+    def _pool_all(self, job: Pieces, out: Tensors | None, progress: Progress | None) -> Steps[Tensors]:
         boxes = job.boxes((yield from self._planes_per_request(job)))
         while True:
             try:
-                outputs = yield from self._pool_boxes(job, boxes, given, progress or (lambda _: None))
+                return (yield from self._pool_boxes(job, boxes, out, progress or (lambda _: None)))
             except TooLarge as error:  # only the service knows the work, and only a proxy its own limit
                 if not error.share:
                     raise
                 if (planes := max(map(job.planes_in, boxes))) <= 1:
                     raise _plane_too_large(str(error)) from None
                 boxes = job.boxes(int(planes * min(error.share, 1) * 0.9))
-            else:
-                return as_result(outputs, x) if out is None else out
 
     def compare(
         self,

@@ -29,6 +29,7 @@ from poolserve.schemas.tensors.spelled import dtype_name
 
 Tensors = dict[str, Array]
 GRADIENT = "grad_output"
+_torch_dtype_name = functools.cache(dtype_name)  # reading it takes a tenth of a small call
 
 
 class OperandError(ValueError):
@@ -87,7 +88,7 @@ class Call:
         cast = None if cast is None else dtype_name(cast)
         is_plain = type(x) is np.ndarray and x.dtype.kind != "V"
         inputs = {"input": x if is_plain else arrays.as_array(x, cast or usual_dtype(operator))}
-        dtype = dtype_name(x.dtype) if arrays.is_torch(x) else dtypes.name_of(inputs["input"].dtype)
+        dtype = _torch_dtype_name(x.dtype) if arrays.is_torch(x) else dtypes.name_of(inputs["input"].dtype)
         if cast is not None:
             elements.find_dtype(inputs["input"].dtype.name, "the input's dtype")
         shape = inputs["input"].shape
@@ -122,15 +123,6 @@ class Call:
 
     def new_outputs(self, allocate: Callable[[Shape, dtypes.DType], Array] = np.empty) -> Tensors:
         return {name: allocate(*slot) for name, slot in self.plan.outputs.items()}
-
-    def outputs_in(self, out: Any) -> Tensors:
-        """Views of a caller's own array, or tuple of them, that is to receive the result."""
-        given, slots = out if isinstance(out, tuple) else (out,), self.plan.outputs
-        views = list(map(arrays.writable_view, given))
-        if [(view.shape, view.dtype) for view in views] != list(slots.values()):
-            wanted = (f"{dtype} {list(shape)}" for shape, dtype in slots.values())
-            raise ValueError(f"out must be {' and '.join(wanted)}")
-        return dict(zip(slots, views, strict=True))
 
 
 def _warn(note: Note) -> None:

@@ -4,12 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from poolserve.app.core.job import Job, is_ready
 from poolserve.kernels import forking
-from poolserve.schemas import catalog, questions, validation
-from poolserve.schemas.call import Call, as_result
+from poolserve.schemas import catalog, destination, questions, validation
+from poolserve.schemas.call import Call, Tensors, as_result
 from poolserve.schemas.comparison import Comparison, Observation
 
 if TYPE_CHECKING:
@@ -69,22 +67,18 @@ def _compute(
     if out is None:
         _device(device).run_blocking(job := Job(call), threads, progress)
         return as_result(job.outputs, x)
-    given = call.outputs_in(out)
-    job = Job(call, outputs=given if _can_write_directly(call, given) else None)
-    _device(device).run_blocking(job, threads, progress)
-    if job.outputs is not given:
-        for name, array in given.items():
-            array[...] = job.outputs[name]
+    chosen = _device(device)
+    views = destination.open_out(call, out)
+    is_direct = destination.writes_in_place(call, views) and _kernels_can_write(call, views)
+    job = Job(call, outputs=views if is_direct else None)
+    chosen.run_blocking(job, threads, progress)
+    if not is_direct:
+        destination.copy_into(views, job.outputs)
     return out
 
 
-def _can_write_directly(call: Call, outputs: dict[str, Any]) -> bool:
-    return all(
-        is_ready(array, call.plan.outputs[name])
-        and array.flags.writeable
-        and not any(np.may_share_memory(array, each) for each in call.inputs.values())
-        for name, array in outputs.items()
-    )
+def _kernels_can_write(call: Call, views: Tensors) -> bool:
+    return all(is_ready(view, call.plan.outputs[name]) for name, view in views.items())
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The arrays that Python callers have: NumPy's, and torch's, without importing torch."""
 
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from poolserve.kernels.dtypes import BFLOAT16, SAVED_BFLOAT16
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import nested
 from poolserve.schemas.tensors.elements import find_dtype
+
+# The storages that torch itself allocated, with their addresses. It no longer tells once NumPy has viewed one.
+_torch_allocations: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 def is_torch(value: object) -> bool:
@@ -44,12 +48,41 @@ def _bfloat16_cells(tensor: Any) -> Array:
 
 
 def writable_view(tensor: Any) -> Array:
-    """Of an array, or of a torch tensor on the CPU."""
+    """Return the cells of an array, or of a torch tensor on the CPU."""
+    if isinstance(tensor, np.ndarray):
+        return tensor
     if not is_torch(tensor):
-        return tensor  # type: ignore[no-any-return]
-    if tensor.device.type != "cpu":
+        raise ValueError(f"out is a {type(tensor).__name__}, but must be a NumPy array or a torch tensor")
+    if not tensor.is_cpu:
         raise ValueError(f"out is on {tensor.device}, but must be on the CPU")
-    return _bfloat16_cells(tensor) if _is_bfloat16(tensor) else tensor.detach().numpy()
+    storage = tensor.untyped_storage()
+    if storage.resizable():
+        _torch_allocations[storage] = storage.data_ptr()
+    if _is_bfloat16(tensor):
+        return _bfloat16_cells(tensor)
+    cells: Array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    return cells
+
+
+def announce_write(tensor: Any) -> None:
+    """Tell autograd that a torch tensor is overwritten. A backward pass that needs its old values then raises."""
+    if isinstance(tensor, np.ndarray):
+        return
+    if tensor.requires_grad and not (tensor if tensor._base is None else tensor._base).is_leaf:
+        tensor.copy_(tensor.detach())  # this moves no cell, but stops gradients from reaching what made the old values
+    else:
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def is_on_heap(array: Array) -> bool:
+    """Return True only if NumPy or torch allocated its memory, which then has no second address."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    owner: Any = array.base
+    if is_torch(owner):
+        storage = owner.untyped_storage()
+        return bool(_torch_allocations.get(storage) == storage.data_ptr())
+    return array.flags.owndata
 
 
 def _first_cell(value: Any) -> Any:
