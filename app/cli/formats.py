@@ -84,7 +84,7 @@ def _read_proto(content: Piece) -> Array:
 def write(file: BinaryIO, suffix: str, arrays: Mapping[str, Array]) -> None:
     output = arrays["output"]
     if len(arrays) > 1 or suffix == ".npz":
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]  # NumPy 1.26 would save `allow_pickle` as an array
     elif suffix == ".pb":
         file.write(_onnx().numpy_helper.from_array(output, "output").SerializeToString())
     elif suffix == ".json":
