@@ -34,6 +34,8 @@ _ERRORS = {
     "4XX": "Any other refusal. Like every error, it is an RFC 9457 problem document.",
     "503": "The service is starting, stopping or busy.",
 }
+_OPERANDS = {"indices": "Only for unpooling."}
+_TOLERANCE = "A cell may be off by `atol + rtol * abs(expected)`. With neither, only rounding is allowed for."
 _TRANSLATION_EXAMPLE = {
     "source": "torch.nn.MaxPool2d",
     "target": "onnx",
@@ -115,9 +117,7 @@ def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Jso
             _query(key, f"{field.get('description', '')} For a file; JSON has it in `params`.".strip())
             for key, field in params_schema.get("properties", {}).items()
         ),
-        _query("device", "`auto`, `cpu` or another name from /v1/devices."),
-        _query("cast", "Convert the input to this dtype first.", enum=list(NUMBERS)),
-        _query("strict", STRICT, enum=["true", "false"]),
+        *_option_queries(),
     ]
     return {"parameters": query, "requestBody": body, "responses": {"200": _tensor_reply(reply)}}
 
@@ -127,40 +127,65 @@ def _tensor_reply(reply: Json) -> Json:
     return {"description": "The output, in the form that came unless `Accept` asks for another.", "content": content}
 
 
-def _any_operator(verb: str, summary: str, properties: Json, example: Json, result: Json) -> Json:
-    """A call that takes a second tensor. `properties` start with the two that it needs."""
-    files = dict.fromkeys((name for name, schema in properties.items() if "anyOf" in schema), _FILE)
-    schema = {
-        "type": "object",
-        "required": list(properties)[:2],
-        "properties": properties | {"params": {"type": "object"}},
-    }
-    body = _json_body(schema, {"input": [[[1, 2], [3, 4]]], **example, "params": {"kernel_size": 2}})
-    body["content"]["multipart/form-data"] = {"schema": {"type": "object", "properties": files}}
-    body["content"][npz.MEDIA_TYPE] = {"schema": _FILE}
+def _any_operator(verb: str, summary: str, body: Json, query: list[Json], result: Json) -> Json:
+    """Describe one path that serves every operator, and whose parameters therefore cannot be listed."""
     name = {"type": "string", "enum": list(OPERATORS), "default": "torch.nn.MaxPool2d"}
+    operator = {"name": "operator", "in": "path", "required": True, "schema": name}
+    params = {
+        "name": "params",
+        "in": "query",
+        "description": 'With files, the parameters of the operator, such as `{"kernel_size": 2}`.'
+        " Each is sent as NAME=VALUE. A JSON body has its own `params`.",
+        "style": "form",
+        "explode": True,
+        "schema": {"type": "object"},
+        "example": {},
+    }
     operation = {
         "tags": [verb],
         "operationId": verb,
         "summary": summary,
-        "parameters": [{"name": "operator", "in": "path", "required": True, "schema": name}],
+        "parameters": [operator, params, *query, *_option_queries()],
         "requestBody": body,
         "responses": {"200": result},
     }
     return {f"/v1/{verb}/{{operator}}": {"post": operation}}
 
 
+def _two_tensor_body(second: str, example: list[Any], optional: dict[str, str], tensor: Json, numbers: Json) -> Json:
+    """Describe a body with `input` and the tensor `second`. `optional` says what each further tensor is for."""
+    required = ["input", second]
+    tensors = dict.fromkeys([*required, *optional], tensor)
+    schema = {"type": "object", "required": required, "properties": tensors | numbers | {"params": {"type": "object"}}}
+    body = _json_body(schema, {"input": [[[1, 2], [3, 4]]], second: example, "params": {"kernel_size": 2}})
+    files = dict.fromkeys(required, _FILE)
+    for name, purpose in optional.items():
+        files[name] = _FILE | {"description": purpose}
+    body["content"]["multipart/form-data"] = {"schema": {"type": "object", "required": required, "properties": files}}
+    body["content"][npz.MEDIA_TYPE] = {"schema": _FILE}
+    return body
+
+
 def _backward(tensor: Json, reply: Json) -> Json:
-    properties, summary = dict.fromkeys(("input", GRADIENT, "indices"), tensor), "Give the gradient of a layer's input"
-    return _any_operator("backward", summary, properties, {GRADIENT: [[[0.5]]]}, _tensor_reply(reply))
+    body = _two_tensor_body(GRADIENT, [[[0.5]]], _OPERANDS, tensor, numbers={})
+    return _any_operator("backward", "Give the gradient of a layer's input", body, [], _tensor_reply(reply))
 
 
 def _compare(tensor: Json, reply: Json) -> Json:
+    optional = {"observed_indices": "The indices that the other implementation gave, to compare them too."} | _OPERANDS
     tolerances = {name: {"type": "number", "minimum": 0} for name in comparison.TOLERANCES}
-    properties = dict.fromkeys(("input", *comparison.TENSORS), tensor) | tolerances
+    body = _two_tensor_body("observed", [[[2.5]]], optional, tensor, tolerances)
+    query = [_query(name, _TOLERANCE) for name in comparison.TOLERANCES]
     result = {"description": "The answer.", "content": {documents.MEDIA_TYPE: {"schema": reply}}}
-    summary = "Say why another implementation's output differs"
-    return _any_operator("compare", summary, properties, {"observed": [[[2.5]]]}, result)
+    return _any_operator("compare", "Say why another implementation's output differs", body, query, result)
+
+
+def _option_queries() -> list[Json]:
+    return [
+        _query("device", "`auto`, `cpu` or another name from /v1/devices."),
+        _query("cast", "Convert the input to this dtype first.", enum=list(NUMBERS)),
+        _query("strict", STRICT, enum=["true", "false"]),
+    ]
 
 
 def _query(name: str, description: str, **constraints: Any) -> Json:

@@ -16,6 +16,9 @@ const isShown = (original, system) => (_state, key, usual) => {
   return original(key, usual || (key[0] === "operations-tag" && typeof filter === "string" && filter !== ""));
 };
 
+// The box "Send empty value" starts ticked, so an optional file that was not chosen would be sent as an empty one.
+const components = { ParameterIncludeEmpty: () => null };
+
 SwaggerUIBundle({
   url: "openapi.json",
   dom_id: "#swagger-ui",
@@ -24,5 +27,5 @@ SwaggerUIBundle({
   filter: true,
   showCommonExtensions: true,
   validatorUrl: null,
-  plugins: [() => ({ fn: { opsFilter }, statePlugins: { layout: { wrapSelectors: { isShown } } } })],
+  plugins: [() => ({ components, fn: { opsFilter }, statePlugins: { layout: { wrapSelectors: { isShown } } } })],
 });

@@ -1,5 +1,7 @@
 """What the browser tests do and expect again and again."""
 
+import io
+
 import numpy as np
 from playwright.sync_api import expect
 
@@ -7,9 +9,29 @@ HALVING = {"operator": "torch.nn.MaxPool2d", "shape": "1,2,6,8", "kernel_size": 
 MARKUP = "<img/src=x>"
 
 
+def upload(content, name="x.npy"):
+    return {"name": name, "mimeType": "", "buffer": content}
+
+
+def to_npz(save=np.savez, **arrays):
+    file = io.BytesIO()
+    save(file, **arrays)
+    return file.getvalue()
+
+
 def choose(page, content, name="x.npy"):
     expect(page.locator("#headline")).not_to_be_empty()
-    page.get_by_label("Drop an .npy file").set_input_files({"name": name, "mimeType": "", "buffer": content})
+    page.get_by_label("Drop an .npy file").set_input_files(upload(content, name))
+
+
+def drop(page, path, target):
+    """Drag a file from the disk onto the top left corner of an element."""
+    target.scroll_into_view_if_needed()
+    box = target.bounding_box()
+    data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+    devtools = page.context.new_cdp_session(page)
+    for step in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": step, "x": box["x"] + 5, "y": box["y"] + 5, "data": data})
 
 
 def expect_planes(page, *planes):
