@@ -22,6 +22,8 @@ export const html = (tag, attributes = {}, ...children) => fill(document.createE
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+export const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
+
 export const times = (numbers) => numbers.join("×");
 
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

@@ -2,11 +2,12 @@
 
 import { call, hasKey, latest, PATIENCE, setKey } from "./api.js";
 import { chooseAmong } from "./choice.js";
-import { showComparison } from "./compare.js";
+import { dropPendingComparison, setObserved, showComparison, withdrawComparison } from "./compare.js";
 import { byId, html, put, trouble } from "./dom.js";
 import { admitUnswitched, markEdited, openLink, readDraft, rearrange, setTensor, showWanted, tensor, want } from "./layer.js";
 import { linked, remember } from "./link.js";
-import { readHeader } from "./npy.js";
+import { arranged, readHeader } from "./npy.js";
+import { picker } from "./picker.js";
 import { dropPendingPlanes, explain, showPlanes } from "./planes.js";
 import { copy, showCommands, showCounterparts, showVerdict } from "./verdict.js";
 import { showWindows } from "./windows.js";
@@ -39,6 +40,7 @@ const translating = latest(
 function ask(prepare) {
   translating();
   dropPendingPlanes();
+  dropPendingComparison();
   main.ariaBusy = byId("counterparts").ariaBusy = true;
   asking(async (signal) => {
     await prepare(signal);
@@ -61,7 +63,7 @@ async function review(signal) {
     showCommands(answer, draft.file);
   }
   if (tensor) showPlanes(tensor, draft, answer.verdict);
-  showComparison(tensor, draft, Boolean(resolved));
+  showComparison(tensor, draft, answer.verdict);
   translating(async (later) => {
     remember(draft);
     if (!resolved) return;
@@ -91,18 +93,35 @@ function switchTo({ id, value }) {
   update();
 }
 
+/** A file that was written again, in the same shape, is read as it was before. */
+async function readInput(file) {
+  const found = await readHeader(file);
+  if (!found.shape.length) throw new Error("it holds a single number, with no axes to pool");
+  const isRewritten = tensor?.file.name === file.name && tensor.stored.join() === found.stored.join();
+  return isRewritten ? arranged(found, tensor.axes) : found;
+}
+
 async function useFile(file) {
   try {
-    setTensor(file && (await readHeader(file)));
+    setTensor(file && (await readInput(file)));
     explain("");
   } catch (error) {
     setTensor();
     explain(`${file.name} cannot be read: ${error.message}.`);
   }
-  if (!tensor) byId("file").value = "";
-  byId("forget").hidden = !tensor;
+  nameInput(tensor?.file);
+  withdrawComparison();
   edited();
 }
+
+function useObserved(file) {
+  setObserved(file);
+  nameObserved(file);
+  update();
+}
+
+const nameInput = picker(byId("dropzone"), useFile);
+const nameObserved = picker(byId("observed-choice"), useObserved);
 
 byId("call").addEventListener("input", ({ target, inputType }) => {
   if (!["operator", "pasted"].includes(target.id)) edited();
@@ -117,22 +136,16 @@ byId("login").addEventListener("submit", () => {
 byId("commands").addEventListener("click", ({ target }) => {
   if (target.dataset.copies) copy(byId(target.dataset.copies), byId("copied"));
 });
-byId("file").addEventListener("change", ({ target }) => useFile(target.files[0]));
-byId("forget").addEventListener("click", () => useFile().then(() => byId("file").focus()));
-byId("observed").addEventListener("change", update);
-byId("forget-observed").addEventListener("click", () => {
-  byId("observed").value = "";
-  byId("observed").focus();
-  update();
-});
+byId("tolerances").addEventListener("input", update);
 addEventListener("submit", (event) => event.preventDefault());
 addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 addEventListener("drop", (event) => {
-  if (!event.dataTransfer.files.length || event.target.id === "observed") return;
+  const [file] = event.dataTransfer.files;
+  if (!file) return;
   event.preventDefault();
   if (main.hidden) return;
-  byId("file").files = event.dataTransfer.files;
-  useFile(event.dataTransfer.files[0]).then(() => byId("tensor").scrollIntoView());
+  if (byId("comparing").contains(event.target)) useObserved(file);
+  else useFile(file).then(() => byId("tensor").scrollIntoView());
 });
 addEventListener("hashchange", start);
 start();

@@ -1,5 +1,7 @@
 // Enough of NumPy's .npy format to cut one plane out of a file, or to move its axes, without reading more than that needs.
 
+import { checkUnchanged } from "./picker.js";
+
 const MAGIC = "\x93NUMPY";
 const MOST_HEADER = 10_000;
 const KINDS = { f: "float", i: "int", u: "uint", V: "bfloat" }; // NumPy saves bfloat16 as two bytes of no type
@@ -28,7 +30,6 @@ export async function readHeader(file) {
   if (!descr) throw new Error("its dtype is not one of floats or integers");
   const [, endian, kind, width] = descr;
   const shape = (sizes[1].match(/\d+/g) ?? []).map(Number);
-  if (!shape.length) throw new Error("it holds a single number, with no axes to pool");
   const [needed, found] = [product(shape) * width, file.size - offset];
   if (needed !== found) throw new Error(`its header promises ${needed} bytes of data, but it holds ${found}`);
   const dtype = KINDS[kind] + 8 * width;
@@ -51,18 +52,21 @@ export function arranged(tensor, axes) {
   };
 }
 
+export const isRearranged = ({ axes, stored }) => axes.join() !== [...stored.keys()].join();
+
 const liesInOrder = ({ shape, strides }, fortran) =>
   stridesOf(shape, fortran).every((stride, dim) => shape[dim] === 1 || stride === strides[dim]);
 
 /** The stretch of the file from the tensor's first cell to its last. */
-function stretchOf({ file, offset, width, shape, strides }) {
+async function stretchOf({ file, offset, width, shape, strides }) {
+  await checkUnchanged(file);
   const last = shape.reduce((all, size, dim) => all + (size - 1) * strides[dim], 0);
   return file.slice(offset, offset + (last + 1) * width);
 }
 
 /** The tensor's cells in C order. */
 async function gather(tensor) {
-  const buffer = await stretchOf(tensor).arrayBuffer();
+  const buffer = await (await stretchOf(tensor)).arrayBuffer();
   if (liesInOrder(tensor, false)) return buffer;
   const { shape, strides, width } = tensor;
   const Cells = { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array, 8: BigUint64Array }[width];
@@ -89,7 +93,7 @@ export async function readPlane(tensor, dims, index) {
 /** An npy file of a plane, or of a tensor, which is left on the disk if its cells lie in an order that npy has. */
 export async function toFile(tensor) {
   const order = tensor.file && [false, true].find((fortran) => liesInOrder(tensor, fortran));
-  const cells = tensor.buffer ?? (order === undefined ? await gather(tensor) : stretchOf(tensor));
+  const cells = tensor.buffer ?? (await (order === undefined ? gather(tensor) : stretchOf(tensor)));
   const text = `{'descr': '${tensor.descr}', 'fortran_order': ${order ? "True" : "False"}, 'shape': (${tensor.shape},)}\n`;
   return new Blob([bytesOf(`${MAGIC}\x01\x00`), Uint8Array.of(text.length, text.length >> 8), text, cells]);
 }

@@ -4,7 +4,7 @@ import { latest } from "./api.js";
 import { choose, chosen, moveByKey, nearestWindow, reads, watch, windowAt } from "./choice.js";
 import { byId, clamp, html, put, slider, times, trouble } from "./dom.js";
 import { brief, Heatmap } from "./heatmap.js";
-import { product, readPlane } from "./npy.js";
+import { isRearranged, product, readPlane } from "./npy.js";
 import { offerDownload, poolPlane, withdrawDownload } from "./pooling.js";
 import { ONE_TAP } from "./ruler.js";
 
@@ -70,7 +70,7 @@ export function showPlanes(tensor, draft, verdict) {
   if (!resolved) return explain(`${tensor.file.name} is pooled as soon as the call is valid.`);
   if (resolved.reduction === "unpool") return explain("Unpooling needs indices too: use one of the commands below.");
   const changes = [
-    tensor.axes.join() !== [...tensor.stored.keys()].join() && `read as ${times(tensor.shape)}`,
+    isRearranged(tensor) && `read as ${times(tensor.shape)}`,
     tensor.dtype !== draft.dtype && `cast to ${draft.dtype}`,
   ];
   const about = [`${tensor.file.name}: ${times(tensor.stored)} ${tensor.dtype}`, ...changes.filter(Boolean)].join(", ");

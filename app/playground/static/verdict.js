@@ -1,9 +1,8 @@
 // The verdict, and the texts that follow from a valid one.
 
-import { byId, html, plural, put, times } from "./dom.js";
+import { badge, byId, html, plural, put, times } from "./dom.js";
 import { markViolations, suggestionButton } from "./form.js";
 
-const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
 const tensor = ({ shape, dtype }) => html("span", {}, html("strong", {}, times(shape)), ` ${dtype}`);
 
 function headline(verdict, input) {

@@ -8,7 +8,17 @@ from numpy.testing import assert_array_equal
 from playwright.sync_api import expect
 
 from benchmarks.messages import tensor, to_npy
-from tests.app.playground.steps import HALVING, MARKUP, choose, download, expect_form, expect_planes, shown
+from tests.app.playground.steps import (
+    HALVING,
+    MARKUP,
+    choose,
+    download,
+    drop,
+    expect_form,
+    expect_planes,
+    shown,
+    upload,
+)
 from tests.app.wire import halved
 
 pytestmark = pytest.mark.slow
@@ -47,11 +57,8 @@ def test_of_a_large_dropped_file_only_one_plane_is_sent(visit, tmp_path):
     np.save(tmp_path / "large.npy", tensor(8, 64, 112, 112))
     page = visit(**HALVING)
     expect(page.locator("#headline")).to_contain_text("Valid")
-    data = {"items": [], "files": [str(tmp_path / "large.npy")], "dragOperationsMask": 1}
-    devtools = page.context.new_cdp_session(page)
     with page.expect_response(re.compile("/v1/pool/")) as pooling:
-        for step in ("dragEnter", "dragOver", "drop"):
-            devtools.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 30, "data": data})
+        drop(page, tmp_path / "large.npy", page.get_by_role("banner"))
     assert int(pooling.value.request.header_value("content-length")) < 112 * 112 * 4 + 200
     expect(page.get_by_role("img", name=re.compile("After: a plane of 56.56"))).to_be_visible()
     page.get_by_role("button", name="Remove").click()
@@ -137,14 +144,34 @@ def test_a_refused_download_says_why_and_saves_nothing(visit, tight, errors):
     assert ["413" in errors.pop(), "401" in errors.pop()] == [True, True]
 
 
-def test_a_second_file_is_compared(visit):
-    x = tensor(1, 2, 6, 8)
+def test_after_back_no_file_is_named_that_is_not_loaded(visit, tmp_path):
+    x = tensor(1, 1, 4, 4, dtype="int8").astype("float32")
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "y.npy", halved(x))
     page = visit(**HALVING)
-    choose(page, to_npy(x))
-    answer = page.locator("#comparison")
-    for observed, words in ((halved(x), "Match"), (-halved(-x), "it takes the minimum")):
-        page.locator("#observed").set_input_files({"name": "y.npy", "mimeType": "", "buffer": to_npy(observed)})
-        expect(answer).to_contain_text(words)
-    expect(answer.get_by_role("img", name="Differences")).to_be_visible()
-    page.locator("#forget-observed").click()
-    expect(answer).to_be_empty()
+    expect(page.locator("#headline")).to_contain_text("Valid")
+    page.locator("#file").set_input_files(tmp_path / "x.npy")
+    page.locator("#observed").set_input_files(tmp_path / "y.npy")
+    expect(page.locator("#comparison")).to_contain_text("Match")
+    page.get_by_role("link", name="API reference").click()
+    page.wait_for_url("**/docs")
+    page.go_back()
+    expect(page.locator("#headline")).to_contain_text("Valid")
+    expect(page.locator("#file")).to_have_value("")
+    expect(page.locator("#observed")).to_have_value("")
+    expect(page.locator(".file-name")).to_have_text(["", ""])
+    page.locator("#file").set_input_files(tmp_path / "x.npy")
+    expect_planes(page, x, halved(x))
+
+
+def test_the_keyboard_chooses_and_removes_a_file(visit):
+    page = visit(**HALVING)
+    button = page.get_by_role("button", name="Choose the input")
+    expect(button).to_be_visible()
+    with page.expect_file_chooser() as choosing:
+        button.press("Enter")
+    choosing.value.set_files(upload(to_npy(tensor(1, 2, 6, 8)), MARKUP))
+    expect(page.locator("#dropzone .file-name")).to_have_text(MARKUP)
+    page.get_by_role("button", name="Remove").press("Enter")
+    expect(page.locator("#dropzone .file-name")).to_be_empty()
+    expect(button).to_be_focused()
