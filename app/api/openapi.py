@@ -135,7 +135,7 @@ def _any_operator(verb: str, summary: str, body: Json, query: list[Json], result
         "name": "params",
         "in": "query",
         "description": 'With files, the parameters of the operator, such as `{"kernel_size": 2}`.'
-        " Each is sent as NAME=VALUE. A JSON body has its own `params`.",
+        ' Each is sent as NAME=VALUE, so write None as `"None"`. A JSON body has its own `params`.',
         "style": "form",
         "explode": True,
         "schema": {"type": "object"},

@@ -4,7 +4,8 @@ import contextlib
 from functools import cached_property
 from typing import Any
 
-from poolserve.schemas.operator.rules import Record, RuleError, Violation
+from poolserve.schemas.layers import resolve
+from poolserve.schemas.operator.rules import Note, Record, RuleError, Violation
 from poolserve.schemas.sizes import TensorSpec
 from poolserve.schemas.text import fixed_shape, parse_params
 
@@ -38,6 +39,7 @@ class Draft(Record):
     url: str  # of the service, as the browser reaches it
     has_key: bool = False
     file: File | None = None
+    pasted: str | None = None  # the call that filled in the fields, until one of them is edited
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -49,6 +51,13 @@ class Draft(Record):
         with contextlib.suppress(ValueError):
             return fixed_shape(self.shape)
         return None
+
+    def notes_on_pasted(self) -> list[Note]:
+        """Return what was left out of the pasted call, and what was assumed about it that matters at this shape."""
+        if self.pasted is None:
+            return []
+        _, _, notes_for = resolve(self.pasted)
+        return notes_for(self.sizes)
 
     @cached_property
     def input(self) -> TensorSpec | None:

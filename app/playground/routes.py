@@ -55,7 +55,8 @@ async def review(request: Request) -> Response:
         x = draft.input
     except RuleError as error:
         return as_json(DraftReview(verdict=Verdict(valid=False, violations=error.violations, unchecked=[], notes=[])))
-    verdict = validate(draft.operator, ValidateRequest(params=draft.params, input=x, strict=draft.strict))
+    question = ValidateRequest(params=draft.params, input=x, strict=draft.strict)
+    verdict = validate(draft.operator, question, draft.notes_on_pasted())
     reply, gives_indices = DraftReview(verdict=verdict, input=x), verdict.indices is not None
     if verdict.valid and x:
         reply.curl, reply.python = commands.curl(draft, x, gives_indices), commands.python(draft, x, gives_indices)

@@ -31,7 +31,7 @@ class Switched(Record):
 
 def switch(draft: Draft, layer: str) -> Switched:
     """`layer` is a name, or a call. That brings its own parameters, so only the input is carried over."""
-    name, written, notes_for = resolve(layer)
+    name, written, _ = resolve(layer)
     pasted = None if _NAME.fullmatch(layer) else written
     old, target = find_operator(draft.operator), find_operator(name)
     if target is old and pasted is None:
@@ -49,8 +49,6 @@ def switch(draft: Draft, layer: str) -> Switched:
             if likeness > best:
                 best, params, chosen = likeness, call, place
     remark = _remark(source, target, best, is_sized) if pasted is None else "Filled in from the pasted call."
-    for note in notes_for(chosen.input.shape if is_sized and chosen else None):
-        remark += f" Note: {note.message}."
     fields = {key: value_text(value) for key, value in params.items()}
     switched = Switched(operator=target.name, fields=fields, dtype=dtype, remark=remark)
     if is_sized and chosen and chosen.input.axes != list(range(len(x.shape))):

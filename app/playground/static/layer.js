@@ -9,11 +9,12 @@ import { arranged } from "./npy.js";
 let shown; // the operator whose form it is
 export let tensor; // in the user's file, as the form's shape reads it
 let wanted; // an operator's name or a pasted call, until the form shows it
+let pasted; // the call that the fields came from, whose notes hold until one of them is edited
 let origin; // the form as the user last left it, so that a walk through the list does not wear the layer down
 
 export function readDraft() {
   const file = tensor && { name: tensor.file.name, dtype: tensor.dtype, shape: tensor.stored, axes: tensor.axes };
-  return { ...readForm(), operator: shown.name, file, url: serviceUrl, has_key: hasKey() };
+  return { ...readForm(), operator: shown.name, file, pasted, url: serviceUrl, has_key: hasKey() };
 }
 
 const describe = (name, signal) => call(`v1/operators/${encodeURIComponent(name)}`, undefined, signal);
@@ -30,6 +31,10 @@ export function markEdited() {
   origin = undefined;
   showRemark();
   put(byId("notice"));
+}
+
+export function forgetPasted() {
+  pasted = undefined;
 }
 
 export function setTensor(next) {
@@ -71,12 +76,18 @@ export async function showWanted(signal) {
   showRemark("", remark);
   noteLeftOut("call", fields);
   wanted = undefined;
-  if (isPasted) origin = undefined;
-  else byId("pasted").value = "";
+  if (isPasted) {
+    pasted = layer;
+    origin = undefined;
+  } else {
+    forgetPasted();
+    byId("pasted").value = "";
+  }
 }
 
 async function showLink(link, signal) {
   shown = await describe(link.operator, signal);
+  forgetPasted();
   showForm(shown, { ...link, dtype: link.dtype ?? shown.example.dtype });
   if (tensor) setInput(tensor.shape.join(", "), tensor.dtype);
   noteLeftOut("link", link.fields);

@@ -4,7 +4,18 @@ import { call, hasKey, latest, PATIENCE, setKey } from "./api.js";
 import { chooseAmong } from "./choice.js";
 import { dropPendingComparison, setObserved, showComparison, withdrawComparison } from "./compare.js";
 import { byId, html, put, trouble } from "./dom.js";
-import { admitUnswitched, markEdited, openLink, readDraft, rearrange, setTensor, showWanted, tensor, want } from "./layer.js";
+import {
+  admitUnswitched,
+  forgetPasted,
+  markEdited,
+  openLink,
+  readDraft,
+  rearrange,
+  setTensor,
+  showWanted,
+  tensor,
+  want,
+} from "./layer.js";
 import { linked, remember } from "./link.js";
 import { arranged, readHeader } from "./npy.js";
 import { picker } from "./picker.js";
@@ -127,6 +138,7 @@ byId("call").addEventListener("input", ({ target, inputType }) => {
   if (!["operator", "pasted"].includes(target.id)) edited();
   else if (target.id === "operator" || inputType === "insertFromPaste") switchTo(target);
 });
+byId("fields").addEventListener("input", forgetPasted);
 byId("pasted").addEventListener("keydown", ({ target, key }) => key === "Enter" && switchTo(target));
 byId("login").addEventListener("submit", () => {
   setKey(byId("key").value.trim());

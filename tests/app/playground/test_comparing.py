@@ -50,7 +50,7 @@ def matching(visit, tmp_path):
     expect(page.locator("#headline")).to_contain_text("Valid")
     page.locator("#file").set_input_files(tmp_path / "x.npy")
     page.locator("#observed").set_input_files(tmp_path / "y.npy")
-    expect_verdict(page, "Match", "Every cell is equal.")
+    expect_verdict(page, "Match")
     return page
 
 
@@ -160,7 +160,7 @@ def test_for_a_transposed_input_the_output_may_be_in_either_layout(visit, shape)
     expect(page.locator("#file-status")).to_contain_text("read as")
     observe(page, to_npy(halved(x)))
     expect_verdict(page, "Match")
-    expect(page.locator("#comparison")).not_to_contain_text("transposed")
+    expect(page.locator("#comparison")).to_have_text("MatchEvery cell is equal.")
     observed = halved(x).transpose(0, 2, 3, 1).copy()
     observe(page, to_npy(observed))
     expect_verdict(page, "Match", "y.npy is transposed to")

@@ -131,6 +131,35 @@ def test_a_pasted_call_fills_the_form(visit, text, operator, shape, fields):
         page.reload()
 
 
+def test_what_was_left_out_of_a_pasted_line_is_noted_until_the_layer_is_changed(visit):
+    page = visit(**HALVING)
+    notes = page.locator("#findings")
+    changes = [
+        lambda: page.get_by_label("kernel_size").fill("3"),
+        lambda: page.get_by_label("Operator").select_option("torch.nn.AvgPool2d"),
+    ]
+    for change in changes:
+        page.get_by_label("Paste a call").fill("x = F.max_pool2d(F.relu(self.conv1(x)), 2)")
+        page.keyboard.press("Enter")
+        expect(notes).to_contain_text("F.relu")
+        expect(notes).to_contain_text("poolserve.left-out")
+        change()
+        expect(notes).to_be_empty()
+
+
+def test_what_was_assumed_about_a_pasted_print_follows_the_shape(visit):
+    page = visit(**HALVING)
+    notes = page.locator("#findings")
+    paste(page, "(pool): AvgPool2d(kernel_size=2, stride=2, padding=0)")
+    expect(notes).to_contain_text("divisor_override")
+    expect(notes).not_to_contain_text("ceil_mode")
+    page.get_by_label("shape", exact=True).fill("1, 2, 7, 7")
+    expect(notes).to_contain_text("ceil_mode")
+    for shape, headline in (("7, 7", "Invalid"), ("", "Give a shape")):
+        page.get_by_label("shape", exact=True).fill(shape)
+        expect(page.locator("#headline")).to_contain_text(headline)
+
+
 def test_what_is_wrong_with_a_typed_call_is_said_and_costs_no_result(visit, errors):
     page = visit(**HALVING)
     causes = {"nn.MaxPool2d(3)": "is ambiguous", "F.avg_pool2(x, 2)": "functional.avg_pool2d", MARKUP: MARKUP}
