@@ -103,7 +103,7 @@ def test_every_example_gets_every_parameter_that_another_operator_needs(source):
         (
             draft_of("torch.nn.AvgPool1d", "1,2,9", kernel_size="3", stride="1", padding="1"),
             "keras.layers.AveragePooling1D",
-            {"pool_size": "3", "strides": "1", "padding": "same"},
+            {"pool_size": "3", "strides": "1", "padding": "same", "data_format": "channels_last"},
             [1, 9, 2],
             "divides differently",
         ),
