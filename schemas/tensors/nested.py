@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 import reprlib
+from array import array as typed_list
 from collections.abc import Iterator
 from typing import Any
 
@@ -132,7 +133,8 @@ def _integers(values: list[Any], kinds: set[type], dtype: DType) -> Array:
     for value in values if float in kinds else ():
         if type(value) is float and not (value.is_integer() and abs(value) < 2**53):
             raise TensorError(f"data holds {value}, which is not an exact integer as {dtype.name} needs")
-    return np.array(list(map(int, values)) if float in kinds else values, dtype)
+    # Python's array refuses a number that is out of range, which NumPy 1.26 would wrap around.
+    return np.frombuffer(typed_list(dtype.char, map(int, values) if float in kinds else values), dtype)
 
 
 def count_items(shape: Shape) -> int:
