@@ -40,8 +40,12 @@ class Source:
         self._line_starts = [0, *itertools.accumulate(map(len, lines))]
         with PARSER_LOCK:
             self.tree = ast.parse(code)
-        self.nodes = list(ast.walk(self.tree))
-        self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
+        self.nodes: list[ast.AST] = [self.tree]  # outer ones first
+        self.parents: dict[ast.AST, ast.AST] = {}
+        for node in self.nodes:
+            for child in ast.iter_child_nodes(node):
+                self.nodes.append(child)
+                self.parents[child] = node
 
     def text_of(self, node: ast.expr | ast.stmt | ast.keyword) -> str:
         start, end = self._span(node)

@@ -182,5 +182,5 @@ def _tensor_parts(array: Array | None, form: Form) -> list[bytes | list[Piece]]:
         return [b"null"]
     opening = orjson.dumps({"dtype": array.dtype.name, "shape": array.shape})[:-1] + b',"%b":' % form.encode()
     if form == "data":
-        return [opening, nested.write(array), b"}"]
+        return [opening, *nested.write_in_steps(array), b"}"]
     return [opening + b'"', npy.write(array) if form == "npy" else [raw_bytes(array)], b'"}']

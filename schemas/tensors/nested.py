@@ -17,7 +17,7 @@ from poolserve.kernels.plan import Array, Shape
 from poolserve.schemas.tensors.elements import CastError, TensorError, cast, check_rank, check_shape, find
 
 STEP = 1 << 16
-_ITEMS_AT_ONCE = 1 << 14
+_ITEMS_AT_ONCE = 1 << 16
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[,]"))
 _LONGEST_STEP = 1 << 20
 _OPEN, _CLOSE, _COMMA, _SPACE = b"[], "
@@ -144,11 +144,14 @@ def count_items(shape: Shape) -> int:
 
 def write(array: Array) -> bytes:
     """JSON text, with NaN and the infinities as strings."""
-    return b"".join(_write_in_steps(array))
+    return b"".join(write_in_steps(array))
 
 
-def _write_in_steps(array: Array) -> Iterator[bytes]:
-    """orjson holds the GIL, and takes over 100 bytes for each list, so it is given only a few rows at a time."""
+def write_in_steps(array: Array) -> Iterator[bytes]:
+    """Yield the text of `write` in pieces.
+
+    orjson holds the GIL, and takes over 100 bytes for each list, so it is given only a few rows at a time.
+    """
     if count_items(array.shape) <= _ITEMS_AT_ONCE:
         yield _write_whole(array)
         return
@@ -158,14 +161,14 @@ def _write_in_steps(array: Array) -> Iterator[bytes]:
         if rows:
             yield _write_whole(array[start : start + rows])[1:-1]
         else:
-            yield from _write_in_steps(array[start])
+            yield from write_in_steps(array[start])
     yield b"]"
 
 
 def _write_whole(array: Array) -> bytes:
     array = np.ascontiguousarray(array, np.float32 if array.dtype == BFLOAT16 else array.dtype.newbyteorder("="))
     text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"null" not in text:
+    if b"n" not in text:  # only null has one, and a single byte is much quicker to seek
         return text
     specials = array[~np.isfinite(array)]
     names = np.array([b'"NaN"', b'"Infinity"', b'"-Infinity"'], object)[(specials > 0) + 2 * (specials < 0)]

@@ -215,7 +215,7 @@ def test_junk_is_refused_without_being_parsed(junk, place):
 
 
 @pytest.mark.parametrize(
-    "shape", [(40_000,), (2, 20_000), (300, 70), (20_000, 1, 1), (2, 20_000, 0), (0, 20_000), (3,)]
+    "shape", [(140_000,), (2, 70_000), (999, 70), (70_000, 1, 1), (2, 70_000, 0), (0, 70_000), (3,)]
 )
 def test_a_tensor_written_in_steps_is_one_nested_list(shape):
     x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
@@ -230,4 +230,4 @@ def test_orjson_is_given_few_lists_at_a_time(monkeypatch):
     dumps = nested.orjson.dumps
     monkeypatch.setattr(nested.orjson, "dumps", lambda x, option: shapes.append(x.shape) or dumps(x, option=option))
     nested.write(np.zeros((1, 100_000, 1, 1), np.float32))
-    assert max(map(nested.count_items, shapes)) < 20_000
+    assert max(map(nested.count_items, shapes)) < 70_000
