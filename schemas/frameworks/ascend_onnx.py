@@ -107,6 +107,7 @@ def _limited(
 ) -> type[Operator]:
     example = model.example._replace(dtype=dtypes[-1])
     settings |= {"framework": ASCEND_ONNX, "source": PAGES.format(page), "dtypes": dtypes}
+    settings["summary"] = model.summary.removesuffix(onnx.DROPS_NAN).strip()
     own = [each for each in model.rules if each not in (onnx.axes_not_computed, onnx.runtime_needs_older_opset)]
     return model.named(f"ascend.{model.name}", rules=(*own, *rules), example=example, **settings)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.frameworks import torch_style as style
+from poolserve.schemas.frameworks.precision import narrow_sum
 from poolserve.schemas.frameworks.tensorflow import pooling_kernels, same_shifted_in_3d
 from poolserve.schemas.operator.common_rules import INTEGERS, output_not_empty
 from poolserve.schemas.operator.declaration import Example, Framework, Rules, Ties, WindowSpec
@@ -46,6 +47,12 @@ class Layer(Operator):
     rules: ClassVar[Rules] = (layer_dtype,)
     example_params: ClassVar[Json] = {}
     averaged_integers: ClassVar[tuple[str, ...]] = ()
+    average_rules: ClassVar[Rules] = (narrow_sum,)
+
+    @classmethod
+    def maximum_quirks(cls, rank: int) -> str:
+        """Return what the description of a maximum adds about the usual build."""
+        return " On TensorFlow's CPU build it may drop NaN."
 
     @classmethod
     def at_rank(cls, name: str, rank: int, reduction: Reduction) -> type[Self]:
@@ -56,6 +63,10 @@ class Layer(Operator):
             "dtypes": NUMBERS if is_max else FLOATS,
             "uncomputed_dtypes": () if is_max else cls.averaged_integers,
         }
+        if is_max:
+            settings["summary"] += cls.maximum_quirks(rank)
+        else:
+            settings["rules"] = (*cls.rules, *cls.average_rules)
         return cls.named(
             f"keras.layers.{name}{rank}D", rank=rank, ranks=(rank + 2,), reductions=(reduction,), **settings
         )
@@ -97,6 +108,12 @@ class Pooling(Layer):
         kernels, strides = per_axis(self.pool_size, self.rank), per_axis(self.strides or self.pool_size, self.rank)
         return [Sliding(kernel, stride, rounding=rounding) for kernel, stride in zip(kernels, strides, strict=True)]
 
+    @classmethod
+    def maximum_quirks(cls, rank: int) -> str:
+        if rank < 3:
+            return super().maximum_quirks(rank)
+        return f"{super().maximum_quirks(rank)} Its gradient goes to every tied cell."
+
     def ties(self, x: Input) -> Ties:
         return Ties.EACH if self.rank == 3 else Ties.FIRST
 
@@ -120,6 +137,7 @@ class SizedPooling(Pooling):
 class GlobalPooling(Layer):
     summary = "The {} of each whole plane."
     averaged_integers = INTEGERS
+    average_rules = ()
 
     data_format: DataFormat = None
     keepdims: Annotated[bool, Flag("Keep the pooled axes, with size 1.")] = False
@@ -135,6 +153,10 @@ class GlobalPooling(Layer):
 
     def keeps_non_finite(self, x: Input) -> bool:
         return True
+
+    @classmethod
+    def maximum_quirks(cls, rank: int) -> str:
+        return " Tied cells share its gradient."
 
     def ties(self, x: Input) -> Ties:
         return Ties.SHARED

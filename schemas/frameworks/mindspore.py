@@ -8,7 +8,7 @@ from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.torch_style import TorchStyle, padding_within_half_kernel
 from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.operator.declaration import Framework, Rules, WindowSpec
-from poolserve.schemas.operator.geometry import Rounding
+from poolserve.schemas.operator.geometry import Rounding, skips_last_cells
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Choice, Integers, Ints, Json, items
 from poolserve.schemas.operator.rules import Cause, Fault, Rule, Unusable, gap, listed, rule, show
@@ -24,6 +24,10 @@ STRIDE_3D = f"{style.STRIDE} Left out, it is 1 with `pad_mode`, and `kernel_size
 
 DataFormat = Annotated[str, Choice("Where the channels are. At rank 3, NHWC means (H, W, C).", ("NCHW", "NHWC"))]
 PositiveDivisor = Annotated[int | None, Integers(style.DIVISOR, 1, nullable=True)]
+
+
+def not_exported(what: str) -> str:
+    return f"{MINDSPORE.build} cannot export {what} to an ONNX model that works"
 
 
 def _needs_default(op: TorchStyle, name: str, because: str) -> Fault | None:
@@ -166,6 +170,13 @@ class Layer(TorchStyle):
         last = ndim - (self.given("data_format") == "NHWC" and ndim > self.rank)
         return range(last - self.rank, last)
 
+    def export_obstacle(self, x: Input) -> str | None:
+        if self.mode == "pad":
+            return not_exported("pad_mode 'pad'")
+        if self.mode == "same" and any(map(skips_last_cells, x.axes)):
+            return not_exported("pad_mode 'same' with a stride that skips the last cells")
+        return None
+
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
         params = super().spell(spec) | {"data_format": "NHWC" if spec.channels_last else "NCHW"}
@@ -263,6 +274,11 @@ class AvgLayer(Layer):
 
     def takes_empty_batch(self, x: Input) -> bool:
         return self.is_plain()
+
+    def export_obstacle(self, x: Input) -> str | None:
+        if self.mode == "pad" or self.is_plain():
+            return super().export_obstacle(x)
+        return not_exported("an average in 3-D, or one with an option off its default,")
 
     def divisor(self) -> Divisor | int:
         return Divisor.REAL if self.is_plain() else super().divisor()

@@ -245,6 +245,7 @@ class AdaptiveMaxPool2D(mindspore_sized.AdaptiveAvgPool):
 
 
 class LPPool(torch.LPPool):
+    summary = f"{torch.LPPool.summary} MindSpore's CPU build gives 0 for a window that holds NaN."
     framework = MINDSPORE
     dtypes, uncomputed_dtypes = NUMPY_FLOATS, ()
     rules = (*torch.LPPool.rules, norm_is_finite, mindspore.float64_average_rounded)
@@ -253,6 +254,9 @@ class LPPool(torch.LPPool):
         return NUMPY_FLOATS
 
     def takes_empty_batch(self, x: Input) -> bool:
+        return False
+
+    def keeps_non_finite(self, x: Input) -> bool:
         return False
 
 

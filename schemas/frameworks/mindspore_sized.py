@@ -7,7 +7,7 @@ import numpy as np
 from poolserve.kernels.dtypes import NUMPY_NUMBERS
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.frameworks import torch_style as style
-from poolserve.schemas.frameworks.mindspore import MINDSPORE
+from poolserve.schemas.frameworks.mindspore import MINDSPORE, not_exported
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Integers, Ints
 from poolserve.schemas.operator.rules import Fault, rule
@@ -34,12 +34,18 @@ class Sized(style.TorchStyle):
     def keeps_non_finite(self, x: Input) -> bool:
         return self.reductions[0] is not Reduction.MAX
 
+    def export_obstacle(self, x: Input) -> str | None:
+        return not_exported(self.name)
+
 
 class Adaptive1d(Sized, style.AdaptiveStyle):
     dtypes = ("float16", "float32")
     rules = (output_size_divides_input,)
 
     output_size: Annotated[int, Integers(style.OUTPUT_SIZE, 1)]
+
+    def export_obstacle(self, x: Input) -> str | None:
+        return None
 
 
 class AdaptiveAvgPool1d(Adaptive1d):

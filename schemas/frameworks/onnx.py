@@ -22,6 +22,7 @@ AUTO_PAD = "NOTSET uses `pads`. The SAME modes give ceil(size / stride) windows,
 KERNEL = "The window's size on each pooled axis."
 STRIDES = "The step between windows on each pooled axis; 1 if left out."
 PADS = "Cells added at the start of each pooled axis, then at the end of each; 0 if left out."
+DROPS_NAN = "ONNX Runtime may drop NaN."
 
 List = tuple[int, ...]
 Power = Annotated[int, Integers("The power p.", 1)]
@@ -194,7 +195,7 @@ class Pool(Windowed):
 
 
 class MaxPool(Pool):
-    summary = "The maximum of each window."
+    summary = f"The maximum of each window. {DROPS_NAN}"
     reductions = (Reduction.MAX,)
     dtypes = (*FLOATS, "int8", "uint8")
 
@@ -281,7 +282,9 @@ OPERATORS: list[type[Operator]] = [
     MaxPool.named("onnx.MaxPool"),
     AveragePool.named("onnx.AveragePool"),
     LpPool.named("onnx.LpPool"),
-    GlobalPool.named("onnx.GlobalMaxPool", summary="The maximum of each whole plane.", reductions=(Reduction.MAX,)),
+    GlobalPool.named(
+        "onnx.GlobalMaxPool", summary=f"The maximum of each whole plane. {DROPS_NAN}", reductions=(Reduction.MAX,)
+    ),
     GlobalPool.named("onnx.GlobalAveragePool", summary="The average of each whole plane.", reductions=(Reduction.AVG,)),
     GlobalLpPool.named("onnx.GlobalLpPool"),
     MaxUnpool.named("onnx.MaxUnpool"),

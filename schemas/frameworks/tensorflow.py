@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
+from poolserve.schemas.frameworks.precision import narrow_sum
 from poolserve.schemas.operator.common_rules import output_not_empty, wrong_dtype
 from poolserve.schemas.operator.declaration import Example, Framework, Rules, Ties, WindowSpec
 from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows, skips_last_cells
@@ -20,6 +21,7 @@ PADDING = "VALID adds no padding; SAME adds enough for ceil(size / stride) windo
 PER_AXIS = "one number, one for each pooled axis, or one for each of the input's axes. None means 1."
 MAX_DTYPES = tuple(name for name in NUMBERS if name not in ("uint32", "uint64"))
 MAX_3D_DTYPES = ("float16", "float32", "bfloat16")
+MAXIMUM_QUIRKS = "TensorFlow's CPU build may drop NaN from a maximum, and in 3-D gives its gradient to every tied cell."
 PAIR = Integers("", 0, lengths=lambda _: (2,), scalar=False)
 
 DataFormat = Annotated[str | None, Choice("The axes' order; None is channels last.", FORMATS, nullable=True)]
@@ -103,8 +105,8 @@ def padding_below_window(op: "MaxPool", x: Input) -> Fault | None:
 
 
 @rule(f"With three pooled axes, a maximum's input is {listed(MAX_3D_DTYPES)}.", cause=Cause.DTYPE)
-def dtype_at_rank_five(op: "MaxPool", x: Input) -> Fault | None:
-    if len(x.shape) < 5 or x.dtype in MAX_3D_DTYPES or x.dtype not in op.dtypes:
+def dtype_at_rank_five(op: "Node", x: Input) -> Fault | None:
+    if op.reduction is not Reduction.MAX or len(x.shape) < 5 or x.dtype in MAX_3D_DTYPES or x.dtype not in op.dtypes:
         return None
     return wrong_dtype(x, f"but at rank 5 {op.name} takes {listed(MAX_3D_DTYPES)}", MAX_3D_DTYPES)
 
@@ -119,9 +121,8 @@ def channels_first_needs_gpu(op: "Pool", x: Input) -> Fault | None:
 
 @rule("TensorFlow Lite has no explicit padding.", "padding", level=Level.NOTE)
 def explicit_padding_not_in_lite(op: "MaxPool", x: Input) -> Fault | None:
-    if isinstance(op.padding, str):
-        return None
-    return Fault("padding", "TensorFlow Lite cannot convert explicit padding; for it, use tf.pad with -inf and 'VALID'")
+    message = op.export_obstacle(x)
+    return Fault("padding", message) if message else None
 
 
 @gap("With three pooled axes, the CPU build shifts SAME windows whose stride skips the last cells.", "padding")
@@ -147,6 +148,10 @@ class Node(Operator):
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
 
     @property
+    def reduction(self) -> Reduction:
+        return self.reductions[0]
+
+    @property
     def channels_first(self) -> bool:
         return str(self.given("data_format")).startswith("NC")
 
@@ -154,10 +159,10 @@ class Node(Operator):
         return range(2, ndim) if self.channels_first else range(1, ndim - 1)
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
-        return pooling_kernels(len(x.shape) - 2, self.reductions[0])
+        return pooling_kernels(len(x.shape) - 2, self.reduction)
 
     def keeps_non_finite(self, x: Input) -> bool:
-        return self.reductions[0] is Reduction.AVG and len(x.axes) < 3
+        return self.reduction is Reduction.AVG and len(x.axes) < 3
 
     def ties(self, x: Input) -> Ties:
         return Ties.EACH if len(x.axes) == 3 else Ties.FIRST
@@ -217,13 +222,14 @@ class Pool(Node):
 class AvgPool(Pool):
     summary = "The average of each window's real cells; padding never counts."
     reductions = (Reduction.AVG,)
+    rules = (*Pool.rules, narrow_sum)
 
     def options(self, x: Input) -> Json:
         return {"divisor": Divisor.REAL}
 
 
 class MaxPool(Pool):
-    summary = "The maximum of each window."
+    summary = f"The maximum of each window. {MAXIMUM_QUIRKS}"
     reductions = (Reduction.MAX,)
     dtypes = MAX_DTYPES
     rules = (
@@ -240,6 +246,11 @@ class MaxPool(Pool):
         str | tuple[tuple[int, int], ...],
         ChoiceOrPairs(f"{PADDING} A list gives [before, after] for each of the input's axes.", ("VALID", "SAME")),
     ]
+
+    def export_obstacle(self, x: Input) -> str | None:
+        if isinstance(self.padding, str):
+            return None
+        return "TensorFlow Lite cannot convert explicit padding; for it, repeat the edge cells and use 'VALID'"
 
     def dims(self, ndim: int) -> range:
         depthwise = ndim == 4 and not self.channels_first and self.per_dim("ksize", ndim)[-1] > 1
@@ -263,21 +274,32 @@ def one_for_each_axis(op: "GeneralPool", x: Input, name: str) -> Fault | None:
     return Fault(name, f"{name} has length {len(value)}, but rank {len(x.shape)} needs {len(x.shape) - 2}", spoils=True)
 
 
+@rule(f"An average's input is {listed(FLOATS)}.", "pooling_type", cause=Cause.DTYPE)
+def average_of_floats(op: "GeneralPool", x: Input) -> Fault | None:
+    if op.reduction is Reduction.MAX or x.dtype in FLOATS or x.dtype not in op.dtypes:
+        return None
+    return wrong_dtype(x, f"but with 'AVG' {op.name} takes {listed(FLOATS)}", FLOATS)
+
+
 def _per_axis(about: str, nullable: bool = True) -> Integers:
     return Integers(about, 1, lengths=lambda _: (1, 2, 3), scalar=False, nullable=nullable)
 
 
 class GeneralPool(Node):
-    summary = "The maximum or average of each window's real cells."
+    summary = f"The maximum or average of each window's real cells. {MAXIMUM_QUIRKS}"
     example = Example({"window_shape": [2, 2], "pooling_type": "MAX"}, (1, 4, 4, 1))
     reductions = (Reduction.MAX, Reduction.AVG)
     roundings = ()  # ports are written with the plainer two
+    dtypes = MAX_DTYPES
     rules = (
+        average_of_floats,
+        dtype_at_rank_five,
         format_matches_input,
         one_for_each_axis,
         general_pool_is_supported,
         channels_first_needs_gpu,
         output_not_empty,
+        narrow_sum,
     )
 
     window_shape: Annotated[tuple[int, ...], _per_axis("The window's size on each pooled axis.", nullable=False)]
@@ -287,13 +309,17 @@ class GeneralPool(Node):
     data_format: DataFormat = None
     dilations: Annotated[tuple[int, ...] | None, _per_axis("The step between a window's taps; 1 if left out.")] = None
 
+    @property
+    def reduction(self) -> Reduction:
+        return Reduction(self.pooling_type.lower())
+
     def windows(self, x: Input) -> Sequence[Sliding]:
         ones, rounding = (1,) * len(x.sizes), Rounding.SAME_UPPER if self.padding == "SAME" else Rounding.FLOOR
         taps = zip(self.window_shape, self.strides or ones, self.dilations or ones, strict=True)
         return [Sliding(*each, rounding=rounding) for each in taps]
 
     def options(self, x: Input) -> Json:
-        return {"reduction": Reduction(self.pooling_type.lower()), "divisor": Divisor.REAL}
+        return {"reduction": self.reduction, "divisor": Divisor.REAL}
 
     def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
         return "window_shape", kernels

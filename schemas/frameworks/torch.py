@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from poolserve.kernels.dtypes import FLOATS, NUMBERS
 from poolserve.kernels.plan import MAX_PARAMETER, Norm, Reduction
 from poolserve.schemas.frameworks import torch_style as style
+from poolserve.schemas.frameworks.precision import narrow_powers, narrow_sum
 from poolserve.schemas.frameworks.torch_style import (
     SIGNED_AND_BYTES,
     TorchStyle,
@@ -105,7 +106,7 @@ class LPPool(Torch):
     summary = "The p-norm of each window, with no absolute value taken; a clipped window is scaled up to a whole one."
     reductions = (Reduction.LP,)
     uncomputed_dtypes = INTEGERS
-    rules: ClassVar[Rules] = (norm_type_range, output_not_empty)
+    rules: ClassVar[Rules] = (norm_type_range, output_not_empty, narrow_powers)
     example_params: ClassVar[Json] = {"norm_type": 2, "kernel_size": 2}
 
     norm_type: Annotated[float | str, Number("The power p. Infinite, it takes the largest or smallest absolute value.")]
@@ -145,6 +146,10 @@ class AdaptiveAvgPool(AdaptiveAvgPool1d):
     output_size: OutputSizes
 
 
+class AdaptiveAvgPool3d(AdaptiveAvgPool):
+    rules = (narrow_sum,)
+
+
 class AdaptiveMaxPool1d(AdaptiveAvgPool1d):
     reductions = (Reduction.MAX,)
 
@@ -166,7 +171,7 @@ def _family(name: str, *by_rank: type[Torch]) -> list[type[Torch]]:
 OPERATORS = [
     *_family("MaxPool", MaxPool, MaxPool, MaxPool),
     *_family("AvgPool", AvgPool1d, AvgPool, AvgPool3d),
-    *_family("AdaptiveAvgPool", AdaptiveAvgPool1d, AdaptiveAvgPool, AdaptiveAvgPool),
+    *_family("AdaptiveAvgPool", AdaptiveAvgPool1d, AdaptiveAvgPool, AdaptiveAvgPool3d),
     *_family("AdaptiveMaxPool", AdaptiveMaxPool1d, AdaptiveMaxPool, AdaptiveMaxPool),
     *_family("LPPool", LPPool1d, LPPool, LPPool3d),
     *_family("MaxUnpool", MaxUnpool, MaxUnpool, MaxUnpool),

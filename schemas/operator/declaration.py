@@ -119,6 +119,10 @@ class Declaration(BaseModel):
         """Where the usual build sends a maximum's gradient in this call."""
         return Ties.FIRST
 
+    def export_obstacle(self, x: Input) -> str | None:
+        """Why the framework's own exporter fails on this call, if it is known to."""
+        return None
+
     def empty_value(self, x: Input) -> float | None:
         """What the usual build gives for a window that holds no cell, if that is known to be poolserve's value too."""
         return None

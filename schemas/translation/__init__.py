@@ -60,6 +60,8 @@ def translate(request: TranslateRequest) -> Translation:
         return Translation(verdict="impossible", reason=reason, notes=on_text + layer.review.notes)
     differences = list(reasons.differences(layer, port))
     on_calls = [note for call in port.calls for note in call.notes if layout_looks_swapped.name not in note.rule]
+    prefix = target.framework.prefix
+    on_export = [Note(rule=f"{prefix}.no-export", message=message) for message in port.export_obstacles]
     written = code.write_with_caveats(port.steps, ends_of(layer, port), target.operators[0].name)
     return Translation(
         verdict="approximate" if differences else "exact",
@@ -67,7 +69,7 @@ def translate(request: TranslateRequest) -> Translation:
         reason=" ".join([*(differences or [reasons.agreement(layer)]), *reasons.remarks(layer, port)]),
         code=written.text,
         any_size=port.any_size,
-        notes=list({note.message: note for note in on_text + layer.review.notes + on_calls}.values()),
+        notes=list({note.message: note for note in on_text + layer.review.notes + on_export + on_calls}.values()),
         caveats=[*reasons.caveats(layer, port), *written.caveats],
     )
 

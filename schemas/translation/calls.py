@@ -23,6 +23,7 @@ class Goal(NamedTuple):
 
     operators: tuple[type[Operator], ...]
     dtype: str
+    must_export: bool = False
 
 
 class Route(NamedTuple):
@@ -79,7 +80,7 @@ def _calls(goal: Goal, work: Assignment, wanted_factor: Fraction) -> Iterator[Ro
         for layout in layouts(work.dims, operator):
             if layout.keeps_planes or not work.indexing:
                 for params in _guesses(operator, work, layout, wanted_factor):
-                    if route := _checked(operator, params, goal.dtype, work, layout):
+                    if route := _checked(operator, params, goal, work, layout):
                         yield route
 
 
@@ -142,9 +143,11 @@ def _ratio(wanted: Line, got: Line) -> Fraction | None:
     return Fraction(1) if wanted.weight == got.weight else None
 
 
-def _checked(operator: type[Operator], params: Json, dtype: str, work: Assignment, layout: Layout) -> Route | None:
-    at_each_size = reviews(operator, params, layout.dims, dtype)
+def _checked(operator: type[Operator], params: Json, goal: Goal, work: Assignment, layout: Layout) -> Route | None:
+    at_each_size = reviews(operator, params, layout.dims, goal.dtype)
     if not (review := next(at_each_size)).runs or len(review.x.windows) != len(layout.lines):
+        return None
+    if goal.must_export and review.operator.export_obstacle(review.x):
         return None
     plan = review.plan()
     divisor, own_factor = division(review.x, plan)

@@ -6,10 +6,11 @@ import numpy as np
 
 from poolserve.kernels.dtypes import float_limits, holds_all, is_float
 from poolserve.kernels.plan import Reduction
+from poolserve.schemas.operator.declaration import Ties
 from poolserve.schemas.operator.rules import listed
 from poolserve.schemas.translation.caveats import Caveat
 from poolserve.schemas.translation.layer import Layer
-from poolserve.schemas.translation.search import Port, drops_signs, starts_with_padding
+from poolserve.schemas.translation.search import Port, drops_signs, outgrows_float16, starts_with_padding
 from poolserve.schemas.translation.steps import EDGE, IndexStep, LocateStep, PadStep
 from poolserve.schemas.translation.targets import Target
 
@@ -21,12 +22,13 @@ NOUNS = {
 }
 SUMS = (Reduction.AVG, Reduction.LP)
 REDUCE_DROPS_NAN = ("onnx", "ascend.onnx", "mindspore")
+WITH_GRADIENT = ("torch", "mindspore", "tf", "keras")
 
 
 def _loses_non_finite(port: Port) -> str | None:
     """The build that does."""
     if not port.calls and port.work.reduction is Reduction.MAX and port.target.name in REDUCE_DROPS_NAN:
-        return port.target.operators[0].framework.build
+        return port.target.framework.build
     builds = (call.operator.framework.build for call in port.calls if not call.operator.keeps_non_finite(call.x))
     return next(builds, None)
 
@@ -76,6 +78,11 @@ def caveats(layer: Layer, port: Port) -> Iterator[Caveat]:
             yield Caveat(id="nan", message="A window that holds NaN gives the index of its first cell.")
         if effect := _negative_infinity(port, build):
             yield Caveat(id="negative-infinity", message=f"For a window of only -inf, {effect}.")
+        yield from _ties(layer, port)
+        yield from _int8(port)
+    if port.dtype == "float16" and any(map(outgrows_float16, port.steps)):
+        message = "The target has only float16, which turns a power, sum or factor over 65504 into inf"
+        yield Caveat(id="overflow", message=f"{message}, and loses the digits of one under 6.1e-05.")
     if not holds_all(own, port.dtype):
         yield Caveat(id="cast", message=f"The cast to {port.dtype} {_cast_loss(own, port)}.")
     widest = next(filter(None, (call.operator.widest for call in port.calls)), None)
@@ -84,6 +91,29 @@ def caveats(layer: Layer, port: Port) -> Iterator[Caveat]:
     if any(isinstance(step, IndexStep) and step.unpooled and step.given.over == "tensor" for step in port.steps):
         message = "An index that points into another plane is taken within its own. Max pooling gives no such index."
         yield Caveat(id="foreign-index", message=message)
+
+
+def _ties(layer: Layer, port: Port) -> Iterator[Caveat]:
+    if port.work.reduction is not Reduction.MAX or port.target.framework.prefix not in WITH_GRADIENT:
+        return
+    source = layer.review.operator.ties(layer.x)
+    # A port without calls takes the maximum of whole axes.
+    found = [call.operator.ties(call.x) for call in port.calls] or [Ties.SHARED]
+    target = next((each for each in found if each is not Ties.FIRST), Ties.FIRST)
+    if target is not source:
+        yield Caveat(id="ties", message=f"The source's gradient goes {source.value}, but the port's {target.value}.")
+
+
+def _int8(port: Port) -> Iterator[Caveat]:
+    pads = [step for step in port.steps if isinstance(step, PadStep) and step.value != EDGE]
+    if port.work.reduction is not Reduction.MAX or not pads:
+        return
+    if any(line.may_have_empty_window for line in port.work.lines.values()):
+        why = "a window may hold no cell"
+    else:
+        why = "each copy would get the whole gradient"
+    effect = f"Converted to int8, its pad of {pads[0].value} takes up the whole range and ruins every output."
+    yield Caveat(id="int8", message=f"{effect} The input's own cells cannot stand in, as {why}.")
 
 
 def _negative_infinity(port: Port, build: str | None) -> str | None:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.dtypes import FLOATS, holds_all, is_float
+from poolserve.kernels.dtypes import FLOATS, float_limits, holds_all, is_float
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.operator.declaration import Ties
 from poolserve.schemas.operator.geometry import Adaptive
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.sizes import varies
-from poolserve.schemas.translation import routes, scaling, unpooling
+from poolserve.schemas.translation import exporting, routes, scaling, unpooling
 from poolserve.schemas.translation.calls import Goal, Route, direct
 from poolserve.schemas.translation.layer import Layer
 from poolserve.schemas.translation.lines import Assignment
@@ -26,6 +26,7 @@ from poolserve.schemas.translation.steps import (
     IndexStep,
     PadStep,
     PowerStep,
+    ReduceStep,
     ScaleStep,
     SqueezeStep,
     Step,
@@ -48,18 +49,56 @@ class Port(NamedTuple):
     def any_size(self) -> bool:
         return all(line.varies for line in self.work.lines.values())
 
+    @property
+    def export_obstacles(self) -> list[str]:
+        return list(exporting.obstacles(self.target.framework.prefix, self.steps, self.calls, self.work))
+
 
 class Attempt(NamedTuple):
     way: routes.Way
     operators: tuple[type[Operator], ...]
     work: Assignment
     must_be_native: bool = False
+    must_export: bool = False
 
 
 def best_port(layer: Layer, target: Target) -> Port | None:
+    """Return the port that a porter would want most. Among equal ones, that is one which the framework can export."""
+    port = _first_port(layer, target)
+    if port and target.is_framework and port.export_obstacles:
+        return _exportable_equal(layer, port) or port
+    return port
+
+
+def _exportable_equal(layer: Layer, port: Port) -> Port | None:
+    """Return a port that exports, holds at as many sizes, loses no more in a cast, and gathers no windows."""
+    if layer.plan.index_dtype or layer.has_empty_window:
+        return None
+    works = _works(layer)
+    if port.any_size:
+        works = works[:1]
+    dtypes = dict.fromkeys([port.dtype, *next(_dtypes(layer, port.target))])
+    for attempt in _attempts(works, port.target):
+        if attempt.way not in (direct, routes.reduced, routes.padded):
+            continue
+        for dtype in dtypes:
+            other = _port(layer, port.target, attempt._replace(must_export=True), dtype)
+            if other and not other.export_obstacles:
+                return other
+    return None
+
+
+def _works(layer: Layer) -> list[Assignment]:
+    """Return the work at any size, if it can be done so, and then at the given one."""
+    given = layer.work(any_size=False)
+    if not layer.can_vary:
+        return [given]
+    return list(dict.fromkeys([layer.work(any_size=True), given]))
+
+
+def _first_port(layer: Layer, target: Target) -> Port | None:
     """Missing indices are the last resort, and before that a cast that loses something."""
-    works = [layer.work(any_size=True)] * layer.can_vary + [layer.work(any_size=False)]
-    works = list(dict.fromkeys(works))
+    works = _works(layer)
     without_indices = [replace(work, indexing=None) for work in works if layer.plan.index_dtype]
     for variants in filter(None, (works, without_indices)):
         for dtypes in _dtypes(layer, target):
@@ -73,7 +112,7 @@ def best_port(layer: Layer, target: Target) -> Port | None:
 
 def _reads_fixed_sizes(layer: Layer, port: Port) -> bool:
     """Return whether a port works out a size at run time that is known now, for a target that wants constants."""
-    if not port.target.operators[0].framework.wants_fixed_sizes:
+    if not port.target.framework.wants_fixed_sizes:
         return False
     is_freed = any(line.varies and not varies(layer.spec.shape[axis]) for axis, line in port.work.lines.items())
     return is_freed and any(map(reads_sizes, port.steps))
@@ -122,9 +161,8 @@ def _attempts(works: list[Assignment], target: Target) -> Iterator[Attempt]:
 
 
 def _port(layer: Layer, target: Target, attempt: Attempt, dtype: str) -> Port | None:
-    work, norm, goal = attempt.work, layer.plan.norm, Goal(attempt.operators, dtype)
-    if norm and dtype == "float16" and work.reduction is Reduction.AVG and _takes(goal, "float32"):
-        return None  # the powers would overflow
+    work = attempt.work
+    goal = Goal(attempt.operators, dtype, attempt.must_export)
     if work.reduction is Reduction.LP and attempt.way is not direct and not _is_divisible(layer, attempt):
         return None
     if work.reduction is Reduction.MAX:
@@ -142,11 +180,33 @@ def _port(layer: Layer, target: Target, attempt: Attempt, dtype: str) -> Port | 
         return None  # an integer pad could tie with a real cell, and win the index
     own = layer.plan.dtype.name
     steps = _with_indices(layer, work, route) if work.indexing else _with_powers(layer, work, route)
-    before = [CastStep(cast="float16")] * layer.plan.through_float16
-    before += [CastStep(cast=dtype)] * (dtype != (before[0].cast if before else own))
-    dropped = [] if layer.review.operator.keeps_pooled_axes() else list(work.lines)
-    steps = [*before, *steps, SqueezeStep(squeeze=dropped), *[CastStep(cast=own)] * (dtype != own)]
+    if dtype == "float16" and any(map(outgrows_float16, steps)) and _takes(target, "float32"):
+        return None
+    given = own
+    if layer.plan.through_float16:
+        given = "float16"
+    if dtype != given:
+        steps.insert(0, CastStep(cast=dtype))
+    if layer.plan.through_float16:
+        steps.insert(0, CastStep(cast="float16"))
+    if not layer.review.operator.keeps_pooled_axes():
+        steps.append(SqueezeStep(squeeze=list(work.lines)))
+    if dtype != own:
+        steps.append(CastStep(cast=own))
     return Port(joined(steps), route.calls, work, dtype, target)
+
+
+def outgrows_float16(step: Step) -> bool:
+    """Return whether a step can leave the range of float16, although the port's input and output lie within it."""
+    match step:
+        case PowerStep(power=power):
+            return power != (1, 1)
+        case ReduceStep(reduce=kind):
+            return kind != "max"  # TensorFlow sums in the tensor's own type
+        case ScaleStep(scale=(numerator, denominator)):
+            limits = float_limits("float16")
+            return not float(limits.smallest_normal) <= abs(numerator / denominator) <= float(limits.max)
+    return False
 
 
 def _route(layer: Layer, attempt: Attempt, goal: Goal, work: Assignment) -> Route | None:
@@ -163,8 +223,8 @@ def _multiplies_gradient(route: Route) -> bool:
     return any(call.operator.ties(call.x) is Ties.EACH for call in route.calls)
 
 
-def _takes(goal: Goal, dtype: str) -> bool:
-    return any(dtype in operator.dtypes for operator in goal.operators)
+def _takes(target: Target, dtype: str) -> bool:
+    return any(dtype in operator.dtypes for operator in target.operators)
 
 
 def _is_divisible(layer: Layer, attempt: Attempt) -> bool:
@@ -206,7 +266,9 @@ def _with_powers(layer: Layer, work: Assignment, route: Route) -> list[Step]:
     if math.isinf(norm.power):
         sign = ScaleStep(scale=(1 if norm.power > 0 else -1, 1))
         return [PowerStep(power=(1, 1), absolute=True), sign, *route.steps, sign]
-    return [PowerStep(power=(norm.power, 1), absolute=absolute), *route.steps, PowerStep(power=(1, norm.power))]
+    # A norm has no gradient where it is 0. A root or an absolute value sees to that, but a plain sum does not.
+    root = PowerStep(power=(1, norm.power), flat_at_zero=norm.power == 1 and not absolute)
+    return [PowerStep(power=(norm.power, 1), absolute=absolute), *route.steps, root]
 
 
 def _with_indices(layer: Layer, work: Assignment, route: Route) -> list[Step]:

@@ -104,6 +104,7 @@ class LocateStep(Record):
 class PowerStep(Record):
     power: tuple[float, float] = Field(description="Raise each value to this numerator over this denominator.")
     absolute: bool = Field(False, description="Take its absolute value first.")
+    flat_at_zero: bool = Field(False, description="Pass no gradient where the value is 0, as a power below 1 does.")
 
 
 class ReduceStep(Record):
@@ -200,6 +201,8 @@ def _is_idle(step: Step) -> bool:
             return all(pad == (0, 0) for pad in pads)
         case SliceStep(slice=skips):
             return max(skips) == 1
-        case SqueezeStep(squeeze=[]) | UnsqueezeStep(unsqueeze=[]) | PowerStep(power=(1, 1), absolute=False):
+        case PowerStep():
+            return step == PowerStep(power=(1, 1))
+        case SqueezeStep(squeeze=[]) | UnsqueezeStep(unsqueeze=[]):
             return True
     return step == ScaleStep(scale=(1, 1))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.layers.names import UnknownOperator, find_operator
+from poolserve.schemas.operator.declaration import Framework
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import listed
 
@@ -14,6 +15,10 @@ OTHER_NAMES = {"pytorch": "torch", "tensorflow": "tf", "tf.keras": "keras", "asc
 class Target(NamedTuple):
     name: str
     operators: tuple[type[Operator], ...]
+
+    @property
+    def framework(self) -> Framework:
+        return self.operators[0].framework
 
     @property
     def is_framework(self) -> bool:

@@ -22,14 +22,17 @@ class Runner:
     def __init__(self, framework):
         self.framework, self._process = framework, None
 
-    def run(self, code, inputs, weights=None):
-        """The code's outputs and, with `weights`, the gradient of their product with the first output."""
+    def run(self, code, inputs, weights=None, use=None):
+        """The code's outputs and, with `weights`, the gradient of their product with the first output.
+
+        `use` names a function of `tests.real.uses`, which then runs the code.
+        """
         if self._process is None:
             command, pipe = [PYTHON, "-m", "tests.real.worker", self.framework], subprocess.PIPE
             streams = {"stdin": pipe, "stdout": pipe, "stderr": subprocess.DEVNULL}
             variables = os.environ | QUIET | {"PYTHONPATH": f"{HOME}/for-{self.framework}{os.pathsep}{ROOT}/.dev"}
             self._process = subprocess.Popen(command, cwd=ROOT, env=variables, text=True, **streams)
-        request = {"code": code, "inputs": list(map(encode, inputs))}
+        request = {"code": code, "inputs": list(map(encode, inputs)), "use": use}
         request["weights"] = None if weights is None else encode(weights)
         print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (line := self._process.stdout.readline()):

@@ -12,6 +12,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from tests.cases.record import decode, encode
+from tests.real import uses
 
 
 def in_onnx(names, arrays, weights):
@@ -101,9 +102,13 @@ RUNNERS = {
 
 def answer(framework, request):
     try:
+        arrays = [decode(each).copy() for each in request["inputs"]]
+        if request["use"]:
+            outputs = several(getattr(uses, request["use"])(request["code"], arrays[0]))
+            return {"outputs": [encode(np.asarray(each)) for each in outputs], "gradient": None}
         exec(request["code"], names := {})
         weights = request["weights"] and decode(request["weights"]).copy()
-        outputs, gradient = RUNNERS[framework](names, [decode(each).copy() for each in request["inputs"]], weights)
+        outputs, gradient = RUNNERS[framework](names, arrays, weights)
     except ImportError:
         raise
     except Exception as error:

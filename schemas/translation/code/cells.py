@@ -61,10 +61,11 @@ class CellMover:
             if isinstance(pad, kinds.SamePadding) and isinstance(before, Expression):
                 most = pad.extent // 2
                 constant_pads[axis] = (most, most)
-                kept[axis] = writer.arange(writer.size(y, axis) + before + after) + (most - before)
+                cells = writer.arange(writer.size(y, axis) + before + after) + (most - before)
+                kept[axis] = writer.named(writer.name_for("kept", axis), cells)
         y = writer.apply("pad", y, pads=constant_pads, value=step.value)
         for axis, cells in kept.items():
-            y = writer.take(y, cells, axis)
+            y = writer.take(writer.named("y", y), cells, axis)
         return y
 
     def _pad_with_edges(self, y: Expression, pads: Pads, dilations: list[int]) -> Expression:
@@ -88,15 +89,15 @@ class CellMover:
         if dilation == 1 and is_short and writer.joins_edges:
             self._undos[axis].append(self._clipped(before, axis))
             return writer.apply("join_edges", y, axis=axis, before=before, after=after)
-        size = writer.size(y, axis)
-        place = writer.named(writer.name_for("place", axis), writer.arange(size + before + after))
+        size = writer.named(writer.name_for("size", axis), writer.size(y, axis))
+        place = writer.named(writer.name_for("place", axis), writer.arange(size + (before + after)))
         cells = place - before
         if dilation > 1:
             # The windows that read a place have taps on one set of cells, `dilation` apart. Its ends stand in.
             first = (place + before * (dilation - 1)) % dilation
             first = writer.named(writer.name_for("first", axis), first)
-            last = size - 1 - (size + (dilation - 1) - first) % dilation
-            cells = writer.clip(cells, first, last)
+            last = writer.named(writer.name_for("last", axis), size - 1 - (size + (dilation - 1) - first) % dilation)
+            cells = writer.named(writer.name_for("own", axis), writer.clip(cells, first, last))
         cells = writer.named(writer.name_for("nearest", axis), writer.clip(cells, 0, size - 1))
         return self._gather(y, cells, axis)
 

@@ -30,8 +30,10 @@ class Dialect(NamedTuple):
     is_maximum: str = "({x} == {other})"
     nonzero: str = "{x} != 0"
     pad_edges: str = ""
+    pad_zeros: str = ""  # in place of `pad`
     abs: str = "abs({x})"
     integer_transpose: str = ""  # what must follow a transpose of integers
+    pads_by_size: bool = True  # whether a pad's counts may be worked out at run time
     layer_dtype: bool = False  # whether a layer must be told its input's dtype
     sized_pool: str = ""  # defines `pool` by a function `at_run_time`, which reads sizes that vary
 
@@ -66,6 +68,7 @@ _MINDSPORE = Dialect(
     unsqueeze="{x}.unsqueeze({axis})",
     squeeze="{x}.squeeze({axes})",
     pad="mindspore.ops.pad({x}, {flat_pads}, value={value})",
+    pad_zeros="mindspore.ops.Pad({pads})({x})",  # unlike the function, it exports to ONNX
     join_edges="mindspore.ops.cat({parts}, {axis})",
     take="mindspore.ops.gather({x}, {cells}, {axis})",
     clip="mindspore.ops.minimum(mindspore.ops.maximum({x}, {low}), {high})",
@@ -128,6 +131,7 @@ _KERAS = Dialect(
     not_negative="keras.ops.maximum({x}, 0)",
     is_maximum="keras.ops.equal({x}, {other})",
     nonzero="keras.ops.not_equal({x}, 0)",
+    pads_by_size=False,  # after such a pad, Keras would no longer know the number of channels
     layer_dtype=True,
     sized_pool=_KERAS_LAYER,
 )

@@ -20,6 +20,7 @@ class PythonWriter(Writer):
     def __init__(self, ends: Ends, dialect: Dialect) -> None:
         super().__init__(ends)
         self.has_gradient = dialect is not NUMPY
+        self.pads_by_size = dialect.pads_by_size
         self._dialect = dialect
         self._statements: list[tuple[str, str]] = []  # each a name and its value
         self._reads_sizes = False
@@ -65,6 +66,8 @@ class PythonWriter(Writer):
         template: str = getattr(self._dialect, operation)
         if operation == "transpose" and not is_float(self.dtype):
             template += self._dialect.integer_transpose
+        if operation == "pad" and arguments["value"] == 0:
+            template = self._dialect.pad_zeros or template
         if operation == "size":
             self._reads_sizes = True
         fields = {name: _argument(value) for name, value in arguments.items()}

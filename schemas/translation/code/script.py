@@ -116,6 +116,8 @@ class Script:
         exponent = f"{numerator:.15g}"
         if denominator != 1:
             exponent += f" / {denominator:.15g}"
+        if exponent == "1" and step.flat_at_zero and writer.has_gradient:
+            return writer.apply("where", y, condition=writer.apply("nonzero", y), otherwise=0.0)
         if exponent == "1":
             return y
         if numerator / denominator > 1 or not writer.has_gradient:

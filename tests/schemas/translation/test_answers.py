@@ -2,9 +2,11 @@
 
 import pytest
 
+from poolserve.schemas.catalog import describe
 from poolserve.schemas.layers.names import UnknownOperator
 from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.translation import Translation
+from tests.schemas.calls import verdict
 from tests.schemas.ports import check_port, translated
 
 MAX, AVG, ASCEND = "torch.nn.MaxPool2d", "torch.nn.AvgPool2d", "ascend.Pooling"
@@ -79,6 +81,7 @@ def test_the_answer_is_what_an_engineer_would_write(source, params, shape, targe
     [
         (STEM, "float32", "torch", [], ""),
         (STEM, "float32", "tf", ["nan", "negative-infinity"], "TensorFlow 2.22 may drop it"),
+        (STEM | {"padding": 1}, "float32", "keras", ["nan", "negative-infinity"], "concatenate"),
         (STEM, "float32", ASCEND, ["cast"], "beyond +-65504 do not fit"),
         (STEM, "int8", "mindspore", [], "cast from int8 to float32 loses nothing"),
         (STEM, "int32", ASCEND, ["cast"], "integers beyond +-2048"),
@@ -155,3 +158,98 @@ def test_an_invalid_or_ambiguous_source_is_refused(source, params, shape, messag
 def test_an_unknown_target_names_the_frameworks():
     with pytest.raises(UnknownOperator, match="torch, mindspore, tf, keras, onnx or"):
         translated(MAX, "jax", STEM, NCHW)
+
+
+@pytest.mark.parametrize("target", ["torch", "mindspore", "tf", "keras", "ascend.onnx", ASCEND])
+@pytest.mark.parametrize(
+    ("source", "params"),
+    [
+        ("onnx.MaxPool", NODE | {"pads": [2, 0, 0, 1]}),
+        ("onnx.MaxPool", NODE | {"pads": [2, 0, 1, 3], "dilations": [2, 3]} | INDICES),
+        ("torch.nn.AdaptiveMaxPool2d", {"output_size": 5} | INDICES),
+    ],
+)
+def test_a_maximum_is_filled_up_with_its_own_cells(source, params, target):
+    answer = check_port(source, target, params, NCHW)
+    assert answer.verdict == "exact"
+    assert "inf" not in answer.code.replace("value_info", "")
+    assert "int8" not in [caveat.id for caveat in answer.caveats]
+
+
+@pytest.mark.parametrize(
+    ("source", "params", "shape", "dtype", "target", "caveat", "why"),
+    [
+        ("onnx.MaxPool", NODE | {"pads": [3, 0, 0, 0]}, NCHW, "float32", "torch", "int8", "may hold no cell"),
+        ("torch.nn.MaxPool3d", STEM | {"padding": 1}, [*NCHW, 8], "float32", "tf", "int8", "the whole gradient"),
+        ("torch.nn.MaxPool3d", STEM, [*NCHW, 8], "float32", "keras", "ties", "in full to each"),
+        ("torch.nn.AdaptiveMaxPool2d", {"output_size": 1}, NCHW, "float32", "tf", "ties", "in even shares"),
+        ("torch.nn.LPPool2d", STEM | {"norm_type": 2}, NCHW, "float16", ASCEND, "overflow", "over 65504"),
+        ("torch.nn.LPPool2d", STEM | {"norm_type": 2}, NCHW, "float32", "mindspore.nn.LPPool2d", "nan", "MindSpore"),
+    ],
+)
+def test_what_cannot_be_mended_has_a_caveat(source, params, shape, dtype, target, caveat, why):
+    answer = translated(source, target, params, shape, dtype)
+    assert why in {each.id: each.message for each in answer.caveats}[caveat]
+
+
+@pytest.mark.parametrize(
+    ("source", "params", "shape", "dtype", "target"),
+    [
+        ("tf.nn.avg_pool", SAME, NHWC, "float16", "tf"),
+        ("keras.layers.AveragePooling2D", {"pool_size": 2}, NHWC, "bfloat16", "keras"),
+        ("keras.layers.AdaptiveAveragePooling2D", {"output_size": 2}, NHWC, "float16", "keras"),
+        ("torch.nn.AdaptiveAvgPool3d", {"output_size": 2}, NCHW, "bfloat16", "torch"),
+        ("torch.nn.LPPool2d", STEM | {"norm_type": 2}, NCHW, "float16", "torch"),
+    ],
+)
+def test_a_call_that_sums_in_16_bits_has_a_note_and_its_port_is_widened(source, params, shape, dtype, target):
+    answer = check_port(source, target, params, shape, dtype)
+    assert any(note.rule.startswith(f"{target}.narrow-") for note in answer.notes)
+    assert [getattr(step, "cast", None) for step in answer.steps] == ["float32", None, dtype]
+
+
+def test_keras_code_depends_on_no_global_setting():
+    assert 'data_format="channels_last", dtype="float32"' in translated("tf.nn.max_pool", "keras", SAME, NHWC).code
+
+
+@pytest.mark.parametrize(
+    ("params", "target", "pad_mode", "notes"),
+    [
+        (STEM | {"padding": 1}, "mindspore", None, []),
+        (STEM | {"padding": 1, "stride": 1}, "mindspore", "same", []),
+        (STEM | {"dilation": 2}, "mindspore", "pad", ["mindspore.no-export"]),
+        (STEM | {"padding": 1}, "mindspore.nn.MaxPool2d", "pad", ["mindspore.no-export"]),
+    ],
+)
+def test_a_mindspore_port_exports_or_has_a_note(params, target, pad_mode, notes):
+    answer = check_port(MAX, target, params, NCHW)
+    assert answer.steps[-1].params.get("pad_mode") == pad_mode
+    assert [note.rule for note in answer.notes] == notes
+
+
+def test_a_tensorflow_port_has_no_explicit_padding():
+    answer = check_port(MAX, "tf", STEM | {"padding": 1}, NCHW)
+    assert outline(answer) == ["pad", *turned(("max_pool", SAME | {"padding": "VALID"}))]
+
+
+def test_tensorflows_general_pool_takes_integers_only_for_a_maximum_below_rank_5():
+    params = {"window_shape": [2, 2], "pooling_type": "MAX"}
+    assert check_port("tf.nn.pool", "torch", params, NHWC, "int32").verdict == "exact"
+    average = verdict("tf.nn.pool", params | {"pooling_type": "AVG"}, NHWC, "int32")
+    assert [each.rule for each in average.violations] == ["tf.average-of-floats"]
+    volume = verdict("tf.nn.pool", params | {"window_shape": [2, 2, 2]}, [*NHWC, 2], "int32")
+    assert [each.rule for each in volume.violations] == ["tf.dtype-at-rank-five"]
+
+
+@pytest.mark.parametrize(
+    ("operator", "words"),
+    [
+        ("tf.nn.max_pool", "every tied cell"),
+        ("keras.layers.MaxPooling3D", "every tied cell"),
+        ("tf.nn.max_pool", "may drop NaN"),
+        ("onnx.MaxPool", "may drop NaN"),
+        ("mindspore.nn.LPPool2d", "gives 0 for a window that holds NaN"),
+    ],
+)
+def test_an_operators_description_names_what_its_build_does_differently(operator, words):
+    assert words in describe(operator).summary
