@@ -17,6 +17,8 @@ def known_sizes(shape: Sequence[int | str | None]) -> Sizes:
 def shape_after(step: kinds.Step, shape: Sizes, dtype: str) -> Sizes:
     """Return the shape of a step's result."""
     match step:
+        case kinds.OperatorStep(params={"output_shape": [_, _, *plane]}):  # it names a batch, which may vary
+            return (*shape[:2], *plane)
         case kinds.OperatorStep():
             spec = TensorSpec(shape=list(shape), dtype=dtype)
             review = review_of(find_operator(step.operator), step.params, spec, strict=False)

@@ -80,6 +80,8 @@ BOUNDARIES = [
     ("channels-first-needs-gpu", "tf.nn.max_pool", TF | {"ksize": 1}, "data_format", "NHWC", "NCHW"),
     ("same-shifted-in-3d", "keras.layers.MaxPooling3D", {"padding": "same"}, "strides", 2, 4, [1, 4, 4, 4, 1]),
     ("explicit-padding-not-in-lite", "tf.nn.max_pool", TF, "padding", "SAME", pairs(1, 1)),
+    ("narrow-sum", "tf.nn.avg_pool", TF | {"ksize": 1}, "dtype", "float32", "float16"),
+    ("narrow-powers", TORCH + "LPPool2d", K2 | {"norm_type": 2}, "dtype", "bfloat16", "float16"),
     ("layer-dtype", "keras.layers.GlobalMaxPooling2D", {}, "dtype", "float32", "float16"),
     ("gradient-uninitialised", "keras.layers.AdaptiveMaxPooling1D", {}, "output_size", 2, 1, [1, 8, 1]),
     ("not-supported", ATC + "MaxPool", ONNX, "dilations", [1, 1], [1, 2]),

@@ -22,7 +22,8 @@ MAX = "torch.nn.MaxPool2d"
 STEM = {"kernel_size": 3, "stride": 2, "padding": 1}
 LOWER = {"kernel_shape": [3, 2], "strides": [4, 2], "auto_pad": "SAME_LOWER"}
 INDICES = {"return_indices": True}
-SHAPE = [2, 3, 9, 140]
+SHAPE = [2, 3, 5, 136]
+OPSETS = (7, 10, 11, 12, 13, 15, 22)  # each with another form of some node
 # Between them, these use every operation of the writer.
 LAYERS = [
     ("onnx.MaxPool", {"kernel_shape": [2, 2], "pads": [1, 0, 1, 1], "dilations": [2, 3]}),
@@ -65,15 +66,29 @@ def test_a_port_runs_at_every_opset(source, params, writer, is_fixed):
     """Ascend's steps use the most nodes, and only those pools that every opset has."""
     layer = Layer(OPERATORS[source], params, TensorSpec(shape=asked_shape(is_fixed), dtype="float32"), strict=True)
     port = best_port(layer, find_target("ascend.onnx"))
-    plans = [plan_for(source, params, shape, "float32") for shape in (SHAPE, SHAPE if is_fixed else [1, 3, 6, 71])]
-    for opset in (7, 9, 10, 11, 12, 13, 15, 18, 22):  # those in which a node changed its form
-        run = runner(built(code.write(port.steps, ends_of(layer, port), writer, opset)))
-        for plan in plans:
-            inputs = random_inputs(plan, opset, fine=False)
-            lowest = np.finfo(np.float32).min  # ONNX Runtime's maximum of -inf
-            got, wanted = run(inputs), expected(plan, inputs)
-            got[0], wanted[0] = np.maximum(got[0], lowest), np.maximum(wanted[0], lowest)
-            assert not difference(got, wanted, plan, [port.dtype]), opset
+    runs = {opset: runner(built(code.write(port.steps, ends_of(layer, port), writer, opset))) for opset in OPSETS}
+    for shape in [SHAPE] if is_fixed else [SHAPE, [1, 3, 4, 71]]:
+        plan = plan_for(source, params, shape, "float32")
+        inputs = random_inputs(plan, seed=0, fine=False)
+        wanted = finite(expected(plan, inputs))
+        for opset, run in runs.items():
+            assert not difference(finite(run(inputs)), wanted, plan, [port.dtype]), opset
+
+
+def finite(outputs):
+    """ONNX Runtime's maximum of -inf is the lowest finite value."""
+    return [np.maximum(outputs[0], np.finfo(np.float32).min), *outputs[1:]]
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+def test_unpooling_to_a_size_takes_another_batch(opset):
+    params = {"kernel_size": 2, "output_size": [7, 5]}
+    layer = Layer(OPERATORS["torch.nn.MaxUnpool2d"], params, TensorSpec(shape=[2, 3, 3, 2], dtype="float32"), True)
+    port = best_port(layer, find_target("onnx"))
+    run = runner(built(code.write(port.steps, ends_of(layer, port), "onnx.MaxUnpool", opset)))
+    plan = plan_for("torch.nn.MaxUnpool2d", params, [5, 3, 3, 2], "float32")
+    inputs = random_inputs(plan, seed=0)
+    assert not difference(run(inputs), expected(plan, inputs), plan)
 
 
 def restricted_nodes(model):
