@@ -68,8 +68,8 @@ def test_a_command_prints_them_once(words, capsys, monkeypatch, tmp_path):
     assert "".join(capsys.readouterr()).count(LEFT_OUT) == 1
 
 
-def test_the_playground_remarks_on_them(server):
-    reply = server.http.post("/playground/switch", json={"draft": DRAFT, "layer": LINE})
+def test_the_playgrounds_verdict_has_them(server):
+    reply = server.http.post("/playground/review", json=DRAFT | {"fields": {"kernel_size": "2"}, "pasted": LINE})
     assert "Left out: 'F.relu" in reply.text
 
 
