@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
 from poolserve.app.core.models.onnx_file import WriteError
-from poolserve.app.core.models.onnx_runtime import RuntimeRefusal, Session
+from poolserve.app.core.models.onnx_runtime import LoadedModel, RuntimeRefusal
 from poolserve.app.core.models.onnx_sizes import dims_of
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array
@@ -31,7 +31,7 @@ def check_same(before: ModelProto, after: ModelProto, folder: Path) -> None:
             f"its opset must change, and that cannot be checked, as ONNX Runtime does not run it{hint}: {refusal}"
         ) from None
     try:
-        session = Session(after, folder, threads=0)
+        session = LoadedModel(after, folder, threads=0)
         for feeds, wanted in trials:
             for value, got, old in zip(after.graph.output, session.run(feeds), wanted, strict=True):
                 if not _agree(got, old):
@@ -42,7 +42,7 @@ def check_same(before: ModelProto, after: ModelProto, folder: Path) -> None:
 
 def _trials(model: ModelProto, folder: Path) -> list[tuple[Feeds, list[Array]]]:
     """Return inputs that the model takes, each with its outputs."""
-    session = Session(model, folder, threads=0)
+    session = LoadedModel(model, folder, threads=0)
     inputs = _inputs(model)
     refusal = RuntimeRefusal(f"its inputs have more than {_MOST_CELLS:,} cells")
     for shapes in _shapes(inputs):

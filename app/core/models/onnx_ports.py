@@ -11,7 +11,7 @@ from onnx import ModelProto
 from poolserve.app.core import functions
 from poolserve.app.core.models.findings import FoundLayer, lacks_kernel
 from poolserve.app.core.models.onnx_file import WriteError
-from poolserve.app.core.models.onnx_runtime import RuntimeRefusal, Session
+from poolserve.app.core.models.onnx_runtime import LoadedModel, RuntimeRefusal
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array, Plan, Reduction
 from poolserve.schemas import OPERATORS
@@ -120,7 +120,7 @@ def _without_output_shapes(model: ModelProto) -> ModelProto:
 def _runner(model: ModelProto) -> Callable[[dict[str, Array]], list[Array] | None]:
     """Return a function that runs the model, and gives None where ONNX Runtime refuses."""
     try:
-        session = Session(model)
+        session = LoadedModel(model)
     except RuntimeRefusal:
         return lambda feeds: None
 

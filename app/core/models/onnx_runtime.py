@@ -18,7 +18,7 @@ class RuntimeRefusal(Exception):
     """ONNX Runtime does not load the model, or does not run it on these inputs."""
 
 
-class Session:
+class LoadedModel:
     """`folder` holds the model's external weights. With `threads` of 0, it uses every core."""
 
     def __init__(self, model: ModelProto, folder: Path = Path(), threads: int = 1) -> None:
