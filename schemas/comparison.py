@@ -1,5 +1,7 @@
 """What a comparison is given, and what it answers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -8,7 +10,8 @@ from poolserve.kernels.dtypes import NUMBERS
 from poolserve.kernels.plan import Array, Reduction
 from poolserve.schemas.call import Call, OperandError, Tensors
 from poolserve.schemas.operator.rules import Record, show
-from poolserve.schemas.tensors import arrays
+from poolserve.schemas.tensors import arrays, documents
+from poolserve.schemas.tensors.elements import TensorError
 
 TENSORS = ("observed", "observed_indices")
 TOLERANCES = ("rtol", "atol")
@@ -71,10 +74,55 @@ class Observation(NamedTuple):
 
     @classmethod
     def from_python(cls, call: Call, values: Any, indices: Any, rtol: Any, atol: Any) -> "Observation":
-        """`values` may also be the pair that a layer with indices returns."""
+        """`values` may also be the pair that a layer with indices returns, or the service's parsed JSON reply."""
         if isinstance(values, tuple) and len(values) == 2 and hasattr(values[0], "shape"):
             values, indices = values
-        tensors = {"observed": arrays.as_array(values, "float64")}
-        if indices is not None:
-            tensors["observed_indices"] = arrays.as_array(indices, "int64")
+        dtype = call.plan.dtype.name
+        tensors: Tensors = {}
+        for role, given in zip(TENSORS, (values, indices), strict=True):
+            if isinstance(given, dict):
+                tensors |= read_json(given, role, dtype)
+            elif given is not None and role == "observed":
+                tensors[role] = _in_dtype_if_it_fits(partial(arrays.as_array, given), dtype)
+            elif given is not None:
+                tensors[role] = arrays.as_array(given, "int64")
         return cls.of(call, tensors, *(None if each is None else float(each) for each in (rtol, atol)))
+
+
+def tensors_in_json(value: Any, role: str) -> dict[str, Any]:
+    """Return the TENSOR objects in a JSON value that was given as `role`, by the role that each plays.
+
+    The value is a list, a TENSOR, or a reply of `/v1/pool`, which can bring its indices along.
+    """
+    if not isinstance(value, dict) or "output" not in value:
+        return {role: documents.as_tensor(value)}
+    indices = value.get("indices")
+    if role.endswith("indices"):
+        if indices is None:
+            raise TensorError(f"the reply that is given as {role} has no indices")
+        return {role: indices}
+    if indices is None:
+        return {role: value["output"]}
+    return {role: value["output"], "observed_indices" if role == "observed" else "indices": indices}
+
+
+def read_json_tensor(tensor: Any, role: str, dtype: str) -> Array:
+    """Read a TENSOR object. `dtype` is that of the layer, for numbers that name none."""
+    if role.endswith("indices"):
+        return documents.read_tensor(tensor, "int64")
+    if role == "observed" and documents.form_of(tensor) == "data":
+        return _in_dtype_if_it_fits(partial(documents.read_tensor, tensor), dtype)
+    return documents.read_tensor(tensor, dtype)
+
+
+def read_json(value: Any, role: str, dtype: str) -> Tensors:
+    """Read all that `tensors_in_json` finds."""
+    return {name: read_json_tensor(tensor, name, dtype) for name, tensor in tensors_in_json(value, role).items()}
+
+
+def _in_dtype_if_it_fits(read: Callable[[str], Array], dtype: str) -> Array:
+    """Read observed numbers as the layer would give them. One that it cannot give is a mismatch, and no error."""
+    try:
+        return read(dtype)
+    except TensorError:
+        return read("float64")

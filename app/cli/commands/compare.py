@@ -81,9 +81,11 @@ def _read_observed(
 
 def _readings(tensors: dict[str, Any], dtype: str) -> list[dict[str, Any]]:
     """A dump's length may fit several dtypes. Only the right one can reproduce a pooling."""
-    flat = tensors["observed"]
-    if flat.ndim != 1 or len(tensors) > 1:
+    from poolserve.app.cli.formats import FlatDump
+
+    if not isinstance(tensors, FlatDump) or len(tensors) > 1:
         return [tensors]
+    flat = tensors["observed"]
     names = dict.fromkeys((flat.dtype.name, dtype, "float16", "float32"))
     return [{"observed": flat.view(name)} for name in names if flat.nbytes % flat[:0].view(name).itemsize == 0]
 
@@ -94,6 +96,14 @@ def _report(found: "Comparison") -> None:
         cosine = "" if errors.cosine is None else f", cosine {errors.cosine:.6g}"
         largest = f"largest error {errors.max_absolute:.3g}, or {errors.max_relative:.3g} of the value"
         say(f"{errors.cells} cells differ; {largest}{cosine}", indent=2)
+        ways = {
+            "by a NaN": errors.nan_cells,
+            "by an infinity": errors.infinite_cells,
+            "in the index alone": errors.index_cells,
+        }
+        for way, count in ways.items():
+            if count:
+                say(f"{count} of them {way}", indent=4)
     for number, cause in enumerate(found.causes):
         say(f"{cause.message} [{', '.join(cause.kinds)}]", "or: " if number else "cause: ", "yellow", indent=2)
         say(cause.fix, "fix: ", indent=4)

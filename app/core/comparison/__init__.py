@@ -7,11 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from poolserve.app.core.comparison import fixes, indices, places
-from poolserve.app.core.comparison.changes import Change
-from poolserve.app.core.comparison.search import Candidate, Search
-from poolserve.app.core.comparison.variants import LayerVariant, rounded
+from poolserve.app.core.comparison.changes import Change, without_first
+from poolserve.app.core.comparison.memory import memory_needed
+from poolserve.app.core.comparison.search import MOST_CONFIRMED, Candidate, Search, TrialOutcome
+from poolserve.app.core.comparison.tolerance import Tolerance
+from poolserve.app.core.comparison.variants import LayerVariant
 from poolserve.app.core.job import Job
-from poolserve.kernels.plan import Array, Indexing, Reduction
+from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.call import Signature
 from poolserve.schemas.comparison import Comparison, FoundCause, Observation
 from poolserve.schemas.layers.names import find_operator
@@ -20,14 +22,10 @@ from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import listed
 from poolserve.schemas.sizes import dims_text
 
+__all__ = ["Comparer", "memory_needed"]
+
 _MOST_CAUSES = 4
 _SLICE_SECONDS = 0.02
-
-
-def memory_needed(job: Job, observation: Observation) -> int:
-    """A bound on what a comparison takes beside its tensors: changed copies of the input, and of an output."""
-    width, cells = max(job.plan.dtype.itemsize, 4), max(job.plan.output_size, observation.values.size)
-    return 3 * width * job.plan.input_size + (8 * width + 64 * (observation.indices is not None)) * cells
 
 
 class Comparer:
@@ -51,7 +49,10 @@ class Comparer:
         self._meant = LayerVariant(windows, shape, start, plan.reduction, plan.divisor, plan.norm)
         self._x, self._output = job.arrays[0].reshape(shape), job.arrays[1].reshape(self._meant.output_shape)
         self._observation, self._indexing, self._shape = observation, plan.indexing or Indexing(), plan.output_shape
-        self._search = Search(self._meant, self._x, self._output, observation, review.operator.keeps_pooled_axes())
+        tolerance = Tolerance.of(signature.operator, plan.dtype, observation.rtol, observation.atol)
+        keeps_axes = review.operator.keeps_pooled_axes()
+        self._search = Search(self._meant, self._x, self._output, observation.values, tolerance, keeps_axes)
+        self._index_trials = 0
         self.result = Comparison(match=False, errors=None, where=None, causes=[])
         self._steps, self._seconds_left = self._run(), most_seconds
 
@@ -79,8 +80,8 @@ class Comparer:
                 variant = candidate[-1].variant
                 if len(candidate) == 1 and not variant.written and search.fits(self._meant) is None:
                     fitting.setdefault(dims_text(variant.output_shape), candidate[0].message)
-                if self._is_new(candidate) and search.reproduces(variant):
-                    result.causes += self._causes(candidate)
+                if self._is_new(candidate) and search.judge(variant) is TrialOutcome.REPRODUCES:
+                    result.causes += self._least_causes(candidate)
                 if len(result.causes) >= _MOST_CAUSES:
                     return
             if result.causes:
@@ -93,23 +94,19 @@ class Comparer:
 
     def _measure(self) -> bool:
         """For outputs of one shape. Returns whether there is nothing left to search for."""
-        result, meant = self.result, self._meant
-        wrong = self._search.differing(meant)
-        values_agree, observed = not wrong.any(), self._observed_indices(meant)
-        wrong_values = wrong
-        if observed is not None and wrong.size:
-            wrong = wrong | indices.wrong_indices(meant, self._x, observed, self._indexing)
-        index_cells = np.count_nonzero(wrong) - np.count_nonzero(wrong_values)
+        result = self.result
+        meant = self._meant
+        wrong = wrong_values = self._search.differing(meant, self._observation.values.reshape(meant.output_shape))
+        values_agree = not wrong.any()
+        if (given := self._observation.indices) is not None and wrong.size:
+            wrong = wrong | indices.wrong_indices(meant, self._x, given.reshape(wrong.shape), self._indexing)
+        index_cells = int(np.count_nonzero(wrong) - np.count_nonzero(wrong_values))
         result.errors = places.errors(self._observation.values, self._output, wrong_values, index_cells)
         result.match = not result.errors.cells
         if not result.match:
             result.where, result.picture = places.describe(wrong, range(meant.start, meant.stop))
             result.causes = self._causes(()) if values_agree else []
         return values_agree
-
-    def _observed_indices(self, variant: LayerVariant) -> Array | None:
-        given = self._observation.indices
-        return None if given is None else np.ascontiguousarray(self._search.in_own_shape(variant, given))
 
     def _is_new(self, candidate: Candidate) -> bool:
         """Of each set of kinds, the first cause is enough, unless it is the arithmetic that differs."""
@@ -118,20 +115,34 @@ class Comparer:
             cause.kinds[: len(kinds)] != kinds for cause in self.result.causes
         )
 
+    def _least_causes(self, candidate: Candidate) -> list[FoundCause]:
+        """Return the causes that a candidate with the right values gives, less any part that is not needed."""
+        if len(candidate) == 2:
+            first, second = candidate
+            for alone in (first, without_first(self._meant, first, second)):
+                if alone is None or self._search.fits(alone.variant) is None:
+                    continue
+                verdict = self._search.judge(alone.variant, 2 * MOST_CONFIRMED)
+                if verdict is TrialOutcome.UNTRIED:
+                    return []
+                if verdict is TrialOutcome.REPRODUCES and (causes := self._causes((alone,))):
+                    return causes if self._is_new((alone,)) else []
+        return self._causes(candidate)
+
     def _causes(self, candidate: Candidate) -> list[FoundCause]:
-        """The candidate gives the values. Its cause must give the indices too."""
+        """Return the causes that also give the observed indices, for a candidate that gives the values."""
+        if self._observation.indices is None:
+            return [self._cause(candidate)]
         variant = candidate[-1].variant if candidate else self._meant
-        observed = self._observed_indices(variant)
-        has_own_indices = variant.reduction is Reduction.MAX and variant.stop == len(variant.input_shape)
-        if observed is None or not has_own_indices or variant.fill or variant.negates or variant.nan:
-            return [self._cause(candidate)]
-        x = self._x.reshape(variant.input_shape)
-        if variant.narrow:
-            x = rounded(x, variant.narrow[0])
+        observed = self._search.in_own_shape(variant, self._observation.indices)
+        if observed is None or variant.reduction is not Reduction.MAX or self._index_trials >= MOST_CONFIRMED:
+            return []
+        self._index_trials += 1
+        arranged = indices.channels_first(variant, self._x, observed)
         # With no candidate, the indices are already known to be wrong.
-        if candidate and not indices.wrong_indices(variant, x, observed, self._indexing).any():
+        if candidate and not indices.wrong_indices(*arranged, self._indexing).any():
             return [self._cause(candidate)]
-        messages = indices.explanations(variant, x, observed, self._indexing)[:2]
+        messages = indices.explanations(*arranged, self._indexing)[:2]
         return [self._cause((*candidate, Change("indices", message, variant))) for message in messages]
 
     def _cause(self, candidate: Candidate) -> FoundCause:

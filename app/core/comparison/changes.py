@@ -8,7 +8,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from poolserve.app.core.comparison import layouts
-from poolserve.app.core.comparison.variants import MOST_SUMMED_TAPS, NARROW, LayerVariant, Stage
+from poolserve.app.core.comparison.variants import (
+    FIELDS,
+    MOST_SUMMED_TAPS,
+    NARROW,
+    LayerVariant,
+    Stage,
+    padded_plane_cells,
+)
 from poolserve.kernels.plan import Divisor, Norm, Reduction, Shape
 from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Sliding, Windows, ceil_div
 
@@ -47,8 +54,11 @@ class Context(NamedTuple):
 
     observed_shape: Shape
     dtype: str
-    is_finite: bool
+    has_nan: bool
+    has_negative_infinity: bool
+    gives_nan: bool  # the layer's own output holds one
     narrow_outputs: list[str]  # the narrow dtypes that can hold the observed values
+    most_padded_cells: int  # of one plane with its padding written out
     is_alone: bool = True  # it is the only change, so there is time for unlikely ones
     is_last: bool = True  # no later change of the geometry follows
 
@@ -58,9 +68,28 @@ def changes(kind: str, variant: LayerVariant, context: Context) -> Iterator[Chan
         return
     seen = {variant}
     for message, fields in _OPTIONS[kind](variant, context):
-        if (new := replace(variant, **fields)) not in seen:
+        if (new := variant.changed(**fields)) not in seen:
             seen.add(new)
             yield Change(kind, message, new)
+
+
+def without_first(meant: LayerVariant, first: Change, second: Change) -> Change | None:
+    """Return the second of two changes as if it were the only one, unless it needs the first to make sense."""
+    before = first.variant
+    after = second.variant
+    changed = {name: getattr(after, name) for name in FIELDS if getattr(after, name) != getattr(before, name)}
+    if "windows" in changed and second.kind != "adaptive":
+        if not _sliding(meant):
+            return None
+        windows = []
+        for own, old, new in zip(_sliding(meant), _sliding(before), _sliding(after), strict=True):
+            moved = {name: value for name, value in new._asdict().items() if value != getattr(old, name)}
+            windows.append(own._replace(**moved))
+        changed["windows"] = tuple(windows)
+    if first.kind == "reduction":
+        # Which arithmetic can differ depends on the reduction. What can in the layer's own was tried alone.
+        return None
+    return second._replace(variant=meant.changed(**changed))
 
 
 Options = Iterator[tuple[str, dict[str, Any]]]
@@ -225,28 +254,44 @@ def _divisors(variant: LayerVariant, _: Context) -> Options:
         yield message, {"norm": replace(norm, rescale=not norm.rescale)}
 
 
-def _fills(variant: LayerVariant, _: Context) -> Options:
+def _fills(variant: LayerVariant, context: Context) -> Options:
     axes = variant.axes
     if not _sliding(variant) or any(
         axis.extent > 2 * axis.size + 8 or axis.pad_before > axis.size + 8 for axis in axes
     ):
         return
     words = {"constant": "zeros", "edge": "the edge's values", "reflect": "mirrored values"}
-    for fill, overhang in itertools.product(list(words)[variant.reduction is Reduction.AVG :], (False, True)):
-        message = f"{words[fill]} take part in place of the padding{' and beyond it' * overhang}"
+    overhangs = [
+        overhang
+        for overhang in (False, True)
+        if padded_plane_cells(variant, variant.input_shape, axes, overhang) <= context.most_padded_cells
+    ]
+    if variant.reduction is Reduction.AVG:
+        del words["constant"]  # which is a matter of the divisor
+    for fill, overhang in itertools.product(words, overhangs):
+        message = f"{words[fill]} take part in place of the padding"
+        if overhang:
+            message += " and beyond it"
         yield message, {"fill": fill, "fills_overhang": overhang}
 
 
 def _non_finites(variant: LayerVariant, context: Context) -> Options:
-    if context.is_finite:
-        return
     if variant.reduction is Reduction.MAX:
-        yield "NaN is dropped", {"nan": "dropped"}
-        yield "-inf becomes the lowest finite value", {"clamps": True}
-        yield "NaN is dropped, and -inf becomes the lowest finite value", {"nan": "dropped", "clamps": True}
-    yield "NaN counts as 0", {"nan": "zero"}
-    if variant.reduction is Reduction.AVG:
+        if context.has_nan:
+            yield "NaN is dropped", {"nan": "dropped"}
+        if context.has_negative_infinity:
+            yield "-inf becomes the lowest finite value", {"clamps": True}
+        if context.has_nan and context.has_negative_infinity:
+            yield "NaN is dropped, and -inf becomes the lowest finite value", {"nan": "dropped", "clamps": True}
+        elif context.has_nan:
+            yield "NaN counts as the lowest finite value", {"nan": "dropped", "clamps": True}
+    if context.has_nan:
+        yield "NaN counts as 0", {"nan": "zero"}
+    if context.has_nan and variant.reduction is Reduction.AVG:
         yield "NaN is left out of the sum and the divisor", {"nan": "uncounted"}
+    if context.has_nan or context.gives_nan:
+        yield "a result of NaN becomes -inf", {"nan_result": -math.inf}
+        yield "a result of NaN becomes 0", {"nan_result": 0.0}
 
 
 def _precisions(variant: LayerVariant, context: Context) -> Options:
@@ -254,6 +299,8 @@ def _precisions(variant: LayerVariant, context: Context) -> Options:
     can_sum = variant.reduction is Reduction.AVG and is_fixed and not variant.nan
     can_sum = can_sum and 2 < math.prod(axis.kernel for axis in variant.axes) <= MOST_SUMMED_TAPS
     for name, stage in itertools.product(NARROW, _STAGES if variant.sums else ["all"]):
+        if name == "float32" and (context.dtype != "float64" or stage == "sum"):
+            continue
         is_possible = stage == "input" or name in context.narrow_outputs
         if is_possible and (can_sum if stage == "sum" else name != context.dtype):
             yield _STAGES[stage].format(name), {"narrow": (name, stage)}  # type: ignore[index]

@@ -93,3 +93,15 @@ def arranged(variant: LayerVariant, observed: Array, label: Shape) -> Array:
         return observed.reshape(shape)
     turned = observed.reshape(_turned(shape, start, is_last))
     return np.moveaxis(turned, start, -1) if is_last else np.moveaxis(turned, -1, start - 1)
+
+
+def has_stray_cells(variant: LayerVariant, observed: Array, label: Shape) -> bool:
+    """Return whether the last block of NC1HWC0 holds anything but zeros after the last channel."""
+    if variant.written != BLOCKED:
+        return False
+    block = label[-1]
+    used = _blocked(variant, block)[1] % block
+    if not used:
+        return False
+    last_block = np.moveaxis(observed.reshape(label), len(label) - len(variant.windows) - 2, 0)[-1]
+    return bool((last_block[..., used:] != 0).any())

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from poolserve.app.core.comparison.closeness import chunks, distance
+from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array
 from poolserve.schemas.comparison import Errors
 from poolserve.schemas.operator.rules import listed
@@ -9,7 +11,6 @@ from poolserve.schemas.operator.rules import listed
 _MOST_NAMED = 3
 _BINS = 32
 _NOUNS = ("column", "row", "level")
-_CHUNK = 1 << 16  # cells, which stay in the cache as float64
 
 
 @np.errstate(all="ignore")
@@ -20,13 +21,15 @@ def errors(got: Array, wanted: Array, wrong: Array, index_cells: int) -> Errors:
     flat_got = got.ravel()
     flat_wanted = wanted.ravel()
     flat_wrong = wrong.ravel()
-    for start in range(0, got.size, _CHUNK):
-        a, b = (each[start : start + _CHUNK].astype(np.float64) for each in (flat_got, flat_wanted))
-        if not np.isfinite(error := abs(a - b)).all():
-            differs = flat_wrong[start : start + _CHUNK]
+    for cells in chunks(got.size):
+        a = flat_got[cells].astype(np.float64)
+        b = flat_wanted[cells].astype(np.float64)
+        error = abs(a - b) if is_float(wanted.dtype) else distance(flat_got[cells], flat_wanted[cells])
+        if not np.isfinite(error).all():
+            differs = flat_wrong[cells]
             has_nan = np.isnan(a) | np.isnan(b)
-            nan_cells += np.count_nonzero(differs & has_nan)
-            infinite_cells += np.count_nonzero(differs & ~has_nan & (np.isinf(a) | np.isinf(b)))
+            nan_cells += int(np.count_nonzero(differs & has_nan))
+            infinite_cells += int(np.count_nonzero(differs & ~has_nan & (np.isinf(a) | np.isinf(b))))
             a, b, error = (each[np.isfinite(error)] for each in (a, b, error))
         absolute = max(absolute, error.max(initial=0))
         relative = max(relative, np.max(error / abs(b), initial=0, where=b != 0))

@@ -1,20 +1,21 @@
 """A way in which another implementation may have computed a layer, and its result."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from poolserve.kernels import cpu
 from poolserve.kernels.dtypes import DTYPES, float_limits, is_float
 from poolserve.kernels.plan import Array, Axis, Divisor, Indexing, Norm, Plan, Reduction, Shape
-from poolserve.schemas.operator.geometry import Windows, ceil_div
+from poolserve.schemas.operator.geometry import Windows, ceil_div, cells
 
-NARROW = {name: DTYPES[name] for name in ("float16", "bfloat16")}
+NARROW = {name: DTYPES[name] for name in ("float16", "bfloat16", "float32")}
 MOST_SUMMED_TAPS = 4096
+MOST_PADDED_AT_ONCE = 1 << 19  # cells, unless one plane has more
 _MOST_CACHED_CELLS = 4096
 
 Fill = Literal["constant", "edge", "reflect"]  # as NumPy names them
@@ -34,8 +35,16 @@ class LayerVariant:
     fills_overhang: bool = False
     narrow: tuple[str, Stage] | None = None
     nan: Literal["dropped", "zero", "uncounted"] | None = None
+    nan_result: float | None = None  # what is written in place of a result of NaN
     clamps: bool = False  # -inf to the lowest finite value
     written: str | None = None  # the layout of its output, if that is another
+
+    def changed(self, **fields: Any) -> "LayerVariant":
+        """As `dataclasses.replace`, which would take a quarter of a search's time."""
+        new = object.__new__(LayerVariant)
+        own = vars(self)
+        vars(new).update({name: own[name] for name in FIELDS}, **fields)
+        return new
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -60,12 +69,28 @@ class LayerVariant:
     def sums(self) -> bool:
         return self.reduction in (Reduction.AVG, Reduction.LP)
 
+    @cached_property
+    def taps(self) -> int:
+        """The most terms that one window's sum can have."""
+        if self.fill or (self.norm and self.norm.rescale):
+            return math.prod(max(axis.most_taps, min(axis.kernel, 2 * axis.size + 8)) for axis in self.axes)
+        return math.prod(axis.most_taps for axis in self.axes)
+
+    @property
+    def narrow_result(self) -> str | None:
+        """The narrow dtype to which its result is rounded, if there is one."""
+        if self.narrow and self.narrow[1] != "input":
+            return self.narrow[0]
+        return None
+
     def plan(self, x: Array, axes: tuple[Axis, ...], indexing: Indexing | None = None) -> Plan:
         divisor = math.prod(axis.kernel for axis in axes) if self.divisor is None else self.divisor
         shape = self.around(x.shape, [axis.out for axis in axes])
         make = _small_plan if x.size + math.prod(shape) < _MOST_CACHED_CELLS else Plan
         return make(self.reduction, x.dtype, x.shape, shape, axes, self.channels_last, divisor, indexing, self.norm)
 
+
+FIELDS = tuple(LayerVariant.__annotations__)
 
 # A plan keeps its prepared kernel, and preparing takes far longer than pooling a few cells.
 _small_plan = lru_cache(1024)(Plan)
@@ -77,28 +102,48 @@ def _lowered(window: Windows, size: int) -> Axis:
 
 
 def evaluate(variant: LayerVariant, x: Array, axes: tuple[Axis, ...]) -> Array:
-    """On all of the input or on a part, which `axes` describe. A narrow result is left unrounded."""
-    if variant.sums and not is_float(x.dtype):
-        x = x.astype(np.float32 if x.dtype.itemsize < 4 else np.float64)
-    if variant.narrow and variant.narrow[1] != "output":
-        x = rounded(x, variant.narrow[0])
+    """Pool all of the input or a part, which `axes` describe. A narrow result is left unrounded."""
+    y = _pooled(variant, x, axes)
+    if variant.nan_result is not None:
+        y[y != y] = variant.nan_result
+    if variant.clamps:
+        y[y == -np.inf] = float_limits(NARROW[variant.narrow[0]] if variant.narrow else y.dtype).min
+    return y
+
+
+def _pooled(variant: LayerVariant, x: Array, axes: tuple[Axis, ...]) -> Array:
     if variant.nan == "uncounted":
-        plain = replace(variant, nan=None, narrow=None)
-        counted = evaluate(replace(plain, divisor=Divisor.REAL), (x == x).astype(x.dtype), axes)
-        return evaluate(plain, np.where(x == x, x, 0), axes) / counted
-    if variant.nan:
-        x = np.where(x == x, x, x.dtype.type(-np.inf if variant.nan == "dropped" else 0))
-    if variant.fill:
-        x, axes = _padded(variant, x, axes, variant.fill, variant.fills_overhang)
+        counting = variant.changed(nan=None, narrow=None, divisor=Divisor.REAL)
+        counted = _pooled(counting, (x == x).astype(x.dtype), axes)
+        return _pooled(variant.changed(nan="zero"), x, axes) / counted
+    x = as_seen(variant, x)
+    if not variant.fill:
+        return _reduced(variant, x, axes)
+    group = max(MOST_PADDED_AT_ONCE // padded_plane_cells(variant, x.shape, axes, variant.fills_overhang), 1)
+    planes = x.reshape(-1, *x.shape[variant.start :])
+    flat = variant.changed(input_shape=planes.shape, start=1)
+    results = [_reduced(flat, *padded(flat, planes[at : at + group], axes)) for at in range(0, len(planes), group)]
+    return np.concatenate(results).reshape(variant.around(x.shape, [axis.out for axis in axes]))
+
+
+def _reduced(variant: LayerVariant, x: Array, axes: tuple[Axis, ...]) -> Array:
     if variant.narrow and variant.narrow[1] == "sum":
         return _summed_narrowly(variant, x, axes)
-    if variant.negates:
-        return _negated(cpu.run(variant.plan(x, axes), _negated(x))[0])
     y = cpu.run(variant.plan(x, axes), x)[0]
-    if not variant.clamps:
-        return y
-    lowest = float_limits(NARROW[variant.narrow[0]] if variant.narrow else y.dtype).min
-    return np.where(y == -np.inf, y.dtype.type(lowest), y)
+    return _negated(y) if variant.negates else y
+
+
+def as_seen(variant: LayerVariant, x: Array) -> Array:
+    """Return the cells that the variant reduces. They are negated for a minimum, which is then their maximum."""
+    if variant.sums and not is_float(x.dtype):
+        x = x.astype(np.promote_types(x.dtype, np.float32))
+    if variant.narrow and variant.narrow[1] != "output":
+        x = rounded(x, variant.narrow[0])
+    if variant.negates:
+        x = _negated(x)
+    if variant.nan:
+        x = np.where(x == x, x, x.dtype.type(-np.inf if variant.nan == "dropped" else 0))
+    return x
 
 
 def rounded(x: Array, name: str) -> Array:
@@ -109,34 +154,61 @@ def _negated(x: Array) -> Array:
     return -x if is_float(x.dtype) else ~x
 
 
-def _padded(
-    variant: LayerVariant, x: Array, axes: tuple[Axis, ...], fill: Fill, overhang: bool
-) -> tuple[Array, tuple[Axis, ...]]:
-    reaches = [max((axis.out - 1) * axis.stride + axis.extent - axis.pad_before - axis.size, 0) for axis in axes]
-    pads = [
-        (axis.pad_before, reach if overhang else min(axis.pad_after, reach))
-        for axis, reach in zip(axes, reaches, strict=True)
-    ]
-    x = np.pad(x, [(0, 0)] * variant.start + pads + [(0, 0)] * (x.ndim - variant.stop), fill)
+def _fill_widths(axes: tuple[Axis, ...], overhang: bool) -> list[tuple[int, int]]:
+    """Return how many cells of padding the windows reach, before and after each axis."""
+    widths = []
+    for axis in axes:
+        reach = max((axis.out - 1) * axis.stride + axis.extent - axis.pad_before - axis.size, 0)
+        widths.append((axis.pad_before, reach if overhang else min(axis.pad_after, reach)))
+    return widths
+
+
+def padded_plane_cells(variant: LayerVariant, shape: Shape, axes: tuple[Axis, ...], overhang: bool) -> int:
+    """Return the cells of one plane with its padding written out, and with any channels that come last."""
+    sizes = [axis.size + sum(widths) for axis, widths in zip(axes, _fill_widths(axes, overhang), strict=True)]
+    return math.prod(sizes) * math.prod(shape[variant.stop :])
+
+
+def padded(variant: LayerVariant, x: Array, axes: tuple[Axis, ...]) -> tuple[Array, tuple[Axis, ...]]:
+    """Write out the variant's fill around what `as_seen` gave. The axes that are returned have no padding left."""
+    widths = [(0, 0)] * x.ndim
+    widths[variant.start : variant.stop] = _fill_widths(axes, variant.fills_overhang)
+    if variant.fill == "constant" and variant.negates:
+        x = np.pad(x, widths, constant_values=_negated(np.zeros((), x.dtype)))
+    else:
+        x = np.pad(x, widths, variant.fill or "constant")
     sizes = x.shape[variant.start : variant.stop]
     return x, tuple(replace(axis, size=size, pad_before=0, pad_after=0) for axis, size in zip(axes, sizes, strict=True))
 
 
+def _tap_slices(axis: Axis) -> list[tuple[slice, slice]]:
+    """For each tap that ever lies on the input, return the windows in which it does, and its cells there."""
+    slices = []
+    for tap in range(axis.kernel):
+        offset = tap * axis.dilation - axis.pad_before
+        first = max(ceil_div(-offset, axis.stride), 0)
+        stop = min(ceil_div(axis.size - offset, axis.stride), axis.out)
+        if first < stop:
+            on_input = slice(first * axis.stride + offset, (stop - 1) * axis.stride + offset + 1, axis.stride)
+            slices.append((slice(first, stop), on_input))
+    return slices
+
+
 def _summed_narrowly(variant: LayerVariant, x: Array, axes: tuple[Axis, ...]) -> Array:
-    """Tap by tap in row-major order, with each partial sum rounded."""
+    """Average tap by tap in row-major order, with each partial sum rounded. Padding adds nothing, so it is skipped."""
     assert variant.narrow
-    cells, _ = _padded(variant, x, axes, "constant", overhang=True)
-    dims = tuple(range(variant.start, variant.stop))
-    windows: Any = sliding_window_view(cells.astype(NARROW[variant.narrow[0]]), [axis.extent for axis in axes], dims)
-    starts = [slice(0, axis.out * axis.stride, axis.stride) for axis in axes]
-    taps = [slice(None, None, axis.dilation) for axis in axes]
-    windows = windows[(*[slice(None)] * variant.start, *starts, ..., *taps)]
-    total: Array = np.zeros(windows.shape[: x.ndim], windows.dtype)
+    narrow = x.astype(NARROW[variant.narrow[0]])
+    outer = (slice(None),) * variant.start
+    total: Array = np.zeros(variant.around(x.shape, [axis.out for axis in axes]), narrow.dtype)
     if total.size == 1:  # as nearly every candidate is first tried
-        total[...] = windows.cumsum(dtype=total.dtype)[-1]
+        taps = [cells(axis, 0) for axis in axes]
+        if all(taps):
+            window = narrow[(*outer, *(slice(each.start, each.stop, each.step) for each in taps))]
+            total[...] = window.cumsum(dtype=total.dtype)[-1]
     else:
-        for tap in np.ndindex(windows.shape[x.ndim :]):
-            total += windows[(..., *tap)]
+        for tap in itertools.product(*map(_tap_slices, axes)):
+            outputs, inputs = zip(*tap, strict=True)
+            total[(*outer, *outputs)] += narrow[(*outer, *inputs)]
     total = total.astype(np.float32)
     divisor = variant.plan(x, axes).divisor
     if isinstance(divisor, int):

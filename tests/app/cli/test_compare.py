@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import poolserve
 from benchmarks.messages import tensor
+from poolserve.schemas.tensors import documents
 
 OPERATOR = "torch.nn.AvgPool2d"
 LAYER = {"kernel_size": 3, "stride": 2, "padding": 1}
@@ -41,3 +44,40 @@ def test_raw_dumps(both, observed, words):
     observed.tofile("y.bin")
     shape = ",".join(map(str, X.shape))
     assert words in both(f"compare {OPERATOR} x.bin y.bin {WORDS} --shape {shape} --dtype float32").out
+
+
+@pytest.mark.parametrize(("name", "separator"), [("y.csv", ","), ("y.tsv", "\t"), ("y.txt", " "), ("y.out", ";")])
+def test_a_table_is_read_as_numbers(both, name, separator):
+    np.save("x.npy", X)
+    np.savetxt(name, pooled().reshape(-1, 4), delimiter=separator, header="pooled")
+    assert both(f"compare {OPERATOR} x.npy {name} {WORDS}").status == 0
+    np.savetxt(name, pooled(count_include_pad=False).reshape(-1, 4), delimiter=separator)
+    found = both(f"compare {OPERATOR} x.npy {name} {WORDS}")
+    assert "fix: count_include_pad=True" in found.out
+    assert "is read as" not in found.err
+
+
+def test_only_a_raw_dump_is_tried_in_other_dtypes(run):
+    np.save("x.npy", X)
+    np.save("y.npy", pooled().ravel().view(np.float16))
+    found = run(f"compare {OPERATOR} x.npy y.npy {WORDS}")
+    assert found.status == 1
+    assert "is read as" not in found.err
+
+
+@pytest.mark.parametrize("form", documents.FORMS)
+def test_a_json_reply_brings_its_indices(both, form):
+    np.save("x.npy", X)
+    output, indices = poolserve.pool("torch.nn.MaxPool2d", X, return_indices=True, **LAYER)
+    for offset, words in ((0, "match\n"), (1, f"{output.size} of them in the index alone")):
+        _, pieces = documents.write({"output": output, "indices": indices + offset}, form)
+        Path("y.json").write_bytes(b"".join(pieces))
+        found = both(f"compare torch.nn.MaxPool2d x.npy y.json {WORDS}")
+        assert found.status == offset
+        assert words in found.out
+
+
+def test_a_number_that_the_layer_cannot_give_is_a_mismatch(run):
+    np.save("x.npy", np.array([[[1, 2]]], np.int8))
+    Path("y.json").write_text("[[[1.5]]]")
+    assert "it takes the average" in run("compare torch.nn.MaxPool1d x.npy y.json kernel_size=2").out

@@ -70,6 +70,32 @@ def test_a_file_that_cannot_be_used_says_why(run, line, status, words):
     assert (result.status, words in result.err) == (status, True), result.err
 
 
+def test_a_table_as_input(run):
+    Path("x.csv").write_text("1,2,3,-inf\r\n5, 6.5, 7, 8,\r\n", "utf-8-sig")
+    assert run("pool 'F.max_pool1d(x, 2)' x.csv -o y.json").status == 0
+    assert Path("y.json").read_text() == "[[2.0,3.0],[6.5,8.0]]"
+    Path("x.csv").write_text("1,2\n3,4\n")  # as long as four float16 cells
+    assert run(f"{HALVE} x.csv --shape 1,2,2 --dtype float16 -o y.json").status == 0
+    assert Path("y.json").read_text() == "[[[4.0]]]"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a,b\n1,2", "line 1 holds 'a'"),
+        ("1,,2", "holds ''"),
+        ("1,5;2,5", "decimals"),
+        ("1,2\n3", "ragged"),
+        ("#", "no numbers"),
+    ],
+)
+def test_a_table_that_is_not_plain_numbers_is_refused(run, text, words):
+    Path("x.csv").write_text(text)
+    result = run("pool 'F.max_pool1d(x, 2)' x.csv -o y.npy")
+    assert result.status == 3
+    assert words in result.err
+
+
 def test_an_image_in_the_other_layout_gets_a_note(run):
     np.save("image.npy", np.zeros((32, 48, 3), np.uint8))
     assert "looks channels-last" in run(f"{HALVE} image.npy -o y.npy").err

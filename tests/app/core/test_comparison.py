@@ -1,5 +1,6 @@
 import itertools
 import random
+import tracemalloc
 from dataclasses import replace
 
 import ml_dtypes
@@ -8,8 +9,13 @@ import pytest
 
 import poolserve
 from benchmarks.messages import tensor
+from poolserve.app.core.comparison import Comparer, memory_needed
+from poolserve.app.core.job import Job
+from poolserve.kernels import cpu
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.call import Call
+from poolserve.schemas.comparison import Observation
 from poolserve.schemas.operator.geometry import Rounding, Sliding
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.validation import plan_for
@@ -280,6 +286,209 @@ def test_a_clamped_infinity():
     x = np.where(X > 1, X, -np.inf)
     observed = np.nan_to_num(poolserve.pool(MAX, x, **PADDED))
     assert kinds_of(poolserve.compare(MAX, x, observed, **PADDED)) == [["nan"]]
+
+
+def test_a_row_of_garbage_is_not_the_blocked_layout():
+    x = X[:1, :1, :2, :2]
+    row = tensor(16)
+    row[0] = x.max()
+    assert poolserve.compare(MAX, x, row, kernel_size=2).causes == []
+    row[1:] = 0
+    assert kinds_of(poolserve.compare(MAX, x, row, kernel_size=2)) == [["layout"]]
+
+
+def test_no_cause_is_named_while_the_indices_are_unexplained():
+    x = abs(X)
+    y, indices = poolserve.pool(MAX, x, kernel_size=3, stride=2, ceil_mode=True, return_indices=True)
+    assert poolserve.compare(MAX, x, y, indices[..., ::-1], kernel_size=3, stride=2).causes == []
+
+
+def _with_zero_padding(x):
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    return poolserve.pool(MAX, padded, kernel_size=3, stride=2, return_indices=True)
+
+
+def _as_minimum(x):
+    y, indices = poolserve.pool(MAX, -x, return_indices=True, **PADDED)
+    return -y, indices
+
+
+def _without_nan(x):
+    return poolserve.pool(MAX, np.nan_to_num(x, nan=-np.inf), return_indices=True, **PADDED)
+
+
+@pytest.mark.parametrize(
+    ("x", "port", "kinds"),
+    [
+        (-abs(X), _with_zero_padding, ["pad-value", "indices"]),
+        (X, _as_minimum, ["reduction"]),
+        (np.where(X > 1.5, np.nan, X), _without_nan, ["nan"]),
+    ],
+)
+def test_other_arithmetic_is_confirmed_on_the_indices_too(x, port, kinds):
+    y, indices = port(x)
+    assert kinds_of(poolserve.compare(MAX, x, y, indices, **PADDED)) == [kinds]
+    indices[1, 2, 3, 4] += 40
+    assert poolserve.compare(MAX, x, y, indices, **PADDED).causes == []
+
+
+def test_fills_and_indices_are_confirmed_beyond_the_first_group_of_planes():
+    x = -abs(tensor(4, 700, 14, 18))
+    y, indices = _with_zero_padding(x)
+    assert kinds_of(poolserve.compare(MAX, x, y, indices, **PADDED)) == [["pad-value", "indices"]]
+    indices[2, 0, 3, 4] += 40
+    assert poolserve.compare(MAX, x, y, indices, **PADDED).causes == []
+
+
+def test_a_tie_names_no_other_counting_without_need():
+    x = np.ones((1, 1, 2, 2), np.float32)
+    [cause] = poolserve.compare("onnx.MaxPool", x, x[..., :1, :1], [[[[3]]]], kernel_shape=[2, 2]).causes
+    assert cause.message == "another of equal cells wins a tie"
+
+
+def test_nan_is_not_blamed_for_an_input_without_it():
+    x = np.where(X > 1, X, -np.inf)
+    y, indices = poolserve.pool(MAX, x, return_indices=True, **PADDED)
+    assert poolserve.compare(MAX, x, np.nan_to_num(y), indices[::-1], **PADDED).causes == []
+
+
+@pytest.mark.parametrize("stand_in", [-np.inf, 0])
+def test_an_average_that_replaces_nan_has_one_cause(stand_in):
+    x = np.ones((1, 1, 4, 4), np.float32)
+    x[0, 0, 0, 0] = np.nan
+    observed = np.array([[[[stand_in, 1], [1, 1]]]], np.float32)
+    assert kinds_of(poolserve.compare(AVG, x, observed, kernel_size=2)) == [["nan"]]
+
+
+def test_a_minimum_that_drops_nan_keeps_the_other_cells():
+    x = np.where(X > 1.5, np.nan, X)
+    observed = -_without_nan(-x)[0]
+    assert kinds_of(poolserve.compare(MAX, x, observed, **PADDED)) == [["reduction", "nan"]]
+
+
+def one_by_one(x, dtype=np.float32):
+    """The sum of each plane, as a plain loop makes it."""
+    return x.reshape(*x.shape[:2], 1, -1).cumsum(-1, dtype)[..., -1:]
+
+
+def flat_planes(side):
+    levels = np.random.default_rng(0).uniform(0.1, 2, (1, 16, 1, 1)).astype(np.float32)
+    return np.tile(levels, (side, side))
+
+
+@pytest.mark.parametrize("side", [7, 56, 64, 224])
+def test_the_drift_of_a_sum_over_a_flat_image_is_no_mismatch(side):
+    x = flat_planes(side)
+    assert poolserve.compare(AVG, x, one_by_one(x) / side**2, kernel_size=side).match
+    assert poolserve.compare("onnx.GlobalLpPool", x, np.sqrt(one_by_one(x * x))).match
+    x[..., side // 2 :, :] *= -1
+    assert poolserve.compare(AVG, x, one_by_one(x) / side**2, kernel_size=side).match
+
+
+@pytest.mark.parametrize("side", [2, 64])
+@pytest.mark.parametrize("factor", [0.999, 1.001])
+@pytest.mark.parametrize("power", [None, 0.2, 1, 2, 3])
+def test_a_tenth_of_a_percent_is_a_mismatch_in_every_cell(side, factor, power):
+    x = flat_planes(side)
+    layer = f"torch.nn.LPPool2d({power}, {side})" if power else f"torch.nn.AvgPool2d({side})"
+    y = poolserve.pool(layer, x)
+    assert poolserve.compare(layer, x, y * factor).errors.cells == y.size
+
+
+def test_a_huge_window_of_noise_does_not_pass_zeros():
+    x = np.random.default_rng(0).standard_normal((1, 2, 768, 768), np.float32)
+    assert poolserve.compare("onnx.GlobalAveragePool", x, one_by_one(x) / 768**2).match
+    assert not poolserve.compare("onnx.GlobalAveragePool", x, np.zeros((1, 2, 1, 1), np.float32)).match
+
+
+def test_a_16_bit_sum_passes_only_where_the_framework_makes_one_and_it_is_short():
+    for side, is_right in ((7, True), (32, False)):
+        x = flat_planes(side).astype(np.float16)
+        y = one_by_one(x, np.float16) / np.float16(side**2)
+        assert (
+            poolserve.compare(f"keras.layers.AveragePooling2D({side}, data_format='channels_first')", x, y).match
+            == is_right
+        )
+        assert kinds_of(poolserve.compare(AVG, x, y, kernel_size=side)) == [["precision"]]
+
+
+def test_float64_that_is_computed_in_float32():
+    x = np.random.default_rng(0).random(X.shape)
+    y = poolserve.pool(AVG, x.astype(np.float32), kernel_size=3).astype(np.float64)
+    assert poolserve.compare("mindspore.nn.AvgPool2d(3, 3)", x, y).match
+    [cause] = poolserve.compare(AVG, x, y, kernel_size=3).causes
+    assert cause.message == "it is computed in float32"
+
+
+def test_an_odd_norm_whose_powers_cancel():
+    x = np.array([[[1, -1, 1, -1.0000001, 1, -0.5, 1, -2, 0, 0]]], np.float32)
+    layer = "torch.nn.LPPool1d(3, 2)"
+    y = poolserve.pool(layer, x)
+    assert poolserve.compare(layer, x, [[[np.nan, 0.004, y[0, 0, 2], np.nan, 0]]]).match
+    assert poolserve.compare(layer, x, [[[0.1, 0.1, np.nan, 0, np.nan]]]).errors.cells == 5
+
+
+def test_bare_lists_are_read_in_the_layers_dtype():
+    assert poolserve.compare("torch.nn.MaxPool1d(2)", [[[0.1, 0.3]]], [[[0.3]]]).match
+    assert poolserve.compare("torch.nn.MaxPool1d(2)", [[[1, 2**53 + 1]]], [[[2**53 + 1]]], cast="int64").match
+    assert not poolserve.compare("torch.nn.MaxPool1d(2)", [[[0.1, 0.3]]], [[[1e300]]]).match
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.float64])
+def test_long_integers_are_compared_exactly(dtype):
+    x = np.array([[[0, 2**53 + 1]]], np.int64)
+    observed = np.array([[[2**53]]], dtype)
+    for atol in (None, 0, 0.5):
+        found = poolserve.compare("torch.nn.MaxPool1d(2)", x, observed, atol=atol)
+        assert not found.match
+        assert found.errors.max_absolute == 1
+    assert poolserve.compare("torch.nn.MaxPool1d(2)", x, observed, atol=1).match
+
+
+def test_no_tolerance_covers_an_infinity():
+    assert not poolserve.compare("torch.nn.MaxPool1d(2)", [[[1, 2]]], [[[np.inf]]], atol=1e200).match
+
+
+def memory_of(layer, x, observed, indices=None):
+    """The most bytes that a search held at once, and those that were counted for it."""
+    call = Call.from_python(layer, {}, x, None, True)
+    job = Job(call)
+    cpu.fill(call.plan, *job.arrays)
+    observation = Observation.from_python(call, observed, indices, None, None)
+    poolserve.compare(layer, x, observed, indices)  # the compiler's memory is not the comparison's
+    tracemalloc.start()
+    try:
+        comparer = Comparer(call.signature, job, observation)
+        while comparer.advance():
+            pass
+        return tracemalloc.get_traced_memory()[1], memory_needed(job, observation)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("torch.nn.AvgPool2d(32768, 32768, 16384)", (1, 1, 2, 2)),
+        ("torch.nn.MaxPool2d(32768, 32768, 16384)", (1, 1, 2, 2)),
+        ("onnx.AveragePool(kernel_shape=[3, 3], dilations=[30000, 30000], auto_pad='SAME_UPPER')", (1, 1, 2, 2)),
+        ("torch.nn.MaxPool2d(9, 9, 4)", (1, 50000, 1, 1)),
+    ],
+)
+def test_a_huge_window_on_a_small_plane_takes_little_memory(layer, shape):
+    x = np.ones(shape, np.float32)
+    used, counted = memory_of(layer, x, poolserve.pool(layer, x) * 0 + 7)
+    assert used <= counted < 24 << 20
+
+
+@pytest.mark.parametrize("mistake", ["zeros", "float64", "indices"])
+def test_all_that_a_large_comparison_allocates_is_counted(mistake):
+    layer = "torch.nn.MaxPool3d(3, 1, 1)"
+    x = -abs(tensor(1, 1, 80, 80, 80))
+    y, indices = poolserve.pool("torch.nn.MaxPool3d(3, 1, return_indices=True)", np.pad(x, [(0, 0)] * 2 + [(1, 1)] * 3))
+    observed = {"zeros": (y,), "float64": (np.asfortranarray(y, np.float64) + 1e-9,), "indices": (y, indices)}
+    used, counted = memory_of(layer, x, *observed[mistake])
+    assert used <= counted
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,19 @@ def test_the_client_sends_indices_and_tolerances(server):
     assert found.causes[0].kinds == ["indices"]
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
+def test_the_services_reply_is_an_observed_output_in_python(server, dtype):
+    x = (X * 9).astype(dtype)
+    request = {"input": as_lists(x), "kernel_size": 2, "return_indices": True}
+    reply = server.http.post(f"/v1/pool/{OPERATOR}", json=request).json()
+    with Client(server.url) as client:
+        for compare in (poolserve.compare, client.compare):
+            for observed in (reply, reply["output"], reply["output"]["data"]):
+                assert compare(OPERATOR, x, observed, kernel_size=2).match
+        reply["indices"]["data"][0][0][0][0] += 1
+        assert client.compare(OPERATOR, x, reply, kernel_size=2).errors.index_cells == 1
+
+
 @pytest.mark.parametrize(
     ("files", "query", "words"),
     [
