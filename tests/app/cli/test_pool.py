@@ -100,7 +100,8 @@ def test_a_large_average_is_the_same_either_way(run, tight, order):
     np.save("x.npy", np.asarray(tensor(3, 40, 150, 150), order=order))
     line = "pool torch.nn.AvgPool2d x.npy kernel_size=5 stride=1 padding=2 -o"
     assert run(f"{line} here.npy").status == run(f"{line} there.npy --url {tight.url} --api-key sesame").status == 0
-    assert_array_equal(np.load("here.npy"), np.load("there.npy"), strict=True)
+    # A tensor's last plane can be summed in another order, and each piece has one.
+    np.testing.assert_allclose(np.load("here.npy"), np.load("there.npy"), rtol=0, atol=1e-5, strict=True)
 
 
 def test_replacing_keeps_the_link_and_the_mode(run):
