@@ -110,7 +110,7 @@ def _samples(plan, seed, caveats):
     yield [x, *operands]
     odd = {"nan": (np.nan, 0.1), "negative-infinity": (-np.inf, 0.8 if plan.reduction is Reduction.MAX else 0.05)}
     for value, share in (odd[name] for name in odd if name not in caveats and not operands):
-        yield [np.where(np.random.default_rng(seed).random(x.shape) < share, value, x).astype(x.dtype)]
+        yield [np.where(np.random.default_rng(seed).random(x.shape) < share, x.dtype.type(value), x)]
 
 
 def sources(*reductions):
