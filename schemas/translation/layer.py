@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from poolserve.kernels.dtypes import is_float
+from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Reduction, Shape
 from poolserve.schemas.operator.geometry import Sliding, Unpooling, ceil_div, empty_window
 from poolserve.schemas.operator.model import Operator

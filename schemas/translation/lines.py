@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 from typing import NamedTuple
 
+from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction, Shape
 from poolserve.schemas.operator.geometry import (
     SAME,

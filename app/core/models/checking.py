@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from poolserve.app.core import functions
 from poolserve.app.core.models.findings import GRAPH_TARGETS, Report, judge_all
+from poolserve.kernels import forking
 from poolserve.schemas.translation.targets import find_target
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ def check(model: Any, example_input: Any = None, target: str | None = None) -> R
     """
     target = target and find_target(target).name
     if isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
-        from poolserve.app.core.models.torch_layers import layers_of
+        with forking.postponed():
+            from poolserve.app.core.models.torch_layers import layers_of
 
         if example_input is None:
             raise TypeError("a module is checked by running it, so give an example_input")
@@ -38,7 +40,8 @@ def check(model: Any, example_input: Any = None, target: str | None = None) -> R
         raise TypeError(f"model must be the path of an ONNX file or a torch.nn.Module, not a {type(model).__name__}")
     if lacks_extra():
         raise ImportError(f"reading a model {NEEDS_EXTRA}")
-    from poolserve.app.core.models.onnx_layers import Model
+    with forking.postponed():
+        from poolserve.app.core.models.onnx_layers import Model
 
     given = (
         example_input if isinstance(example_input, Mapping) else {} if example_input is None else {"": example_input}
