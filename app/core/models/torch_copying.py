@@ -121,7 +121,8 @@ class Copier:
             return value
         if isinstance(recipe, str):  # the name of a global
             return value
-        make, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        make, arguments, *optional = recipe
+        state, items, pairs = (*optional, None, None, None)[:3]
         copied = self._remember(value, make(*self.copy(arguments)))
         if copied is value:
             return value
@@ -152,7 +153,7 @@ def _is_shared(value: object) -> bool:
 def _fills_its_storage(tensor: torch.Tensor) -> bool:
     if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_nested:
         return False
-    return 2 * tensor.nbytes >= tensor.untyped_storage().nbytes()
+    return bool(2 * tensor.nbytes >= tensor.untyped_storage().nbytes())
 
 
 def _set_attributes(target: object, state: Any) -> None:
