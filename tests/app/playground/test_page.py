@@ -62,7 +62,7 @@ def test_switching_operator_carries_the_layer_and_its_layout_over(visit):
     page = visit(**HALVING | {"kernel_size": "3", "stride": "2", "padding": "1", "shape": "1,2,7,9"})
     operator, remark = page.get_by_label("Operator"), page.locator("#remark")
     operator.select_option("keras.layers.MaxPooling2D")
-    expect_form(page, "1, 7, 9, 2", pool_size="3", strides="2", padding="same")
+    expect_form(page, "1, 7, 9, 2", pool_size="3", strides="2", padding="same", data_format="channels_last")
     expect(remark).to_contain_text("with the same windows. The shape is rearranged for it, with channels last.")
     expect(page.locator("#headline")).to_contain_text(shown(1, 4, 5, 2))
     operator.select_option("onnx.GlobalMaxPool")
