@@ -1,5 +1,6 @@
 """Forks while another thread imports, compiles or holds a lock."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from benchmarks.server import wait_until
 from tests.kernels import forks
+from tests.test_layout import SOURCE, TREES
 
 COMMAND = [sys.executable, "-P", "-W", "ignore::DeprecationWarning", forks.__file__]
 
@@ -39,3 +41,13 @@ def test_a_child_neither_uses_its_parents_helper_nor_keeps_it_alive():
     with subprocess.Popen([*COMMAND, "with_a_helper"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         helper = int(parent.stdout.readline())
         wait_until(has_ended)
+
+
+def test_no_module_uses_the_cached_property_that_holds_a_lock():
+    users = []
+    for module in SOURCE:
+        for node in ast.walk(TREES[module]):
+            is_from_functools = isinstance(node, ast.ImportFrom) and node.module == "functools"
+            if is_from_functools and "cached_property" in [alias.name for alias in node.names]:
+                users.append(module)
+    assert set(users) <= {"kernels.forking", "app.playground.draft"}  # for type checkers, and in the service alone

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from poolserve.app.core.comparison.terms import RoughTerms, SumTerms
 from poolserve.app.core.comparison.tolerance import Tolerance
 from poolserve.app.core.comparison.variants import NARROW, LayerVariant, cropped, evaluate, rounded
 from poolserve.kernels.dtypes import is_float
+from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Array, Axis, Reduction, Shape
 
 Candidate = tuple[Change, ...]

@@ -1,12 +1,12 @@
 """How large the terms of a variant's sums are. Where they cancel, rounding follows them and not the result."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from poolserve.app.core.comparison.tolerance import USUAL_TAPS
 from poolserve.app.core.comparison.variants import LayerVariant, evaluate
+from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Array, Axis, Divisor, Reduction
 from poolserve.schemas.operator.geometry import Rounding, Sliding
 

@@ -3,13 +3,14 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
 from poolserve.kernels import cpu
 from poolserve.kernels.dtypes import DTYPES, float_limits, is_float
+from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Array, Axis, Divisor, Indexing, Norm, Plan, Reduction, Shape
 from poolserve.schemas.operator.geometry import Windows, ceil_div, cells
 
