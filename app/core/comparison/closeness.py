@@ -121,12 +121,12 @@ def _have_close_sums(norm: Norm, bound: NormError, got: Array, wanted: Array, te
     scale = np.where(np.isfinite(scale) & (scale != 0), scale, np.nan)
     theirs = _signed_power(got / scale, norm.power)
     ours = _signed_power(wanted / scale, norm.power)
-    allowed = bound.of_sum + (bound.underflow / scale) ** norm.power
+    allowed = bound.of_sum + _signed_power(bound.underflow / scale, norm.power)
     if not may_cancel or abs(norm.power) == 1:
         return (abs(theirs - ours) <= allowed) & np.isfinite(got)
 
     # The root of a negative sum is NaN, and rounding can decide the sign.
-    is_negative = np.isnan(wanted)
+    is_negative = np.isnan(wanted) & ~np.isnan(got)
     if is_negative.any():
         ours[is_negative] = -_signed_power(terms.negated[cells] / scale, norm.power)[is_negative]
     is_close = (abs(theirs - ours) <= allowed) & np.isfinite(got) & (got >= 0)
@@ -135,4 +135,6 @@ def _have_close_sums(norm: Norm, bound: NormError, got: Array, wanted: Array, te
 
 
 def _signed_power(values: Array, power: float) -> Array:
+    if power == 3:  # the usual odd power, for which products are far quicker
+        return values * values * values  # type: ignore[no-any-return]
     return np.copysign(abs(values) ** power, values)

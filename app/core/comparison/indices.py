@@ -16,7 +16,7 @@ from poolserve.app.core.comparison.variants import (
 )
 from poolserve.kernels import cpu
 from poolserve.kernels.dtypes import is_float
-from poolserve.kernels.plan import Array, Indexing
+from poolserve.kernels.plan import Array, Indexing, Plan, Shape
 
 Digits = Sequence[tuple[Array | int, int]]  # each a position and the size of its axis, the slowest first
 _TIE = "another of equal cells wins a tie"
@@ -33,14 +33,16 @@ class Maxima(NamedTuple):
     has_cell: Array
 
     @classmethod
-    def of(cls, variant: LayerVariant, x: Array, planes: slice) -> "Maxima":
-        """`variant` has its channels first."""
+    def of(cls, variant: LayerVariant, x: Array, planes: slice, plans: dict[Shape, Plan]) -> "Maxima":
+        """`variant` has its channels first. `plans` keeps its prepared kernels from one call to the next."""
         sizes = x.shape[variant.start :]
         count = math.prod(x.shape[: variant.start])
         part = as_seen(variant, x.reshape(count, *sizes)[planes])
         flat = variant.changed(input_shape=part.shape, start=1)
         cells, axes = padded(flat, part, flat.axes) if flat.fill else (part, flat.axes)
-        values, indices = cpu.run(flat.plan(cells, axes, Indexing()), cells)
+        if cells.shape not in plans:
+            plans[cells.shape] = flat.plan(cells, axes, Indexing())
+        values, indices = cpu.run(plans[cells.shape], cells)
         assert indices is not None
         has_cell = indices >= 0
         positions = np.unravel_index(np.maximum(indices, 0, out=indices), cells.shape[1:])
@@ -137,9 +139,10 @@ def _in_groups(variant: LayerVariant, x: Array, observed: Array) -> Iterator[tup
     if variant.fill:
         group = min(group, MOST_PADDED_AT_ONCE // padded_plane_cells(variant, x.shape, variant.axes, True))
     group = max(group, 1)
+    plans: dict[Shape, Plan] = {}
     for start in range(0, len(observed), group):
         planes = slice(start, start + group)
-        yield Maxima.of(variant, x, planes), observed[planes]
+        yield Maxima.of(variant, x, planes, plans), observed[planes]
 
 
 def wrong_indices(variant: LayerVariant, x: Array, observed: Array, own: Indexing) -> Array:
