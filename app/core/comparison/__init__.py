@@ -28,6 +28,18 @@ _MOST_CAUSES = 4
 _SLICE_SECONDS = 0.02
 
 
+def _own_indexing(signature: Signature) -> Indexing:
+    """Return how the layer counts its indices, also if the call did not ask for them."""
+    plan = signature.plan
+    model = find_operator(signature.operator)
+    if plan.indexing is None and "return_indices" in model.parameters():
+        params = signature.params | {"return_indices": True}
+        review = Review(model, params, plan.input_shape, plan.dtype, strict=signature.strict)
+        if not review.violations:
+            plan = review.plan()
+    return plan.indexing or Indexing()
+
+
 class Comparer:
     """For a job that has run. Call `advance` until it returns False; `result` is then the answer."""
 
@@ -48,7 +60,9 @@ class Comparer:
             observation = observation._replace(values=observation.values.reshape(whole)) if is_own else observation
         self._meant = LayerVariant(windows, shape, start, plan.reduction, plan.divisor, plan.norm)
         self._x, self._output = job.arrays[0].reshape(shape), job.arrays[1].reshape(self._meant.output_shape)
-        self._observation, self._indexing, self._shape = observation, plan.indexing or Indexing(), plan.output_shape
+        self._observation = observation
+        self._shape = plan.output_shape
+        self._indexing = Indexing() if observation.indices is None else _own_indexing(signature)
         tolerance = Tolerance.of(signature.operator, plan.dtype, observation.rtol, observation.atol)
         keeps_axes = review.operator.keeps_pooled_axes()
         self._search = Search(self._meant, self._x, self._output, observation.values, tolerance, keeps_axes)

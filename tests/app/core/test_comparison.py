@@ -340,6 +340,13 @@ def test_fills_and_indices_are_confirmed_beyond_the_first_group_of_planes():
     assert poolserve.compare(MAX, x, y, indices, **PADDED).causes == []
 
 
+@pytest.mark.parametrize("storage_order", [0, 1])
+def test_indices_count_as_the_layer_does_without_return_indices(storage_order):
+    params = {"kernel_shape": [2, 2], "storage_order": storage_order}
+    pair = poolserve.pool("onnx.MaxPool", X, return_indices=True, **params)
+    assert poolserve.compare("onnx.MaxPool", X, pair, **params).match
+
+
 def test_a_tie_names_no_other_counting_without_need():
     x = np.ones((1, 1, 2, 2), np.float32)
     [cause] = poolserve.compare("onnx.MaxPool", x, x[..., :1, :1], [[[[3]]]], kernel_shape=[2, 2]).causes
