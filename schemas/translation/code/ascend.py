@@ -11,7 +11,7 @@ from poolserve.schemas.operator.rules import listed
 from poolserve.schemas.translation.caveats import Caveat
 from poolserve.schemas.translation.code.expressions import Expression
 from poolserve.schemas.translation.code.graph import RANGE, GraphWriter
-from poolserve.schemas.translation.code.shapes import shape_after
+from poolserve.schemas.translation.code.shapes import known_sizes, shape_after, steps_to_follow
 from poolserve.schemas.translation.code.writer import Ends, Pads
 from poolserve.schemas.translation.steps import Step
 
@@ -30,8 +30,9 @@ class AscendWriter(GraphWriter):
     def _most_cells(self, steps: Sequence[Step]) -> int:
         """Return the size of the largest tensor, as far as its axes are fixed."""
         shapes = [self.input.shape]
-        for step in steps:
+        for step in steps_to_follow(steps):
             shapes.append(shape_after(step, shapes[-1], self.dtype))
+        shapes.append(known_sizes(self.ends.output))
         return max(math.prod(filter(None, shape)) for shape in shapes)
 
     def caveats(self) -> list[Caveat]:
@@ -41,7 +42,7 @@ class AscendWriter(GraphWriter):
             message = f"It needs {nodes}, which the vendor's list of nodes does not allow. The converter may refuse it."
             found.append(Caveat(id="restricted-node", message=message))
         if self._counts_in_floats:
-            message = "Cells are counted in float32 and int32, so no step may make an axis of 2**24 or 2**31 in all."
+            message = "Cells are counted in float32 and int32, so an axis must stay below 2**24, and a tensor 2**31."
             found.append(Caveat(id="size", message=message))
         return found
 

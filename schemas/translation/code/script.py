@@ -9,7 +9,7 @@ from poolserve.schemas.translation.code import formulas
 from poolserve.schemas.translation.code.cells import CellMover
 from poolserve.schemas.translation.code.expressions import Expression
 from poolserve.schemas.translation.code.indices import Renumbering, locate
-from poolserve.schemas.translation.code.shapes import shape_after
+from poolserve.schemas.translation.code.shapes import shape_after, steps_to_follow
 from poolserve.schemas.translation.code.writer import Function, Writer
 from poolserve.schemas.translation.steps import Step
 
@@ -18,11 +18,13 @@ class Script:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._mover = CellMover(writer)
+        self._followed: set[int] = set()  # the ids of the steps whose results' shapes are needed
         self._moved: Expression | None = None  # the result of the latest pad or take
         self._indices = Expression(writer, "indices", dtype="int64") if writer.ends.takes_indices else None
 
     def source(self, steps: Sequence[Step]) -> str:
         writer = self._writer
+        self._followed = set(map(id, steps_to_follow(steps)))
         outputs = [self._run(steps, writer.input)]
         if self._indices and writer.ends.index_dtype == "int64":
             outputs.append(writer.widened(self._indices))
@@ -42,6 +44,9 @@ class Script:
                 average = self._function("padded_average", steps[end - step.divide_by_ones : end], y)
                 return self._run(steps[end + 1 :], self._over_ones(average, step.pooled_axes, y))
         for step in steps:
+            if id(step) not in self._followed:
+                y = self._apply(step, y)
+                continue
             shape = shape_after(step, y.shape, self._writer.dtype)
             y = replace(self._apply(step, y), shape=shape)
             if isinstance(step, kinds.PadStep | kinds.TakeStep):

@@ -14,6 +14,17 @@ def known_sizes(shape: Sequence[int | str | None]) -> Sizes:
     return tuple(size if isinstance(size, int) and not varies(size) else None for size in shape)
 
 
+def steps_to_follow(steps: Sequence[kinds.Step]) -> Sequence[kinds.Step]:
+    """Return the steps up to the last one that needs a shape. Most ports need none after their operator."""
+    for end in range(len(steps), 0, -1):
+        step = steps[end - 1]
+        if isinstance(step, kinds.OperatorStep) and "output_shape" in step.params:
+            return steps[:end]
+        if isinstance(step, kinds.PadStep | kinds.TakeStep | kinds.SliceStep | kinds.OnesStep | kinds.LocateStep):
+            return steps[:end]
+    return []
+
+
 def shape_after(step: kinds.Step, shape: Sizes, dtype: str) -> Sizes:
     """Return the shape of a step's result."""
     match step:
