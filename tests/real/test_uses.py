@@ -178,3 +178,17 @@ def test_a_mindspore_port_exports_to_onnx_unless_a_note_says_otherwise(runners, 
     found = fault(runners["mindspore"], source, params, shape, answer, "exported_from_mindspore")
     assert (not found) == exports, found
     assert ("mindspore.no-export" not in [note.rule for note in answer.notes]) == exports
+
+
+@pytest.mark.parametrize(
+    ("source", "params"),
+    [
+        ("torch.nn.AdaptiveMaxPool2d", {"output_size": 4, "return_indices": True}),
+        ("torch.nn.AdaptiveAvgPool2d", {"output_size": [4, 12]}),
+        ("onnx.AveragePool", {"kernel_shape": [2, 2], "pads": [2, 0, 0, 1], "dilations": [1, 2]}),
+    ],
+)
+def test_a_port_for_one_size_can_be_part_of_a_keras_model(runners, source, params):
+    answer = translated(source, "keras.layers.AveragePooling2D" if "Av" in source else "keras", params, NCHW)
+    assert not answer.any_size
+    assert not fault(runners["keras"], source, params, NCHW, answer, "in_keras_model")

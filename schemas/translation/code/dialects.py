@@ -35,7 +35,7 @@ class Dialect(NamedTuple):
     integer_transpose: str = ""  # what must follow a transpose of integers
     pads_by_size: bool = True  # whether a pad's counts may be worked out at run time
     layer_dtype: bool = False  # whether a layer must be told its input's dtype
-    sized_pool: str = ""  # defines `pool` by a function `at_run_time`, which reads sizes that vary
+    counting_pool: str = ""  # defines `pool` by a function `at_run_time`, which works out sizes or indices
 
 
 _TORCH = Dialect(
@@ -102,7 +102,7 @@ _TENSORFLOW = Dialect(
     not_negative="tf.maximum({x}, 0)",
 )
 _KERAS_LAYER = '''class Pool(keras.layers.Layer):
-    """A `keras.Input` has no value for a size that varies, so only a layer can read one."""
+    """Sizes and indices are worked out in a layer, as a `keras.Input` has no values yet."""
 
     def call(self, x):
         return at_run_time(x)
@@ -133,7 +133,7 @@ _KERAS = Dialect(
     nonzero="keras.ops.not_equal({x}, 0)",
     pads_by_size=False,  # after such a pad, Keras would no longer know the number of channels
     layer_dtype=True,
-    sized_pool=_KERAS_LAYER,
+    counting_pool=_KERAS_LAYER,
 )
 NUMPY = Dialect(
     "poolserve",

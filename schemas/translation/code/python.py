@@ -23,13 +23,13 @@ class PythonWriter(Writer):
         self.pads_by_size = dialect.pads_by_size
         self._dialect = dialect
         self._statements: list[tuple[str, str]] = []  # each a name and its value
-        self._reads_sizes = False
+        self._counts_at_run_time = False
 
     def source(self, outputs: Sequence[Expression]) -> str:
         parameters = "x, indices" if self.ends.takes_indices else "x"
         result = ", ".join(map(str, outputs))
-        if self._reads_sizes and self._dialect.sized_pool:
-            blocks = [self._function_text(f"at_run_time({parameters})", result), self._dialect.sized_pool]
+        if self._counts_at_run_time and self._dialect.counting_pool:
+            blocks = [self._function_text(f"at_run_time({parameters})", result), self._dialect.counting_pool]
         else:
             blocks = [self._function_text(f"pool({parameters})", result)]
         return file_text([f"import {self._dialect.module}"], [*self.definitions, *blocks])
@@ -50,6 +50,7 @@ class PythonWriter(Writer):
         return replace(value, text=name, precedence=ATOM)
 
     def arithmetic(self, left: Operand, sign: str, right: Operand) -> Expression:
+        self._counts_at_run_time = True
         return infix(self, self._tensor(left), sign, self._tensor(right))
 
     def combine(self, x: Expression, sign: str, other: Expression | str) -> Expression:
@@ -69,7 +70,7 @@ class PythonWriter(Writer):
         if operation == "pad" and arguments["value"] == 0:
             template = self._dialect.pad_zeros or template
         if operation == "size":
-            self._reads_sizes = True
+            self._counts_at_run_time = True
         fields = {name: _argument(value) for name, value in arguments.items()}
         fields |= _derived_fields(operation, x, arguments)
         fields["x"] = bracketed(x, ATOM) if template.startswith("{x}") else x.text

@@ -151,3 +151,9 @@ def test_at_a_fixed_size_ascend_gets_no_shape_arithmetic_and_a_caveat_for_each_r
             assert ("restricted-node" in caveats) == any(restricted_nodes(model)), answer.code
             counts_batch = "Unpool" in source or (source == "onnx.MaxPool" and params.get("return_indices"))
             assert counts_batch or not {"Shape", "Range"} & {node.op_type for node in model.graph.node}, answer.code
+
+
+@pytest.mark.parametrize("is_fixed", [True, False])
+def test_counting_in_floats_has_a_caveat(is_fixed):
+    answer = translated("onnx.MaxPool", "ascend.onnx", LOWER, asked_shape(is_fixed))
+    assert ("size" in [caveat.id for caveat in answer.caveats]) == (not is_fixed)
