@@ -23,7 +23,7 @@ from poolserve.app.http.memory.buffers import HUGE_PAGE, resident_size
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
 from poolserve.kernels.plan import Array
-from poolserve.schemas.call import GRADIENT
+from poolserve.schemas import comparison
 from poolserve.schemas.layers.names import usual_dtype
 from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
 from poolserve.schemas.tensors.elements import TensorError
@@ -32,7 +32,6 @@ Names = tuple[str, ...]
 
 _SLABS = 16
 _OF_INPUT = ("dtype", "shape")
-_USUAL = {"observed": "float64"}
 _EXAMPLE = '{"input": [[[1, 2], [3, 4]]], "kernel_size": 2}'
 _JSON_LEAD = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space, and what a byte-order mark or UTF-16 puts first
 
@@ -124,8 +123,13 @@ async def _read_form(
     tensors: dict[str, Array] = {}
     named: dict[str, Array] = {}  # these win over indices that come along in the input's npz file
     fields: list[tuple[str, str]] = []
+    in_json: dict[str, Any] = {}
     for name, content in await offload_if_large(len(body) // SCAN_SPEEDUP, multipart.split, body, content_type):
-        if name in names:
+        if name in names and name in comparison.TENSORS and bytes(content[:64]).lstrip(_JSON_LEAD).startswith(b"{"):
+            if name in in_json:
+                raise Problem(400, f"the form holds {name} twice")
+            in_json[name] = await exchange.parse_json(content, functools.partial(_find_in_file, name))
+        elif name in names:
             found = await _read_npz(exchange, content, name) if npz.is_npz(content) else {name: npy.read(content)}
             if name in named:
                 raise Problem(400, f"the form holds {name} twice")
@@ -142,16 +146,41 @@ async def _read_form(
         merge(query.params.items(), form.params.items()),
         merge(query.options.items(), form.options.items()),
     )
-    return PoolRequest(params, options, tensors | named)
+    wanted = PoolRequest(params, options, tensors | named)
+    if twice := in_json.keys() & named.keys():
+        raise Problem(400, f"the form holds {min(twice)} twice")
+    for name, value in sorted(in_json.items()):  # so that observed_indices wins over a reply's own
+        found = await offload_if_large(len(body), comparison.read_json, value, name, _layer_dtype(exchange, wanted))
+        wanted.tensors.update(found | named)
+    return wanted
+
+
+def _find_in_file(name: str, value: dict[str, Any]) -> list[Any]:
+    return list(comparison.tensors_in_json(value, name).values())
+
+
+def _layer_dtype(exchange: Exchange, wanted: PoolRequest) -> str:
+    x = wanted.tensors.get("input")
+    return wanted.cast or (usual_dtype(exchange.operator) if x is None else x.dtype.name)
 
 
 def _find_tensors(names: Names, fields: dict[str, Any]) -> list[Any]:
-    fields |= {name: documents.as_tensor(fields[name]) for name in names if name in fields}
+    """Return the TENSOR object of each name, and leave it in `fields` in place of a bare list or a whole reply."""
+    for name in names:
+        if fields.get(name) is None:
+            continue
+        if name not in comparison.TENSORS:
+            fields[name] = documents.as_tensor(fields[name])
+            continue
+        for role, tensor in comparison.tensors_in_json(fields[name], name).items():
+            if role == name or fields.get(role) is None:
+                fields[role] = tensor
     return list(map(fields.get, names))
 
 
 async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, Any], names: Names) -> PoolRequest:
-    given = {name: documents.as_tensor(fields[name]) for name in names if fields.get(name) is not None}
+    found = zip(names, _find_tensors(names, fields), strict=True)
+    given = {name: tensor for name, tensor in found if tensor is not None}
     if "input" not in given:
         raise Problem(400, f"the JSON body holds no tensor named input; a whole request is {_EXAMPLE}")
     forms = {name: documents.form_of(tensor) for name, tensor in given.items()}
@@ -162,9 +191,6 @@ async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, A
     wanted = PoolRequest(params, merge(query.options.items(), options), {}, forms["input"])
     size = (exchange.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
     for name, tensor in given.items():
-        usual = _USUAL.get(name, "int64")
-        if name in ("input", GRADIENT):
-            x = wanted.tensors.get("input")
-            usual = wanted.cast or (usual_dtype(exchange.operator) if x is None else x.dtype.name)
-        wanted.tensors[name] = await offload_if_large(size, documents.read_tensor, tensor, usual)
+        dtype = _layer_dtype(exchange, wanted)
+        wanted.tensors[name] = await offload_if_large(size, comparison.read_json_tensor, tensor, name, dtype)
     return wanted

@@ -1,4 +1,6 @@
+import base64
 import io
+import json
 
 import numpy as np
 import pytest
@@ -78,3 +80,30 @@ def test_outputs_that_are_empty_scalar_or_not_finite_are_mismatches(server):
         files = {"input": to_npy(X), "observed": to_npy(np.asarray(observed))}
         found = server.http.post(PATH, files=files, params={"kernel_size": 2}).json()
         assert (found["match"], found["causes"]) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("x", "observed", "is_match"),
+    [
+        ([[[0.1, 0.3]]], 0.3, True),
+        ({"dtype": "int64", "data": [[[1, 2**53 + 1]]]}, 2**53 + 1, True),
+        ({"dtype": "int64", "data": [[[1, 2**53 + 1]]]}, 2**53, False),
+        ({"dtype": "int8", "data": [[[1, 2]]]}, 1.5, False),
+    ],
+)
+def test_bare_lists_are_read_in_the_layers_dtype(server, x, observed, is_match):
+    request = {"input": x, "observed": [[[observed]]], "kernel_size": 2, "atol": 0}
+    assert server.http.post("/v1/compare/torch.nn.MaxPool1d", json=request).json()["match"] == is_match
+
+
+@pytest.mark.parametrize("write", [as_lists, lambda x: {"npy": base64.b64encode(to_npy(x)).decode()}])
+def test_the_services_reply_is_an_observed_output(server, write):
+    x = tensor(1, 3, 80, 80)  # its lists are long enough to bypass the JSON parser
+    request = {"input": write(x), "kernel_size": 2}
+    reply = server.http.post(f"/v1/pool/{OPERATOR}", json=request | {"return_indices": True}).json()
+    for indices, index_cells in ((reply["indices"], 0), (None, 0), (write(np.full((1, 3, 40, 40), -1)), 4800)):
+        observed = reply | {"indices": indices}
+        files = {"input": to_npy(x), "observed": json.dumps(observed).encode()}
+        for form in ({"json": request | {"observed": observed}}, {"files": files, "params": {"kernel_size": 2}}):
+            errors = server.http.post(PATH, **form).json()["errors"]
+            assert errors["cells"] == errors["index_cells"] == index_cells
