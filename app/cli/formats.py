@@ -119,6 +119,6 @@ def write(file: BinaryIO, suffix: str, arrays: Mapping[str, Array]) -> None:
     elif suffix == ".pb":
         file.write(_onnx().numpy_helper.from_array(output, "output").SerializeToString())
     elif suffix == ".json":
-        file.write(nested.write(output))
+        file.writelines(nested.write_in_steps(output))
     else:
         file.writelines([elements.raw_bytes(output)] if suffix in _RAW else npy.write(output))
