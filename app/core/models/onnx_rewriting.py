@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from poolserve.app.core.models import onnx_comparing, onnx_file, onnx_functions
 from poolserve.app.core.models.findings import FoundLayer, nearest_opset
@@ -115,10 +115,13 @@ def _port_nodes(old: NodeProto, port: ModelProto, names: Names) -> list[NodeProt
         return new_names[name]
 
     constants = [helper.make_node("Constant", [], [each.name], value=each) for each in port.graph.initializer]
-    nodes = [NodeProto.FromString(node.SerializeToString()) for node in (*constants, *port.graph.node)]
-    for node in nodes:
+    copy = GraphProto(node=[*constants, *port.graph.node])
+    for graph in onnx_file.graphs(copy):
+        for value in (*graph.input, *graph.output):
+            value.name = renamed(value.name)
+    for node in onnx_file.nodes(copy):
         node.name = names.new(f"{prefix}/{node.output[0]}_node")
         node.input[:] = list(map(renamed, node.input))
         node.output[:] = list(map(renamed, node.output))
-    take_over(nodes[-1], old)
-    return nodes
+    take_over(copy.node[-1], old)
+    return list(copy.node)

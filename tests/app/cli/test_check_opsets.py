@@ -34,6 +34,14 @@ def test_a_port_is_written_in_the_models_own_opset(run, node, opset):
     assert_ported(run, (1, 4, 8, 8))
 
 
+def test_ports_that_hold_a_loop_keep_their_names_apart(run):
+    node = "MaxPool<kernel_shape=[2,2], strides=[2,2], dilations=[3,3], pads=[1,1,1,1]>"
+    write(f"a = {node}(x) y = {node}(a)", "float[N,4,H,W] x", 10)
+    assert run(ASCEND).status == 0
+    assert "Loop" in [node.op_type for node in onnx.load("out.onnx").graph.node]
+    assert_ported(run, (1, 4, 16, 16), (2, 4, 21, 30))
+
+
 @pytest.mark.parametrize(
     ("body", "opset"),
     [
