@@ -7,14 +7,14 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from poolserve.kernels.dtypes import NUMPY_FLOATS
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction, Shape
 from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Json, Kind, like, span
-from poolserve.schemas.operator.rules import Cause, Level, Rule, Unusable, listed
+from poolserve.schemas.operator.rules import Cause, DeferredModel, Level, Rule, Unusable, listed
 
 Rules = tuple[Rule, ...]
 Roundings = tuple[Rounding | None, ...]  # None stands for windows that need no kernel: global and adaptive ones
@@ -74,10 +74,10 @@ class Parameter(NamedTuple):
     rules: Rules  # those that need no other parameter
 
 
-class Declaration(BaseModel):
+class Declaration(DeferredModel):
     """Subclasses declare parameters as fields annotated with a `Kind`, and say how those become windows."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: ClassVar[str]
     framework: ClassVar[Framework]

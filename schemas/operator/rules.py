@@ -9,11 +9,24 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from poolserve.kernels import forking
 
-class Record(BaseModel):
-    """A request or reply. Its validator is built on first use, which keeps the command line quick to start."""
 
-    model_config = ConfigDict(defer_build=True, extra="forbid")
+class DeferredModel(BaseModel):
+    """Its validator is built on first use, which keeps the command line quick to start."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        with forking.postponed():  # Pydantic holds one lock for all models meanwhile
+            return super().model_rebuild(**options)
+
+
+class Record(DeferredModel):
+    """A request or reply."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class Violation(Record):

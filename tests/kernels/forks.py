@@ -80,6 +80,14 @@ def holding_locks():
     fork_during(pools, moments)
 
 
+def building_a_model():
+    def validates():
+        return poolserve.validate("torch.nn.MaxPool2d", kernel_size=2).valid
+
+    assert poolserve.validate  # this imports it
+    fork_during(validates, [("_model_construction.py", "complete_model_class")])
+
+
 def other_code_in_numba():
     import numba
 

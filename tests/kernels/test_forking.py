@@ -25,7 +25,7 @@ def test_a_child_that_is_forked_while_a_thread_compiles_can_pool(tmp_path):
     run("compiling", POOLSERVE_CACHE_DIR=str(tmp_path))
 
 
-@pytest.mark.parametrize("name", ["importing", "holding_locks", "other_code_in_numba"])
+@pytest.mark.parametrize("name", ["importing", "holding_locks", "building_a_model", "other_code_in_numba"])
 def test_a_child_inherits_no_held_lock(name):
     assert forks.pools()  # so that the cache has its code
     run(name)
