@@ -1,5 +1,7 @@
 """The one table of dtypes. Code asks it what a dtype is, and never guesses from a width."""
 
+import contextlib
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any
 
@@ -53,6 +55,13 @@ def is_integer(dtype: DTypeLike) -> bool:
 def float_limits(dtype: DTypeLike) -> Any:
     """As `np.finfo`, which refuses bfloat16."""
     return ml_dtypes.finfo(dtype)
+
+
+@contextlib.contextmanager
+def ignoring_float_errors() -> Iterator[None]:
+    """`np.errstate` as a decorator. That of NumPy 1.26 can give one thread the settings of another."""
+    with np.errstate(all="ignore"):
+        yield
 
 
 def round_into(out: NDArray[Any], values: NDArray[Any]) -> None:

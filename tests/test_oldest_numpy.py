@@ -21,6 +21,7 @@ TESTS = [
     "tests/app/core/test_functions.py",
     "tests/app/test_bfloat16.py",
     "tests/app/test_gradients.py",
+    "tests/kernels/test_dtypes.py",
     "tests/schemas/frameworks",
     "tests/schemas/tensors",
 ]

@@ -13,6 +13,7 @@ from poolserve.app.core.comparison.search import MOST_CONFIRMED, Candidate, Sear
 from poolserve.app.core.comparison.tolerance import Tolerance
 from poolserve.app.core.comparison.variants import LayerVariant
 from poolserve.app.core.job import Job
+from poolserve.kernels.dtypes import ignoring_float_errors
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.call import Signature
 from poolserve.schemas.comparison import Comparison, FoundCause, Observation
@@ -70,7 +71,7 @@ class Comparer:
         self.result = Comparison(match=False, errors=None, where=None, causes=[])
         self._steps, self._seconds_left = self._run(), most_seconds
 
-    @np.errstate(all="ignore")
+    @ignoring_float_errors()
     def advance(self) -> bool:
         """Works for a moment. When its time is used up, the causes are those found so far."""
         began = time.perf_counter()

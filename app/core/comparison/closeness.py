@@ -16,7 +16,7 @@ from poolserve.app.core.comparison.tolerance import (
     sum_error,
 )
 from poolserve.app.core.comparison.variants import NARROW, LayerVariant, rounded
-from poolserve.kernels.dtypes import is_float
+from poolserve.kernels.dtypes import ignoring_float_errors, is_float
 from poolserve.kernels.plan import Array, Norm, Reduction
 
 CHUNK = 1 << 16  # cells, whose temporary arrays stay in the cache
@@ -49,7 +49,7 @@ def _split(values: Array) -> tuple[Array, Array | float]:
     return (values - low).astype(np.float64), low.astype(np.float64)
 
 
-@np.errstate(all="ignore")
+@ignoring_float_errors()
 def differing(variant: LayerVariant, got: Array, wanted: Array, tolerance: Tolerance, terms: SumTerms) -> Array:
     """Mark the cells of `got` that are too far from `wanted`, which the variant gives."""
     wrong: Array = np.not_equal(got, wanted, order="C")

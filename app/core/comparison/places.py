@@ -3,7 +3,7 @@
 import numpy as np
 
 from poolserve.app.core.comparison.closeness import chunks, distance
-from poolserve.kernels.dtypes import is_float
+from poolserve.kernels.dtypes import ignoring_float_errors, is_float
 from poolserve.kernels.plan import Array
 from poolserve.schemas.comparison import Errors
 from poolserve.schemas.operator.rules import listed
@@ -13,7 +13,7 @@ _BINS = 32
 _NOUNS = ("column", "row", "level")
 
 
-@np.errstate(all="ignore")
+@ignoring_float_errors()
 def errors(got: Array, wanted: Array, wrong: Array, index_cells: int) -> Errors:
     """Measure the differences. `wrong` marks the cells whose values differ; `index_cells` more differ in the index."""
     absolute = relative = product = own = theirs = 0.0

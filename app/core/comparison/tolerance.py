@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolserve.kernels.dtypes import DType, float_limits, is_float
+from poolserve.kernels.dtypes import DType, float_limits, ignoring_float_errors, is_float
 from poolserve.kernels.plan import Array
 
 FLOAT32: DType = np.dtype(np.float32)
@@ -87,7 +87,7 @@ def cancelling_error(taps: int, dtype: DType) -> float:
 
 
 @lru_cache(1024)
-@np.errstate(all="ignore")
+@ignoring_float_errors()
 def norm_error(taps: int, power: float, sum_dtype: DType, step_dtype: DType) -> NormError:
     """Bound the error of a norm with a finite power."""
     step = _epsilon(step_dtype)

@@ -9,7 +9,7 @@ from poolserve.kernels.cpu.gradient.average import average_gradient
 from poolserve.kernels.cpu.gradient.maximum import MaximumGradient
 from poolserve.kernels.cpu.gradient.method import NUMPY_SECONDS, Method
 from poolserve.kernels.cpu.program import Program
-from poolserve.kernels.dtypes import round_into
+from poolserve.kernels.dtypes import ignoring_float_errors, round_into
 from poolserve.kernels.plan import Array, Plan, Reduction
 
 POWER_PASSES = 20  # that a general power takes as long as
@@ -39,7 +39,7 @@ class PowerGradient(Method):
         tensors = 48 * plan.input_size + 10 * plan.output_size
         self.scratch_bytes = tensors + max(self._forward.scratch_bytes, self._sums.scratch_bytes)
 
-    @np.errstate(all="ignore")
+    @ignoring_float_errors()
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
         power, x = self._norm.power, x[: result.size].astype(np.float64)
         y, sums = np.empty(self._plan.output_size), np.empty(x.size)
@@ -69,7 +69,7 @@ class MagnitudeGradient(Method):
         self.routines, self.seconds = maximum.routines, maximum.seconds + 4 * NUMPY_SECONDS * plan.input_size
         self.scratch_bytes = maximum.scratch_bytes + plan.input_size * (plan.dtype.itemsize + 3)
 
-    @np.errstate(all="ignore")
+    @ignoring_float_errors()
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
         sizes = abs(x := x[: result.size])
         self._maximum.fill(gradient, np.negative(sizes, out=sizes) if self._is_smallest else sizes, result)
