@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -111,6 +112,7 @@ def _divisors(
     return options
 
 
+@lru_cache(1024)  # a search asks the same for each operator, layout and route
 def _spellings(
     line: Line, rounding: Rounding | None, counted: Divisor | None, reduction: Reduction
 ) -> list[Sliding | Adaptive]:
