@@ -1,6 +1,8 @@
 """A call as people write or print it, and its arguments by name."""
 
 import ast
+import copy
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -53,7 +55,7 @@ class WrittenCall(NamedTuple):
         for name, value in [*zip(order, arguments, strict=False), *keywords, *more.items()]:
             if not isinstance(params.get(name, Variable("")), Variable) and params[name] != value:
                 raise refusal("layer-text", f"{name} is given twice: as {show(params[name])} and {show(value)}", name)
-            params[name] = value
+            params[name] = copy.deepcopy(value)  # the parsed line is kept for the next call
         return _without_variables(params, spelling)
 
 
@@ -81,6 +83,11 @@ def parse(text: str) -> ParsedText:
         text = unicodedata.normalize("NFKC", text)  # which can make it 18 times as long
     if len(text) > LONGEST or not re.search("[(<]", text):
         return ParsedText(WrittenCall(text.strip()))
+    return _parse_line(text)
+
+
+@functools.lru_cache(64)  # a program calls with the same line again and again
+def _parse_line(text: str) -> ParsedText:
     written = text.translate(_QUOTES).strip()
     code = _without_print_marks(written)
     try:
