@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import ModelProto, serialization
 
 from poolserve.app.cli import files
 from poolserve.app.cli.terminal import Status, Stop
@@ -25,6 +25,11 @@ def check_apart(output: Path, inputs: list[Path]) -> None:
     for kept in inputs:
         if output.exists() and kept.exists() and output.samefile(kept):
             raise Stop(f"{output} is part of the input, which is never overwritten; name another file", Status.USAGE)
+
+
+def check_binary_name(output: Path) -> None:
+    if serialization.registry.get_format_from_file_extension(output.suffix) not in (None, "protobuf"):
+        raise Stop(f"onnx.load would read {output} as text, which it is not; end its name in .onnx", Status.USAGE)
 
 
 def check_replaceable(output: Path) -> None:

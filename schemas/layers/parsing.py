@@ -137,6 +137,8 @@ def _read_call(source: Source, name: str, node: ast.Call) -> ParsedText:
             raise refusal("layer-text", f"{quoted(source.text_of(each))} is not evaluated; write each argument")
     keywords: dict[str, Any] = {}
     for key, value in named:
+        if key == "**":
+            raise refusal("layer-text", f"{quoted('**' + source.text_of(value))} is not evaluated; write each argument")
         if key in keywords:
             raise refusal("layer-text", f"{key} is given twice", key)
         keywords[key] = _literal(source, value)

@@ -10,7 +10,7 @@ from poolserve.schemas.operator.declaration import Ties
 from poolserve.schemas.operator.rules import listed
 from poolserve.schemas.translation.caveats import Caveat
 from poolserve.schemas.translation.layer import Layer
-from poolserve.schemas.translation.search import Port, drops_signs, outgrows_float16, starts_with_padding
+from poolserve.schemas.translation.search import GREAT_GROWTH, Port, drops_signs, outgrows_float16, starts_with_padding
 from poolserve.schemas.translation.steps import EDGE, IndexStep, LocateStep, PadStep
 from poolserve.schemas.translation.targets import Target
 
@@ -85,6 +85,11 @@ def caveats(layer: Layer, port: Port) -> Iterator[Caveat]:
         yield Caveat(id="overflow", message=f"{message}, and loses the digits of one under 6.1e-05.")
     if not holds_all(own, port.dtype):
         yield Caveat(id="cast", message=f"The cast to {port.dtype} {_cast_loss(own, port)}.")
+    if port.growth >= GREAT_GROWTH:
+        message = (
+            f"It puts overlapping windows side by side, which takes about {port.growth:.0f} times the input's memory."
+        )
+        yield Caveat(id="memory", message=message)
     widest = next(filter(None, (call.operator.widest for call in port.calls)), None)
     if widest and list(port.work.lines.values())[-1].varies:
         yield Caveat(id="width", message=f"Each call's input may be at most {widest} wide.")

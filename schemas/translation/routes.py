@@ -36,6 +36,8 @@ def reduced(goal: Goal, work: Assignment) -> Route | None:
         return None
     if any(not line.varies for line in lines.values()) or goal.dtype not in FLOATS:
         return None
+    if goal.dtype == "bfloat16":  # in which ONNX Runtime cannot reduce
+        return None
     kind = "max" if work.reduction is Reduction.MAX else "sum" if work.is_even else "mean"
     return Route((ReduceStep(reduce=kind, axes=list(lines)),))
 

@@ -24,10 +24,12 @@ from poolserve.schemas.translation.steps import (
     CastStep,
     IndexNumbering,
     IndexStep,
+    OperatorStep,
     PadStep,
     PowerStep,
     ReduceStep,
     ScaleStep,
+    SlidingWindows,
     SqueezeStep,
     Step,
     TakeStep,
@@ -36,6 +38,8 @@ from poolserve.schemas.translation.steps import (
     repeats_cells,
 )
 from poolserve.schemas.translation.targets import Target
+
+GREAT_GROWTH = 16  # from which a port's memory is worth a caveat
 
 
 class Port(NamedTuple):
@@ -48,6 +52,20 @@ class Port(NamedTuple):
     @property
     def any_size(self) -> bool:
         return all(line.varies for line in self.work.lines.values())
+
+    @property
+    def growth(self) -> float:
+        """About how many times the size of its input the port's largest tensor is, as windows are put side by side."""
+        largest = current = 1.0
+        for step in self.steps:
+            if isinstance(step, TakeStep) and isinstance(step.of, SlidingWindows):
+                current *= max(step.length / step.of.stride, 1)
+            elif isinstance(step, OperatorStep):
+                current = 1.0
+            largest = max(largest, current)
+        # Few windows overlap less than their stride suggests.
+        axes = [line.axis for line in self.work.lines.values()]
+        return min(largest, math.prod(max(axis.out * axis.kernel / axis.size, 1) for axis in axes))
 
     @property
     def export_obstacles(self) -> list[str]:

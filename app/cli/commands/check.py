@@ -82,6 +82,7 @@ def _check_output(model: Path, output: Path, target: str | None) -> None:
         raise Stop(f"a model is written only with --target {' or '.join(GRAPH_TARGETS)}", Status.USAGE)
     if output == files.STANDARD_STREAM:
         raise Stop("a model is not written to standard output, where the report goes; name a file", Status.USAGE)
+    models.check_binary_name(output)
     models.check_apart(output, [model])
     models.check_replaceable(output)
     files.check_writable(output)

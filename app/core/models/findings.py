@@ -30,6 +30,7 @@ class FoundLayer:
     position: int = 0  # among all nodes of an ONNX model
     opset: int = 0
     may_grow: bool = False  # within a loop, whose later turns can have other sizes
+    has_fixed_batch: bool = False  # otherwise the input's first size only stands for any
     has_unread_output: bool = False  # a MaxPool node lists its indices, but nothing uses them
     unknown_because: str = ""
     notes: list[Note] = field(default_factory=list)
@@ -37,7 +38,7 @@ class FoundLayer:
     @property
     def key(self) -> str:
         """Equal for layers that get the same answer."""
-        flags = [self.may_grow, self.has_unread_output]
+        flags = [self.may_grow, self.has_fixed_batch, self.has_unread_output]
         return json.dumps([self.op_type, self.operator, self.params, str(self.input), flags, str(self.notes)])
 
     @property

@@ -1,7 +1,7 @@
-"""Runs a whole model before and after a change of opset, which touches nodes that no port has tried."""
+"""Holds a whole model to what it was before it was rewritten, in ONNX Runtime."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,20 @@ Feeds = dict[str, Array]
 _TOLERANCE = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-4, "float64": 1e-7}
 _SIDES = (64, 224, 256, 32, 16, 8, 3, 1)  # tried in turn for the sizes that vary, until the model takes one
 _MOST_CELLS = 1 << 26  # of all inputs
+
+
+def check_still_loads(read_before: Callable[[], ModelProto], after: ModelProto, folder: Path) -> None:
+    """Raise `WriteError` if only the old model loads. A port that runs alone can still trip the runtime in a model."""
+    if (refusal := _refusal_to_load(after, folder)) and not _refusal_to_load(read_before(), folder):
+        raise WriteError(f"ONNX Runtime does not load it with the ports in it: {refusal}")
+
+
+def _refusal_to_load(model: ModelProto, folder: Path) -> RuntimeRefusal | None:
+    try:
+        LoadedModel(model, folder)
+    except RuntimeRefusal as refusal:
+        return refusal
+    return None
 
 
 def check_same(before: ModelProto, after: ModelProto, folder: Path) -> None:

@@ -48,6 +48,7 @@ class Model:
         self._inputs = {value.name: value for value in self._model.graph.input if value.name not in weights}
         self.given_shapes: dict[str, Sequence[int]] = {}
         self.is_reshaped = False  # whether a given shape overrides a size that the file had fixed
+        self._stored_dims = [dims_of(value.type) for value in self._inputs.values()]
         for name, shape in shapes:
             self._give_shape(name, shape)
         self.inputs = {name: dims_of(value.type) for name, value in self._inputs.items()}
@@ -59,8 +60,18 @@ class Model:
         self._forget_doubtful_sizes()
         self.nodes: list[TypedNode] = []  # by position
         self.layers: list[FoundLayer] = []
-        self.output_dims: dict[str, Dims | None] = {}
+        self.dims: dict[str, Dims | None] = {}  # of each tensor of the outermost graph
         self._walk()
+
+    @property
+    def has_free_sizes(self) -> bool:
+        """Whether the file lets some size of an input vary, whatever shapes were given."""
+        return any(dims is None or None in dims for dims in self._stored_dims)
+
+    @property
+    def states_wrong_sizes(self) -> bool:
+        """Whether a given shape, or a pooling layer's own output, contradicts the file."""
+        return self.is_reshaped or any(note.rule == STALE_SHAPE for layer in self.layers for note in layer.notes)
 
     def unexamined(self) -> list[str]:
         return onnx_decomposed.find(self._model)
@@ -89,11 +100,12 @@ class Model:
         Inputs are often made dynamic after an export, and the old sizes then stay in the file. Under a dynamic batch,
         a stated shape is believed if it shows a size that varies. The names of such sizes are never relied on.
         """
-        sizes_vary = any(dims is None or None in dims for dims in self.inputs.values())
+        sizes_vary = any(dims is None or None in dims[1:] for dims in self._stored_dims)
+        batch_varies = any(dims and dims[0] is None for dims in self._stored_dims)
         for value in _declared_values(self._model):
             if (dims := dims_of(value.type)) is None:
                 continue
-            ignores_batch = bool(self.assumed_batch) and None not in dims
+            ignores_batch = batch_varies and None not in dims
             if self.is_reshaped or sizes_vary or ignores_batch:
                 dims = [None] * len(dims)
             value.type.CopyFrom(with_sizes(value.type, dims))
@@ -111,7 +123,7 @@ class Model:
                 self.layers.append(layer)
             types = {each: scope.types[each] for each in (*node.input, *node.output) if each in scope.types}
             self.nodes.append(TypedNode(name, node, types))
-        self.output_dims = {value.name: dims_of(outermost.types.get(value.name)) for value in graph.output}
+        self.dims = {name: dims_of(kind) for name, kind in outermost.types.items()}
 
     def _layer(self, name: str, node: NodeProto, scope: Scope, read: set[str]) -> FoundLayer | None:
         """Return the pooling layer that a node is, if it is one. `read` names every tensor that is used."""
@@ -133,6 +145,7 @@ class Model:
             position=len(self.nodes),
             opset=self.opset,
             may_grow=scope.is_in_loop,
+            has_fixed_batch=not scope.is_in_loop and (dims_of(scope.types.get(node.input[0])) or [None])[0] is not None,
             has_unread_output=len(node.output) > 1 and not gives_indices,
         )
         if operator not in _REDUCTIONS:

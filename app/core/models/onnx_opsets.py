@@ -72,9 +72,9 @@ class OpsetChange:
 
     def describe(self, node_name: str, error: OpsetError) -> str:
         """Return a message that names the node, and the way around it."""
+        wanted = f"opset_version={self.new}" if self.new < self.old else "a newer opset_version"
         return (
-            f"node {node_name} cannot go from opset {self.old} to {self.new}: {error}. "
-            f"Export the model with opset_version={self.new}"
+            f"node {node_name} cannot go from opset {self.old} to {self.new}: {error}. Export the model with {wanted}"
         )
 
     def _crosses(self, opset: int) -> bool:

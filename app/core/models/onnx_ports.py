@@ -1,6 +1,7 @@
 """One node's port as a model of its own, tried against that node in ONNX Runtime."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,19 +14,23 @@ from poolserve.app.core.models.findings import FoundLayer, lacks_kernel
 from poolserve.app.core.models.onnx_file import WriteError
 from poolserve.app.core.models.onnx_runtime import LoadedModel, RuntimeRefusal
 from poolserve.kernels.dtypes import is_float
-from poolserve.kernels.plan import Array, Plan, Reduction
+from poolserve.kernels.plan import Array, Plan, Reduction, Shape
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.translation import code, ends_of
 from poolserve.schemas.translation.code.graph import OPSET
 from poolserve.schemas.translation.layer import Layer
 from poolserve.schemas.translation.lines import shapes
-from poolserve.schemas.translation.search import best_port
+from poolserve.schemas.translation.search import GREAT_GROWTH, best_port
 from poolserve.schemas.translation.steps import OperatorStep, Step
 from poolserve.schemas.translation.targets import find_target
 
 _TOLERANCE = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 1e-4, "float64": 1e-9}
-_MOST_CELLS = 1 << 22  # of a trial that is not at the layer's own shape
+# Cells of a port's largest tensor.
+_SMALL_TRIAL = 1 << 22
+_LARGEST_GATHERING = 1 << 26  # if it is many times the input
+_LARGEST_TRIAL = 1 << 29
+_MOST_TAPS = 1 << 32  # for ONNX Runtime, which visits each tap of each window
 
 
 class NodePort:
@@ -37,7 +42,16 @@ class NodePort:
         port = best_port(self._layer, self._target)
         if not port:
             raise WriteError(f"{found.name} has no port in opset {found.opset}")
-        self._port, self._ends = port, ends_of(self._layer, port)
+        self._port = port
+        self._ends = ends_of(self._layer, port)
+        # Indices count over the whole tensor, so with a fixed batch their arithmetic can be folded into constants.
+        has_indices = bool(self._ends.index_dtype or self._ends.takes_indices)
+        if folds_batch := has_indices and found.has_fixed_batch:
+            batch = self._layer.x.shape[0]
+            self._ends = self._ends._replace(
+                input=[batch, *self._ends.input[1:]], output=[batch, *self._ends.output[1:]]
+            )
+        self._keeps_batch = folds_batch or "output_shape" in found.params
 
     def _build(self, steps: list[Step], opset: int) -> ModelProto:
         """Runs code that was written just now, from validated parameters."""
@@ -48,6 +62,7 @@ class NodePort:
 
     def at_opset(self, opset: int) -> ModelProto | None:
         """Return None if that opset lacks a node, an attribute or a dtype that the port needs."""
+        self._check_size()
         model = self._build(self._port.steps, opset)
         try:
             onnx.checker.check_model(model)
@@ -58,10 +73,12 @@ class NodePort:
 
     def runtime_takes_original(self) -> bool:
         original = _runner(self._original())
+        if max(map(math.prod, self._trial_shapes())) > _LARGEST_TRIAL:
+            return False
         return all(original(feeds) is not None for _, feeds in self._trials())
 
     def verify(self, port: ModelProto) -> None:
-        """Hold the port to the original node in ONNX Runtime, or to poolserve if the runtime refuses that node."""
+        """Hold the port to the original node in ONNX Runtime, or to poolserve if that refuses it or would be slow."""
         ported = _runner(port)
         original = _runner(self._original())
         for plan, feeds in self._trials():
@@ -69,7 +86,8 @@ class NodePort:
             if (got := ported(feeds)) is None:
                 raise WriteError(f"the port of {self.found.name} does not run in ONNX Runtime, {where}")
             judge = "ONNX Runtime's result for the node"
-            if (wanted := original(feeds)) is None:
+            is_quick = plan.output_size * math.prod(axis.most_taps for axis in plan.axes) <= _MOST_TAPS
+            if not is_quick or (wanted := original(feeds)) is None:
                 judge = "the node's definition"
                 result = functions.pool(self.found.operator, *feeds.values(), **self._params(plan))
                 wanted = list(result) if isinstance(result, tuple) else [result]
@@ -83,12 +101,33 @@ class NodePort:
     def _params(self, plan: Plan) -> dict[str, Any]:
         return self.found.params | ({"output_shape": plan.output_shape} if "output_shape" in self.found.params else {})
 
+    def _trial_shapes(self) -> list[Shape]:
+        """Return each size that the search looked at, and a batch of 2, as far as those are small enough."""
+        own, *others = shapes(self._layer.work(any_size=False).dims)
+        if self._keeps_batch:
+            candidates = [own, *others]
+            smallest = own
+        else:
+            candidates = [(2, *own[1:]), *others]
+            smallest = (1, *own[1:])
+        small = [shape for shape in dict.fromkeys(candidates) if self._cells_needed(shape) <= _SMALL_TRIAL]
+        return small or [smallest]
+
+    def _cells_needed(self, shape: Shape) -> float:
+        return math.prod(shape) * self._port.growth
+
+    def _check_size(self) -> None:
+        """Refuse a port that nobody could use, before its tables are made."""
+        growth = self._port.growth
+        cells = max(map(self._cells_needed, self._trial_shapes()))
+        if growth >= GREAT_GROWTH and cells > _LARGEST_GATHERING:
+            raise WriteError(f"the port of {self.found.name} would take {growth:.0f} times the memory of its input")
+        if cells > _LARGEST_TRIAL:
+            raise WriteError(f"the port of {self.found.name} has over {_LARGEST_TRIAL:,} cells, too many to try it")
+
     def _trials(self) -> Iterator[tuple[Plan, dict[str, Array]]]:
-        """At each size that the search looked at, and with a batch of 2, as far as those are small enough."""
-        rng, (own, *others) = np.random.default_rng(0), shapes(self._layer.work(any_size=False).dims)
-        doubled = [(2, *own[1:])] * ("output_shape" not in self.found.params)
-        small = [shape for shape in dict.fromkeys([*doubled, *others]) if np.prod(shape, dtype=float) <= _MOST_CELLS]
-        for shape in small or [own if "output_shape" in self.found.params else (1, *own[1:])]:
+        rng = np.random.default_rng(0)
+        for shape in self._trial_shapes():
             plan = Review(OPERATORS[self.found.operator], self.found.params, shape, self._layer.x.dtype).plan()
             # Mostly negative, so that padding with zeros shows, and exact in float16.
             low = 0 if plan.dtype.kind == "u" else -100

@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from poolserve.app.core.models import onnx_comparing, onnx_file, onnx_functions
 from poolserve.app.core.models.findings import FoundLayer, nearest_opset
 from poolserve.app.core.models.onnx_file import Names, WriteError
-from poolserve.app.core.models.onnx_layers import STALE_SHAPE, Model, set_shape
+from poolserve.app.core.models.onnx_layers import Model, set_shape
 from poolserve.app.core.models.onnx_opsets import OpsetChange, OpsetError, oldest_equal_opset, take_over
 from poolserve.app.core.models.onnx_ports import NodePort
-from poolserve.app.core.models.onnx_sizes import dims_of
+from poolserve.app.core.models.onnx_sizes import Dims
 from poolserve.schemas.translation.code.graph import OPSET
+
+_INITIALIZERS_WITHOUT_INPUTS = 4  # the first version of the file format that allows them
 
 Ports = Mapping[int, ModelProto]  # by the position of the node that each replaces
 
@@ -33,6 +35,8 @@ def rewritten(model: Model, offending: Sequence[FoundLayer], target: str) -> Mod
     elif opset < model.opset:
         # The ports go into both, so that their rounding is not taken for a change.
         _check_lowered(_edited(model, ports, model.opset), result, model.path.parent)
+    if ports:
+        onnx_comparing.check_still_loads(lambda: _stored(model), result, model.path.parent)
     return result
 
 
@@ -57,40 +61,47 @@ def _stored(model: Model) -> ModelProto:
     for value in stored.graph.input:
         if value.name in model.given_shapes:
             set_shape(value, model.given_shapes[value.name])
-    if model.is_reshaped or any(note.rule == STALE_SHAPE for layer in model.layers for note in layer.notes):
+    if model.has_free_sizes or model.states_wrong_sizes:
         _mend_declared_shapes(stored, model)
     return stored
 
 
 def _mend_declared_shapes(stored: ModelProto, model: Model) -> None:
+    """Keep only the stated sizes that are known to hold. A runtime folds them into a port's own arithmetic."""
     outermost, *inner_graphs = onnx_file.graphs(stored.graph)
-    for value in outermost.value_info:
-        if dims_of(value.type) is not None:
-            value.type.tensor_type.ClearField("shape")
+    read = {name for node in onnx_file.nodes(outermost) for name in node.input}
+    outputs = [value for value in outermost.output if value.name in read or model.states_wrong_sizes]
+    for value in (*outermost.value_info, *outputs):
+        _mend_shape(value, model.dims.get(value.name))
     for graph in inner_graphs:
         for value in (*graph.input, *graph.value_info, *graph.output):
-            for dim in value.type.tensor_type.shape.dim:
-                dim.ClearField("dim_value")
-    for value in outermost.output:
-        declared = value.type.tensor_type.shape.dim
-        known = model.output_dims[value.name] or []
-        if len(known) != len(declared):
-            known = [None] * len(declared)
-        for dim, size in zip(declared, known, strict=True):
-            if size is None:
-                dim.ClearField("dim_value")
-            elif dim.HasField("dim_value"):
-                dim.dim_value = size
+            _mend_shape(value, None)
+
+
+def _mend_shape(value: ValueInfoProto, known: Dims | None) -> None:
+    declared = value.type.tensor_type.shape.dim
+    if known is None or len(known) != len(declared):
+        known = [None] * len(declared)
+    for dim, size in zip(declared, known, strict=True):
+        if not dim.HasField("dim_value"):
+            continue
+        if size is None:
+            dim.ClearField("dim_value")
+        else:
+            dim.dim_value = size
 
 
 def _edited(model: Model, ports: Ports, opset: int) -> ModelProto:
     result = onnx_functions.inlined(_stored(model))
     names = Names(result.graph)
     change = OpsetChange(model.opset, opset, names)
+    constants: list[TensorProto] = []
 
     def edit(position: int, node: NodeProto) -> list[NodeProto] | None:
         if position in ports:
-            return _port_nodes(node, ports[position], names)
+            port = _wired_in(ports[position], node, names)
+            constants.extend(port.initializer)
+            return list(port.node)
         name, _, types = model.nodes[position]
         try:
             return change.rewrite(node, types)
@@ -99,11 +110,16 @@ def _edited(model: Model, ports: Ports, opset: int) -> ModelProto:
 
     onnx_file.edit_nodes(result.graph, edit)
     onnx_file.set_opset(result, opset)
+    result.graph.initializer.extend(constants)
+    if result.ir_version < _INITIALIZERS_WITHOUT_INPUTS:
+        result.graph.input.extend(
+            helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in constants
+        )
     return result
 
 
-def _port_nodes(old: NodeProto, port: ModelProto, names: Names) -> list[NodeProto]:
-    """Return the port's nodes, wired in the old node's place. The last takes its name, which starts the others'."""
+def _wired_in(port: ModelProto, old: NodeProto, names: Names) -> GraphProto:
+    """Return the port's nodes and constants, named after the old node. The last node takes that one's place."""
     new_names = {"": ""}  # an input that is left out
     new_names.update(zip([value.name for value in port.graph.input], old.input, strict=False))
     new_names.update(zip([value.name for value in port.graph.output], old.output, strict=False))
@@ -114,14 +130,13 @@ def _port_nodes(old: NodeProto, port: ModelProto, names: Names) -> list[NodeProt
             new_names[name] = names.new(f"{prefix}/{name}")
         return new_names[name]
 
-    constants = [helper.make_node("Constant", [], [each.name], value=each) for each in port.graph.initializer]
-    copy = GraphProto(node=[*constants, *port.graph.node])
+    copy = GraphProto(node=port.graph.node, initializer=port.graph.initializer)
     for graph in onnx_file.graphs(copy):
-        for value in (*graph.input, *graph.output):
+        for value in (*graph.input, *graph.output, *graph.initializer):
             value.name = renamed(value.name)
     for node in onnx_file.nodes(copy):
         node.name = names.new(f"{prefix}/{node.output[0]}_node")
         node.input[:] = list(map(renamed, node.input))
         node.output[:] = list(map(renamed, node.output))
     take_over(copy.node[-1], old)
-    return list(copy.node)
+    return copy

@@ -157,6 +157,9 @@ def _as_layer(name: str, function: str, args: Any, kwargs: Mapping[str, Any], re
     x = args[0] if args else kwargs["input"]
     spec = TensorSpec(shape=list(x.shape), dtype=dtype_name(x.dtype))
     operator = f"torch.nn.functional.{function}"
+    if x.is_quantized:
+        reason = "poolserve does not compute torch's quantised pooling."
+        return FoundLayer(name, function, operator, params={}, input=spec, unknown_because=reason)
     spelling = spellings().get(operator)
     if not spelling:
         return FoundLayer(name=name, op_type=function, operator=operator, params={}, input=spec)

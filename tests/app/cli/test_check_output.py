@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from poolserve.app.core.models import onnx_ports
+from poolserve.app.core.models import onnx_ports, onnx_rewriting
 from poolserve.app.core.models.onnx_layers import Model
 from tests.app.cli.test_check import HALVE, write
 from tests.schemas.calls import valid_call, verdict
@@ -137,6 +137,7 @@ def test_for_onnx_only_what_the_runtime_refuses_is_replaced(run, node, opset, re
     [
         (f"y = {HALVE}(x)", 17, "--target ascend.onnx -o ./m.onnx", 2, "never overwritten"),
         (f"y = {HALVE}(x)", 17, "--target torch -o out.onnx", 2, "only with --target onnx or ascend.onnx"),
+        (f"y = {HALVE}(x)", 17, "--target onnx -o out.json", 2, "would read out.json as text"),
         ("y = own.FancyPool(x)", 17, "--target onnx -o out.onnx", 3, "not every layer has an exact port"),
         ("y = MaxPool<kernel_shape=[9,9]>(x)", 17, "--target onnx -o out.onnx", 1, "is not written"),
         ('y = MaxPool<kernel_shape=[3,3], strides=[2,2], auto_pad="VALID", ceil_mode=1>(x)', 17,
@@ -148,6 +149,69 @@ def test_nothing_is_written_unless_all_is_right(run, body, opset, line, status, 
     result = run(f"check m.onnx {line}")
     assert (result.status, words in result.err) == (status, True), result.err
     assert sorted(path.name for path in Path().iterdir()) == ["m.onnx", "x.npy"]
+
+
+@pytest.mark.parametrize("opset", [13, 20])
+def test_with_a_fixed_batch_the_arithmetic_of_indices_is_folded(run, opset):
+    write(f"v, y = {HALVE}(x)", "float[2,3,8,8] x", opset)
+    assert run(ASCEND).status == 0
+    assert not {"Shape", "Range"} & {node.op_type for node in onnx.load("out.onnx").graph.node}
+    assert_ported(run, (2, 3, 8, 8))
+
+
+@pytest.mark.parametrize("option", ["", "--shape 1,4,20,20"])
+def test_sizes_stated_before_the_input_was_made_dynamic_do_not_reach_a_port(run, option):
+    node = "MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], dilations=[2,2]>"
+    model = onnx.shape_inference.infer_shapes(write(f"a = Relu(x) b = {node}(a) y = Relu(b)"))
+    for dim in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        dim.dim_param = "side"
+    for dim in model.graph.output[0].type.tensor_type.shape.dim[2:]:
+        dim.dim_param = "other_side"
+    onnx.save(model, "m.onnx")
+    assert run(f"{ASCEND} {option}").status == 0
+    onnx.checker.check_model("out.onnx", full_check=True)
+    assert_ported(run, (1, 4, 20, 20))
+
+
+@pytest.mark.parametrize("ir_version", [3, 8])
+def test_the_oldest_opset_has_no_constant_node_of_integers(run, ir_version):
+    model = write("y = MaxPool<kernel_shape=[2,2,2]>(x)", "float[1,2,4,4,4] x", 8)
+    model.ir_version = ir_version
+    onnx.save(onnx.shape_inference.infer_shapes(model), "m.onnx")
+    assert run(ASCEND).status == 0
+    onnx.checker.check_model("out.onnx", full_check=True)
+    assert_ported(run, (1, 2, 4, 4, 4))
+
+
+def test_an_outputs_stated_sizes_stay_where_they_cannot_be_worked_out(run):
+    model = write(f"a = {COUNTED}(x) y = own.Private(a)", "float[N,4,H,W] x")
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["N", 1000]))
+    onnx.save(model, "m.onnx")
+    assert run(ASCEND).status == 0
+    assert onnx.load("out.onnx").graph.output == model.graph.output
+
+
+def test_a_model_that_no_longer_loads_is_not_written(run, monkeypatch):
+    write(f"y = {COUNTED}(x)")
+    monkeypatch.setattr(onnx_rewriting, "take_over", lambda new, old: new.input.append("absent"))
+    assert "does not load it with the ports" in run(ASCEND).err
+    assert not Path("out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "cause"),
+    [
+        ("AveragePool<kernel_shape=[384,384]>", "float[N,8,720,1280] x", "times the memory of its input"),
+        (COUNTED, "float[1,9999,999,999] x", "too many to try it"),
+    ],
+)
+def test_a_port_that_would_take_gigabytes_is_refused(run, node, inputs, cause):
+    write(f"y = {node}(x)", inputs)
+    result = run(f"{ASCEND} --json")
+    assert result.status == 1
+    assert cause in result.json["not_written"]
+    caveats = [each["id"] for each in result.json["layers"][0]["caveats"]]
+    assert ("memory" in caveats) == (node != COUNTED)
 
 
 def test_a_wrong_port_is_caught(run, monkeypatch):

@@ -347,3 +347,14 @@ def test_a_file_with_or_without_an_example():
     for example, size in (None, 111), (torch.ones(1, 3, 100, 100), 49), ({"data_0": [1, 3, 64, 64]}, 31):
         first, *_ = poolserve.check(path, example, "keras").layers
         assert (first.input.shape[-1], first.verdict, "import keras" in first.code) == (size, "exact", True)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_quantised_pooling_is_unknown_and_not_invalid():
+    class Quantised(nn.Module):
+        def forward(self, x):
+            return functional.max_pool2d(torch.quantize_per_tensor(x, 0.1, 0, torch.quint8), 2)
+
+    [layer] = poolserve.check(Quantised(), torch.randn(1, 1, 4, 4)).layers
+    assert layer.verdict == "unknown"
+    assert "quantised" in layer.reason

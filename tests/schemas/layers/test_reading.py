@@ -66,7 +66,7 @@ def test_more_parameters_add_to_a_call_and_fill_its_variables():
         ("MaxPool3D(2, 2)", "channels last"),
         ("torch.nn.MaxPool2d(size)", "'size', which is not evaluated"),
         ("torch.nn.MaxPool2d(__import__('os').getpid())", "not evaluated"),
-        ("torch.nn.MaxPool2d(**options)", "not evaluated"),
+        ("torch.nn.MaxPool2d(**options)", r"'\*\*options' is not evaluated; write each"),
         ("torch.nn.MaxPool2d(2, kernel_size=3)", "given twice"),
         ("torch.nn.AdaptiveAvgPool2d(1, 1)", "takes only output_size"),
         ("onnx.MaxPool([2])", "by name only"),

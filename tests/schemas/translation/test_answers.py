@@ -2,6 +2,7 @@
 
 import pytest
 
+import poolserve
 from poolserve.schemas.catalog import describe
 from poolserve.schemas.layers.names import UnknownOperator
 from poolserve.schemas.operator.rules import RuleError
@@ -253,3 +254,10 @@ def test_tensorflows_general_pool_takes_integers_only_for_a_maximum_below_rank_5
 )
 def test_an_operators_description_names_what_its_build_does_differently(operator, words):
     assert words in describe(operator).summary
+
+
+def test_bfloat16_is_not_reduced_in_onnx_runtime_which_cannot():
+    port = poolserve.translate(
+        "torch.nn.AdaptiveMaxPool2d", "onnx", ["N", 3, "H", "W"], "bfloat16", output_size=(None, 1)
+    )
+    assert [getattr(step, "cast", None) for step in port.steps] == ["float32", None, "bfloat16"]
