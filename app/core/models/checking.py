@@ -60,6 +60,8 @@ def report_on(
 
         if target == "onnx":
             findings = onnx_objections.without_what_the_runtime_takes(model, findings)
+        else:
+            findings = onnx_objections.with_caveats_as_written(model, findings)
         objections = onnx_objections.to_opset(model, findings, target)
     return Report(
         inputs=model.inputs,

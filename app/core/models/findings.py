@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import Field
 
 from poolserve.schemas import OPERATORS, validation
-from poolserve.schemas.frameworks import ascend_onnx
 from poolserve.schemas.operator.geometry import empty_window
 from poolserve.schemas.operator.rules import Note, Record, RuleError, Violation
 from poolserve.schemas.sizes import TensorSpec
@@ -68,9 +67,10 @@ class Finding(Record):
 
     def as_it_is(self) -> "Finding":
         """Return the finding for a node that its target takes without a port."""
-        kept = {"verdict": "exact", "reason": "The target takes it as it is.", "caveats": [], "steps": []}
+        kept = {"verdict": "exact", "reason": "The target takes it as it is.", "steps": [], "objections": []}
+        caveats = [each for each in self.caveats if each.id == "width"]  # the one that is about the node itself
         code = self.code if self.verdict == "exact" else None
-        return self.model_copy(update=kept | {"objections": [], "code": code})
+        return self.model_copy(update=kept | {"caveats": caveats, "code": code})
 
 
 class Report(Record):
@@ -86,13 +86,6 @@ class Report(Record):
     def needs_rewriting(self) -> bool:
         """Whether a target that reads the model's own format objects to the model or to one of its layers."""
         return bool(self.objections) or any(layer.objections for layer in self.layers)
-
-
-def nearest_opset(target: str, opset: int) -> int:
-    """Return the opset itself if the target takes it, and otherwise the nearest that it does."""
-    if target == "ascend.onnx":
-        return min(max(opset, ascend_onnx.OPSETS[0]), ascend_onnx.OPSETS[-1])
-    return opset
 
 
 def lacks_kernel(operator: str, opset: int) -> bool:

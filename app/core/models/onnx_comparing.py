@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
-from poolserve.app.core.models.onnx_file import WriteError
+from poolserve.app.core.models.onnx_file import WriteError, required_inputs
 from poolserve.app.core.models.onnx_runtime import LoadedModel, RuntimeRefusal
 from poolserve.app.core.models.onnx_sizes import dims_of
 from poolserve.kernels.dtypes import is_float
@@ -37,10 +37,15 @@ def _refusal_to_load(model: ModelProto, folder: Path) -> RuntimeRefusal | None:
 
 def check_same(before: ModelProto, after: ModelProto, folder: Path) -> None:
     """Raise `WriteError` unless both run, and agree, on random inputs. `folder` holds their external weights."""
+    for value in after.graph.output:
+        if value.type.WhichOneof("value") not in (None, "tensor_type"):
+            raise WriteError(f"its opset must change, and its output {value.name} is no tensor that could be compared")
     try:
         trials = _trials(before, folder)
     except RuntimeRefusal as refusal:
-        hint = " at any size that was tried, so give --shape" if any(map(_has_free_sides, _inputs(before))) else ""
+        hint = (
+            " at any size that was tried, so give --shape" if any(map(_has_free_sides, required_inputs(before))) else ""
+        )
         raise WriteError(
             f"its opset must change, and that cannot be checked, as ONNX Runtime does not run it{hint}: {refusal}"
         ) from None
@@ -57,7 +62,7 @@ def check_same(before: ModelProto, after: ModelProto, folder: Path) -> None:
 def _trials(model: ModelProto, folder: Path) -> list[tuple[Feeds, list[Array]]]:
     """Return inputs that the model takes, each with its outputs."""
     session = LoadedModel(model, folder, threads=0)
-    inputs = _inputs(model)
+    inputs = required_inputs(model)
     refusal = RuntimeRefusal(f"its inputs have more than {_MOST_CELLS:,} cells")
     for shapes in _shapes(inputs):
         try:
@@ -65,11 +70,6 @@ def _trials(model: ModelProto, folder: Path) -> list[tuple[Feeds, list[Array]]]:
         except RuntimeRefusal as error:
             refusal = error
     raise refusal
-
-
-def _inputs(model: ModelProto) -> list[ValueInfoProto]:
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return [value for value in model.graph.input if value.name not in weights]
 
 
 def _has_free_sides(value: ValueInfoProto) -> bool:

@@ -8,9 +8,11 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+# From this version of the format on, an initializer need not be an input, and one that is can be overridden.
+INITIALIZERS_WITHOUT_INPUTS = 4
 
 Body = GraphProto | FunctionProto
 # Given a node's position and the node, returns the nodes to put in its place, or None to keep it.
@@ -60,6 +62,11 @@ def set_opset(owner: ModelProto | FunctionProto, opset: int) -> None:
     for each in owner.opset_import:
         if each.domain in STANDARD_DOMAINS:
             each.version = opset
+
+
+def required_inputs(model: ModelProto) -> list[ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in weights]
 
 
 def name_of(node: NodeProto) -> str:

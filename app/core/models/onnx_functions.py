@@ -17,13 +17,16 @@ FunctionId = tuple[str, str, str]
 def has_other_opsets(model: ModelProto) -> bool:
     """Return whether inlining changes the opset of some function's nodes."""
     opset = opset_of(model)
-    return any(opset_of(function, default=opset) != opset for function in model.functions)
+    return any(opset_of(function, default=opset) != opset for function in _called_functions(model))
 
 
 def inlined(model: ModelProto) -> ModelProto:
     """Return the model without functions. The one that is given is used up."""
     if not model.functions:
         return model
+    called = _called_functions(model)
+    del model.functions[:]
+    model.functions.extend(called)
     _check_calls(model)
     for function in model.functions:
         _adopt_imports(model, function)
@@ -33,6 +36,19 @@ def inlined(model: ModelProto) -> ModelProto:
 
 def _called(node: NodeProto) -> FunctionId:
     return node.domain, node.op_type, node.overload
+
+
+def _called_functions(model: ModelProto) -> list[FunctionProto]:
+    """Return those that the graph calls, directly or through others."""
+    uncalled = {(each.domain, each.name, each.overload): each for each in model.functions}
+    bodies: list[onnx_file.Body] = [model.graph]
+    called = []
+    while bodies and uncalled:
+        for node in onnx_file.nodes(bodies.pop()):
+            if (function := uncalled.pop(_called(node), None)) is not None:
+                called.append(function)
+                bodies.append(function)
+    return called
 
 
 def _check_calls(model: ModelProto) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import NodeProto, ValueInfoProto, helper
 
 from poolserve.app.core.models import onnx_decomposed, onnx_file, onnx_functions, onnx_weights
 from poolserve.app.core.models.findings import FoundLayer
@@ -44,8 +44,7 @@ class Model:
         self.has_functions_of_other_opsets = onnx_functions.has_other_opsets(stored)
         self._model = onnx_functions.inlined(stored)
         self.opset = onnx_file.opset_of(self._model)
-        weights = {tensor.name for tensor in self._model.graph.initializer}
-        self._inputs = {value.name: value for value in self._model.graph.input if value.name not in weights}
+        self._inputs = {value.name: value for value in onnx_file.required_inputs(self._model)}
         self.given_shapes: dict[str, Sequence[int]] = {}
         self.is_reshaped = False  # whether a given shape overrides a size that the file had fixed
         self._stored_dims = [dims_of(value.type) for value in self._inputs.values()]
@@ -62,11 +61,6 @@ class Model:
         self.layers: list[FoundLayer] = []
         self.dims: dict[str, Dims | None] = {}  # of each tensor of the outermost graph
         self._walk()
-
-    @property
-    def has_free_sizes(self) -> bool:
-        """Whether the file lets some size of an input vary, whatever shapes were given."""
-        return any(dims is None or None in dims for dims in self._stored_dims)
 
     @property
     def states_wrong_sizes(self) -> bool:
@@ -95,23 +89,24 @@ class Model:
         self.given_shapes[match] = shape
 
     def _forget_doubtful_sizes(self) -> None:
-        """Remove the sizes that the file states for its inner tensors, where they may hold for one input only.
-
-        Inputs are often made dynamic after an export, and the old sizes then stay in the file. Under a dynamic batch,
-        a stated shape is believed if it shows a size that varies. The names of such sizes are never relied on.
-        """
-        sizes_vary = any(dims is None or None in dims[1:] for dims in self._stored_dims)
-        batch_varies = any(dims and dims[0] is None for dims in self._stored_dims)
-        for value in _declared_values(self._model):
-            if (dims := dims_of(value.type)) is None:
-                continue
-            ignores_batch = batch_varies and None not in dims
-            if self.is_reshaped or sizes_vary or ignores_batch:
-                dims = [None] * len(dims)
-            value.type.CopyFrom(with_sizes(value.type, dims))
-        for value in self._inputs.values():
+        """Remove what the file states of sizes, wherever that may hold for one input only."""
+        outermost, *inner_graphs = onnx_file.graphs(self._model.graph)
+        for value in (*outermost.value_info, *outermost.output):
+            if (dims := dims_of(value.type)) is not None and self._may_be_stale(dims):
+                _forget_sizes(value)
+        for graph in inner_graphs:  # or ONNX's inference would hand them on to the outer graph
+            for value in (*graph.input, *graph.value_info, *graph.output):
+                _forget_sizes(value)
+        for value in (*outermost.input, *outermost.value_info, *outermost.output):
             for dim in value.type.tensor_type.shape.dim:
-                dim.ClearField("dim_param")
+                dim.ClearField("dim_param")  # files give one name, such as "?", to sizes that differ
+
+    def _may_be_stale(self, stated: Dims) -> bool:
+        """Return whether a tensor's stated shape may date from before the inputs were changed or made dynamic."""
+        if self.is_reshaped or any(dims is None or None in dims[1:] for dims in self._stored_dims):
+            return True
+        has_dynamic_batch = any(dims and dims[0] is None for dims in self._stored_dims)
+        return has_dynamic_batch and None not in stated
 
     def _walk(self) -> None:
         graph = self._model.graph
@@ -192,13 +187,9 @@ def set_shape(value: ValueInfoProto, shape: Sequence[int]) -> None:
         dims[axis].dim_value = size
 
 
-def _declared_values(model: ModelProto) -> list[ValueInfoProto]:
-    """Return every tensor whose type the file states, but for the model's inputs."""
-    outermost, *inner_graphs = onnx_file.graphs(model.graph)
-    values = [*outermost.value_info, *outermost.output]
-    for graph in inner_graphs:
-        values += [*graph.input, *graph.value_info, *graph.output]
-    return values
+def _forget_sizes(value: ValueInfoProto) -> None:
+    for dim in value.type.tensor_type.shape.dim:
+        dim.Clear()
 
 
 def _read_attributes(node: NodeProto) -> dict[str, Any]:

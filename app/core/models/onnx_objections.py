@@ -1,15 +1,28 @@
 """Why an ONNX model cannot go to a target that reads ONNX as it is."""
 
+import contextlib
+
 from onnx import GraphProto
 
-from poolserve.app.core.models.findings import Finding, nearest_opset
-from poolserve.app.core.models.onnx_file import Names
+from poolserve.app.core.models.findings import Finding
+from poolserve.app.core.models.onnx_file import Names, WriteError
 from poolserve.app.core.models.onnx_layers import Model
 from poolserve.app.core.models.onnx_opsets import OpsetChange, OpsetError
 from poolserve.app.core.models.onnx_ports import NodePort
+from poolserve.app.core.models.onnx_runtime import newest_opset
+from poolserve.schemas.frameworks import ascend_onnx
 from poolserve.schemas.operator.rules import Note
+from poolserve.schemas.translation.code.graph import RANGE
 
+_RESTRICTED = "restricted-node"
 _MOST_NAMED = 10  # nodes that cannot change opset
+
+
+def nearest_opset(target: str, opset: int) -> int:
+    """Return the opset itself if the target takes it, and otherwise the nearest that it does."""
+    if target == "ascend.onnx":
+        return min(max(opset, ascend_onnx.OPSETS[0]), ascend_onnx.OPSETS[-1])
+    return min(opset, newest_opset())
 
 
 def to_opset(model: Model, findings: list[Finding], target: str) -> list[Note]:
@@ -42,5 +55,23 @@ def without_what_the_runtime_takes(model: Model, findings: list[Finding]) -> lis
             if is_taken[layer.key]:
                 notes = list({note.message: note for note in finding.notes + finding.objections}.values())
                 finding = finding.as_it_is().model_copy(update={"notes": notes})
+        settled.append(finding)
+    return settled
+
+
+def with_caveats_as_written(model: Model, findings: list[Finding]) -> list[Finding]:
+    """Give ports for Ascend the caveat on restricted nodes that holds in this model.
+
+    `translate` writes for the newest opset and any batch. An old opset may need such a node, a fixed batch not.
+    """
+    opset = nearest_opset("ascend.onnx", model.opset)
+    settled = []
+    for layer, finding in zip(model.layers, findings, strict=True):
+        others = [each for each in finding.caveats if each.id != _RESTRICTED]
+        may_differ = opset < RANGE or others != finding.caveats
+        if finding.objections and finding.verdict == "exact" and may_differ:
+            with contextlib.suppress(WriteError):  # writing reports that
+                own = [each for each in NodePort(layer, "ascend.onnx").caveats(opset) if each.id == _RESTRICTED]
+                finding = finding.model_copy(update={"caveats": others + own})
         settled.append(finding)
     return settled

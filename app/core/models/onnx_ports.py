@@ -17,7 +17,7 @@ from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array, Plan, Reduction, Shape
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.translation import code, ends_of
+from poolserve.schemas.translation import Caveat, code, ends_of
 from poolserve.schemas.translation.code.graph import OPSET
 from poolserve.schemas.translation.layer import Layer
 from poolserve.schemas.translation.lines import shapes
@@ -59,6 +59,12 @@ class NodePort:
         exec(code.write(steps, self._ends, self._target.operators[0].name, min(opset, OPSET)), names)
         model: ModelProto = names["model"]
         return model
+
+    def caveats(self, opset: int) -> list[Caveat]:
+        """Return those that depend on how the steps are written in this opset."""
+        return list(
+            code.write_with_caveats(self._port.steps, self._ends, self._target.operators[0].name, opset).caveats
+        )
 
     def at_opset(self, opset: int) -> ModelProto | None:
         """Return None if that opset lacks a node, an attribute or a dtype that the port needs."""

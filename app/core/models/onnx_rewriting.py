@@ -6,15 +6,14 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from poolserve.app.core.models import onnx_comparing, onnx_file, onnx_functions
-from poolserve.app.core.models.findings import FoundLayer, nearest_opset
+from poolserve.app.core.models.findings import FoundLayer
 from poolserve.app.core.models.onnx_file import Names, WriteError
 from poolserve.app.core.models.onnx_layers import Model, set_shape
+from poolserve.app.core.models.onnx_objections import nearest_opset
 from poolserve.app.core.models.onnx_opsets import OpsetChange, OpsetError, oldest_equal_opset, take_over
 from poolserve.app.core.models.onnx_ports import NodePort
 from poolserve.app.core.models.onnx_sizes import Dims
 from poolserve.schemas.translation.code.graph import OPSET
-
-_INITIALIZERS_WITHOUT_INPUTS = 4  # the first version of the file format that allows them
 
 Ports = Mapping[int, ModelProto]  # by the position of the node that each replaces
 
@@ -56,14 +55,16 @@ def _build_at_least_opset(ports: Mapping[str, NodePort], first: int) -> tuple[in
 
 
 def _stored(model: Model) -> ModelProto:
-    """Return the model as its file has it, but for the shapes that were given."""
-    stored = onnx_file.read(model.path)
-    for value in stored.graph.input:
+    """Return the model as its file has it, but for its shapes."""
+    return _with_true_shapes(onnx_file.read(model.path), model)
+
+
+def _with_true_shapes(proto: ModelProto, model: Model) -> ModelProto:
+    for value in proto.graph.input:
         if value.name in model.given_shapes:
             set_shape(value, model.given_shapes[value.name])
-    if model.has_free_sizes or model.states_wrong_sizes:
-        _mend_declared_shapes(stored, model)
-    return stored
+    _mend_declared_shapes(proto, model)
+    return proto
 
 
 def _mend_declared_shapes(stored: ModelProto, model: Model) -> None:
@@ -92,7 +93,7 @@ def _mend_shape(value: ValueInfoProto, known: Dims | None) -> None:
 
 
 def _edited(model: Model, ports: Ports, opset: int) -> ModelProto:
-    result = onnx_functions.inlined(_stored(model))
+    result = _with_true_shapes(onnx_functions.inlined(onnx_file.read(model.path)), model)
     names = Names(result.graph)
     change = OpsetChange(model.opset, opset, names)
     constants: list[TensorProto] = []
@@ -111,7 +112,7 @@ def _edited(model: Model, ports: Ports, opset: int) -> ModelProto:
     onnx_file.edit_nodes(result.graph, edit)
     onnx_file.set_opset(result, opset)
     result.graph.initializer.extend(constants)
-    if result.ir_version < _INITIALIZERS_WITHOUT_INPUTS:
+    if result.ir_version < onnx_file.INITIALIZERS_WITHOUT_INPUTS:
         result.graph.input.extend(
             helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in constants
         )

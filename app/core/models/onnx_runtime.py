@@ -1,13 +1,15 @@
 """Runs a model in ONNX Runtime, quietly and in any dtype."""
 
+import contextlib
 import ctypes
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import ModelProto, helper
+from onnx import ModelProto, TensorProto, defs, helper
 
 from poolserve.kernels.plan import Array
 
@@ -41,6 +43,18 @@ class LoadedModel:
             return list(map(_from_value, self._session.run_with_ort_values(None, values, options)))
         except Exception as error:
             raise RuntimeRefusal(str(error).strip()) from None
+
+
+@functools.cache
+def newest_opset() -> int:
+    """Return the newest that the installed ONNX Runtime loads, which it does not state."""
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
+    for opset in range(defs.onnx_opset_version(), 0, -1):
+        with contextlib.suppress(RuntimeRefusal):
+            LoadedModel(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8))
+            return opset
+    raise RuntimeRefusal("it loads no model at all")
 
 
 def _as_value(array: Array) -> Any:

@@ -19,7 +19,7 @@ from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_he
 from onnx.reference import ReferenceEvaluator
 
 from poolserve.app.core.models import onnx_arithmetic
-from poolserve.app.core.models.onnx_file import STANDARD_DOMAINS, name_of, subgraphs
+from poolserve.app.core.models.onnx_file import INITIALIZERS_WITHOUT_INPUTS, STANDARD_DOMAINS, name_of, subgraphs
 from poolserve.app.core.models.onnx_sizes import Size, dims_of, sizes_of, unknown_size, with_sizes
 from poolserve.kernels.plan import Array
 
@@ -56,24 +56,23 @@ def _reads(node: NodeProto) -> Iterator[str]:
             yield from _reads(inner)
 
 
-def _filled_in(inferred: TypeProto | None, declared: TypeProto) -> TypeProto:
-    """Return the inferred type, with the declared size wherever inference found no number."""
-    sizes = sizes_of(inferred)
-    if inferred is None or (sizes is None and dims_of(declared) is not None):
-        return declared
-    declared_dims = dims_of(declared)
-    if sizes is None or declared_dims is None or len(declared_dims) != len(sizes):
+def _filled_in(node: NodeProto, inferred: TypeProto | None, declared: TypeProto) -> TypeProto:
+    """Return an output's type, with what the file declares standing in where inference found no shape.
+
+    Only a private node's declared sizes are believed. Those of a standard one may be those of one traced run.
+    """
+    if inferred is not None and dims_of(inferred) is not None:
         return inferred
-    pairs = zip(sizes, declared_dims, strict=True)
-    return with_sizes(inferred, [size if isinstance(size, int) else stated or size for size, stated in pairs])
+    if (dims := dims_of(declared)) is None:
+        return inferred or declared
+    if node.domain in STANDARD_DOMAINS:
+        return with_sizes(declared, [None] * len(dims))
+    return declared
 
 
 @dataclass
 class Scope:
-    """What is known of one graph's tensors, and of those of the graphs around it.
-
-    The sizes that the model declares are believed, so the caller must first remove those that may be stale.
-    """
+    """What is known of one graph's tensors, and of those of the graphs around it."""
 
     model: onnx.ModelProto
     folder: str  # of the model's external data
@@ -85,8 +84,11 @@ class Scope:
 
     def walk(self, graph: GraphProto, path: str = "") -> Iterator[tuple[str, NodeProto, "Scope"]]:
         """Yield each node by position, with its name and its scope. The caller may correct its outputs' types."""
+        inputs = {value.name for value in graph.input}
         for tensor in graph.initializer:
-            self._add_constant(tensor.name, tensor)
+            is_only_a_default = tensor.name in inputs and self.model.ir_version >= INITIALIZERS_WITHOUT_INPUTS
+            if not is_only_a_default:
+                self._add_constant(tensor.name, tensor)
         for value in graph.input:
             if value.name not in self.types.maps[0]:
                 self.set_type(value.name, value.type)
@@ -102,7 +104,7 @@ class Scope:
             if node.op_type == "If":
                 self._join_branches(node, branch_types)
             for output in filter(self.declared.__contains__, node.output):
-                self.set_type(output, _filled_in(self.types.get(output), self.declared[output]))
+                self.set_type(output, _filled_in(node, self.types.get(output), self.declared[output]))
             yield name, node, self
 
     def set_type(self, name: str, kind: TypeProto) -> None:

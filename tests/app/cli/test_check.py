@@ -160,6 +160,13 @@ def test_it_fails_until_the_model_is_one_that_the_target_takes(run, node, opset,
     assert run("check out.onnx --target ascend.onnx").status == 0
 
 
+def test_a_node_that_stays_keeps_the_caveat_on_its_width(run):
+    write(f"y = {HALVE}(x)", "float[1,1,H,W] x")
+    [layer] = run("check m.onnx --target ascend.onnx --json").json["layers"]
+    assert layer["objections"] == []
+    assert [each["id"] for each in layer["caveats"]] == ["width"]
+
+
 def test_without_the_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert run("check m.onnx")[::2] == (

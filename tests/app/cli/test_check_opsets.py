@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from poolserve.app.core.models import onnx_opsets
+from poolserve.app.core.models import onnx_objections, onnx_opsets, onnx_rewriting
 from tests.app.cli.test_check import HALVE, write
 from tests.app.cli.test_check_output import ASCEND, COUNTED, assert_ported, outputs
 
@@ -38,6 +38,7 @@ def test_ports_that_hold_a_loop_keep_their_names_apart(run):
     node = "MaxPool<kernel_shape=[2,2], strides=[2,2], dilations=[3,3], pads=[1,1,1,1]>"
     write(f"a = {node}(x) y = {node}(a)", "float[N,4,H,W] x", 10)
     assert run(ASCEND).status == 0
+    assert "[restricted-node]" in run("check m.onnx --target ascend.onnx").out
     assert "Loop" in [node.op_type for node in onnx.load("out.onnx").graph.node]
     assert_ported(run, (1, 4, 16, 16), (2, 4, 21, 30))
 
@@ -102,6 +103,38 @@ def test_a_change_of_opset_that_changes_the_results_is_caught(run, monkeypatch):
     assert result.status == 1
     assert "its output y changes" in result.err
     assert not Path("out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "functions"),
+    [("y = Mul(x, step)", 7, ""), ("y = own.F(x, step)", 17, function("z = Mul(u, v)", 14).replace("(u)", "(u, v)"))],
+    ids=["raised", "function"],
+)
+def test_every_change_of_opset_is_held_to_a_thousandth(run, monkeypatch, body, opset, functions):
+    def slightly_off(*arguments):
+        model = right(*arguments)
+        model.graph.initializer[-1].float_data[0] *= 1.001
+        return model
+
+    write(body, opset=opset, constants="<float step = {0.1}>", functions=functions)
+    assert run(ASCEND).status == 0
+    right = onnx_rewriting._edited
+    monkeypatch.setattr(onnx_rewriting, "_edited", slightly_off)
+    assert "its output y changes" in run(ASCEND).err
+
+
+def test_an_opset_newer_than_the_runtime_cannot_stay(run, monkeypatch):
+    assert onnx_objections.newest_opset() >= 22
+    monkeypatch.setattr(onnx_objections, "newest_opset", lambda: 21)
+    write(f"y = {HALVE}(x)", opset=22)
+    assert run("check m.onnx --target onnx").status == 1
+    assert run("check m.onnx --target onnx -o out.onnx").status == 0
+    assert opset_written() == 21
+
+
+def test_a_function_that_is_never_called_is_left_out(run):
+    write(f"y = {HALVE}(x)", functions=function("z = Softmax(u)", 11))
+    assert run(ASCEND).status == 0
 
 
 def test_a_change_of_opset_that_cannot_be_checked_is_refused(run):

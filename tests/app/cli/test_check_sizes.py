@@ -1,5 +1,6 @@
 """Which sizes `check` takes as fixed. A port for a fixed size is wrong at any other, so none may be taken wrongly."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -52,6 +53,22 @@ def test_sizes_stated_before_the_batch_was_made_dynamic_are_not_believed(run):
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
     onnx.save(model, "m.onnx")
     assert shapes(run("check m.onnx --json")) == [[4, 6, None, 6]]
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "stated", "feeds"),
+    [
+        ("a = Slice(x, zero, n, two)", "float[1,1,8,8] x, int64[1] n", "float[1,1,4,8] a", {"n": np.array([7])}),
+        ("a = Slice(x, zero, n, two)", "float[1,1,8,8] x, int64[1] n", "int64[1] n = {4}", {"n": np.array([7])}),
+        ("a = Transpose<perm=[1,2,0,3]>(x)", "float[T,1,8,8] x", "float[1,8,4,W] a", {}),
+    ],
+    ids=["stated", "default", "partly stated"],
+)
+def test_a_size_of_one_traced_run_is_not_folded_into_a_port(run, body, inputs, stated, feeds):
+    node = "MaxPool<kernel_shape=[2,2], dilations=[2,2], pads=[1,1,1,1]>"
+    write(f"{body} y = {node}(a)", inputs, 13, constants=f"{CONSTANTS[:-1]}, {stated}>")
+    assert run(ASCEND).status == 0
+    assert_ported(run, (1 if feeds else 7, 1, 8, 8), **feeds)
 
 
 def test_after_a_private_node_a_stated_shape_that_allows_for_the_batch_is_believed(run):

@@ -71,6 +71,15 @@ def test_writing_again_makes_no_further_copy(run):
     assert contents() == before
 
 
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_link_is_not_taken_for_a_copy(run, link):
+    save_model()
+    shutil.copy("w", "same")
+    link(Path("same").absolute(), "other/out.onnx.data")
+    assert run(ELSEWHERE).status == 0
+    assert_ported(run, SHAPE, written="other/out.onnx")
+
+
 def test_an_output_that_is_a_link_leaves_the_linked_model_alone(run):
     save_model()
     shutil.copy("m.onnx", "kept.onnx")
