@@ -19,6 +19,7 @@ from benchmarks.messages import tensor
 from poolserve.client import Client, session
 from poolserve.client.session import Session
 from poolserve.kernels import cpu
+from poolserve.schemas.tensors.overlap import may_change
 from tests.app.wire import halved
 
 MAX, UNPOOL = "torch.nn.MaxPool2d", "torch.nn.MaxUnpool2d"
@@ -147,6 +148,19 @@ def test_out_may_be_another_map_of_the_inputs_file(side, kind, tmp_path, request
     window = {"kernel_size": 3, "stride": 1, "padding": 1}
     poolserve.pool(MAX, maps[0], **window, out=maps[1])
     assert_array_equal(np.asarray(maps[1]), poolserve.pool(MAX, x, **window))
+
+
+@pytest.mark.parametrize("shifts", [(0, 3), (3, 0)])
+def test_out_may_be_a_shifted_map_of_the_inputs_file(shifts, tmp_path):
+    x = tensor(1, 2, 800, 800)  # over 4 MiB, below which the input is copied without a look at the maps
+    row = x.strides[2]
+    (tmp_path / "cells").write_bytes(bytes(x.nbytes + 3 * row))
+    source, out = (np.memmap(tmp_path / "cells", x.dtype, "r+", shift * row, x.shape) for shift in shifts)
+    source[...] = x
+    assert may_change(out, source)  # one of the two orders can come out right by luck
+    window = {"kernel_size": 3, "stride": 1, "padding": 1}
+    poolserve.pool(MAX, source, **window, out=out)
+    assert_array_equal(out, poolserve.pool(MAX, x, **window))
 
 
 def test_the_client_writes_no_piece_over_input_that_it_has_yet_to_send(server, tmp_path, monkeypatch):
