@@ -8,20 +8,22 @@ import contextlib
 import copy
 import dis
 import enum
-import sys
-import sysconfig
+import queue
 import weakref
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, object, property, CodeType)
-_CODE = (type, ModuleType, enum.Enum, torch.fx.Graph, torch.jit.ScriptFunction)
+from poolserve.app.core.models.torch_classes import BUILTINS, is_own_code, needs_stand_in, stand_in_for
+from poolserve.app.core.models.torch_writes import memories_in, memory_of
+
+_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, object, CodeType)
+_CODE = (ModuleType, enum.Enum, torch.fx.Graph, torch.jit.ScriptFunction)
+_CLASS_STATE = (list, dict, set, torch.Tensor, torch.nn.Module)
 # Their objects stand for threads, files and the like, and a copy of one would not work.
-_RESOURCE_PACKAGES = {"asyncio", "concurrent", "logging", "multiprocessing", "queue", "socket", "tempfile", "threading"}
-_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_RESOURCE_PACKAGES = {"asyncio", "concurrent", "logging", "multiprocessing", "socket", "tempfile", "threading"}
 
 
 class Copier:
@@ -32,9 +34,14 @@ class Copier:
         self._copies: dict[int, Any] = {}  # by the original's id, as the memo of `copy.deepcopy` is
         self._originals: list[object] = []  # so that no id is used again
         self._globals: dict[int, dict[str, Any]] = {}
+        self._first_on: dict[int, torch.Tensor] = {}  # the first tensor that was met on each storage
+
+    def memories(self) -> set[int]:
+        """Return the memory of each tensor that was made so far, as `memory_of` gives it."""
+        return memories_in([each for each in self._copies.values() if isinstance(each, torch.Tensor)])
 
     def copy(self, value: Any) -> Any:
-        """Return a deep copy. Classes, and what Python cannot copy, such as a lock or an open file, are shared."""
+        """Return a deep copy. A library's classes, and what Python cannot copy, such as a lock, are shared."""
         kind = type(value)
         if id(value) in self._copies:
             return self._copies[id(value)]
@@ -46,6 +53,12 @@ class Copier:
             return value if value() is None else weakref.ref(self.copy(value()))
         if kind is tuple:
             return tuple(map(self.copy, value))
+        if issubclass(kind, type):
+            return self._copy_class(value)
+        if kind in (staticmethod, classmethod):
+            return kind(self.copy(value.__func__))
+        if kind is property:
+            return property(*self.copy((value.fget, value.fset, value.fdel)))
         if kind is FunctionType:
             return self._copy_function(value)
         if kind is MethodType:
@@ -54,6 +67,8 @@ class Copier:
             return self._copy_tensor(value)
         if isinstance(value, torch.nn.Module) and not isinstance(value, torch.jit.ScriptModule):
             return self._copy_module(value)
+        if isinstance(value, queue.Queue):
+            return self._copy_queue(value)
         if hasattr(kind, "__deepcopy__"):
             return copy.deepcopy(value, self._copies)
         return self._copy_as_pickle_would(value)
@@ -68,9 +83,7 @@ class Copier:
         self.devices.add(tensor.device)
         if torch.nn.parameter.is_lazy(tensor):
             return self._remember(tensor, type(tensor)(tensor.requires_grad, tensor.device, tensor.dtype))
-        cells = tensor.detach()
-        # Tensors on one storage stay so, but a small slice does not bring all of a large storage along.
-        copied = copy.deepcopy(cells, self._copies) if _fills_its_storage(cells) else cells.clone()
+        copied = self._copy_cells(tensor)
         if type(copied) is not type(tensor):
             copied = torch.Tensor._make_subclass(type(tensor), copied)
         self._remember(tensor, copied.requires_grad_(tensor.requires_grad))
@@ -79,14 +92,50 @@ class Copier:
                 vars(copied)[name] = self.copy(value)
         return copied
 
+    def _copy_cells(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Tensors on one storage stay so. A small slice that is alone on its storage does not bring all of it along."""
+        cells = tensor.detach()
+        if not _is_plain(cells):
+            return cells.clone()
+        first = self._first_on.setdefault(memory_of(cells), tensor)
+        if first is tensor and _is_small_slice(cells):
+            return cells.clone()
+        if _is_small_slice(first):  # it was taken to be alone
+            self._copies[id(first)].data = copy.deepcopy(first.detach(), self._copies)
+        return copy.deepcopy(cells, self._copies)
+
+    def _copy_class(self, kind: type) -> type:
+        """Return a subclass that has copies of its attributes and methods."""
+        bases = [self.copy(base) for base in kind.__bases__ if needs_stand_in(base)]
+        if id(kind) not in self._copies:  # or a base has led back to it
+            stand_in = self._remember(kind, stand_in_for(kind, bases))
+            for name, member in list(vars(kind).items()):
+                if name.startswith("__") and name.endswith("__") and not callable(member):
+                    continue  # Python's own records
+                copied = self.copy(member)
+                if copied is not member:
+                    type.__setattr__(stand_in, name, copied)
+        return cast(type, self._copies[id(kind)])
+
+    def _copy_queue(self, original: queue.Queue[Any]) -> Any:
+        """The copy has locks of its own. No thread serves it, so to wait on it would be to hang."""
+        copied = self._remember(original, object.__new__(self.copy(type(original))))
+        queue.Queue.__init__(copied, original.maxsize)
+        for name, value in vars(original).items():
+            if name in ("not_empty", "not_full", "all_tasks_done"):
+                getattr(copied, name).wait = _refuse_to_wait
+            elif name != "mutex":
+                setattr(copied, name, self.copy(value))
+        return copied
+
     def _copy_module(self, module: torch.nn.Module) -> torch.nn.Module:
         """Its own ways of being copied are passed over, as they may drop, share or refuse some of its state."""
-        copied = self._remember(module, object.__new__(type(module)))
+        copied = self._remember(module, object.__new__(self.copy(type(module))))
         _disarm(copied)
-        for kind in reversed(type(module).__mro__):
+        for kind in reversed(type(module).__mro__):  # a library's class has no stand-in to hold its state
             for name, value in vars(kind).items():
-                is_state = isinstance(value, list | dict | set | torch.Tensor) and not name.startswith("__")
-                if is_state and getattr(type(module), name) is value:
+                is_state = isinstance(value, _CLASS_STATE) and not name.startswith("__")
+                if is_state and getattr(type(copied), name) is value:
                     vars(copied)[name] = self.copy(value)
         _set_attributes(copied, self.copy(object.__getstate__(module)))
         return copied
@@ -96,8 +145,8 @@ class Copier:
             return function  # code may ask whether an attribute `is` this function
         names = _own_global_names(function)
         scope = function.__globals__
-        if names:
-            scope = self._globals.setdefault(id(scope), dict(scope))
+        if names or "__class__" in function.__code__.co_freevars:  # which `super` reads
+            scope = self._globals.setdefault(id(scope), BUILTINS | scope)
         # The cells are filled last, as they may lead back to this function.
         cells = function.__closure__ or ()
         new_cells = [cell for cell in cells if id(cell) not in self._copies]
@@ -107,7 +156,7 @@ class Copier:
         self._remember(function, copied)
         for name in "__defaults__", "__kwdefaults__", "__dict__":
             setattr(copied, name, self.copy(getattr(function, name)))
-        for name in names & scope.keys():
+        for name in names & function.__globals__.keys():
             scope[name] = self.copy(function.__globals__[name])
         for cell in new_cells:
             for value in _contents(cell):
@@ -142,6 +191,8 @@ def _is_shared(value: object) -> bool:
     kind = type(value)
     if kind in _CONSTANTS or issubclass(kind, _CODE):
         return True
+    if isinstance(value, type):
+        return not needs_stand_in(value)
     if kind is BuiltinFunctionType:  # a method such as `outputs.append` is copied with its list
         return _is_shared(value.__self__)  # type: ignore[attr-defined]
     if issubclass(kind, torch.nn.Module):
@@ -150,10 +201,16 @@ def _is_shared(value: object) -> bool:
     return home.partition(".")[0] in _RESOURCE_PACKAGES or home.startswith("torch._dynamo")
 
 
-def _fills_its_storage(tensor: torch.Tensor) -> bool:
-    if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_nested:
-        return False
-    return bool(2 * tensor.nbytes >= tensor.untyped_storage().nbytes())
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_nested
+
+
+def _is_small_slice(tensor: torch.Tensor) -> bool:
+    return bool(2 * tensor.nbytes < tensor.untyped_storage().nbytes())
+
+
+def _refuse_to_wait(timeout: float | None = None) -> None:
+    raise TypeError("the module waits on a queue, and no thread serves the queue's copy")
 
 
 def _set_attributes(target: object, state: Any) -> None:
@@ -196,9 +253,7 @@ def _reaches_state(value: object, seen: set[int]) -> bool:
 
 def _own_global_names(function: FunctionType) -> set[str]:
     """Return the globals that a function of the user's own uses. Those of a library are left to the library."""
-    if function.__code__.co_filename.startswith(_LIBRARY_FOLDERS):
-        return set()
-    if str(function.__globals__.get("__name__")).partition(".")[0] in {"torch", *sys.stdlib_module_names}:
+    if not is_own_code(function.__globals__.get("__name__"), function.__code__.co_filename):
         return set()
     return {step.argval for step in _instructions(function.__code__) if step.opname.endswith("_GLOBAL")}
 

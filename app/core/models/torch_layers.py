@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from poolserve.app.core.models.findings import FoundLayer
 from poolserve.app.core.models.torch_copying import Copier
+from poolserve.app.core.models.torch_writes import memories_in, written_by
 from poolserve.schemas.layers.names import spellings
 from poolserve.schemas.layers.parsing import WrittenCall
 from poolserve.schemas.operator.parameters import plain
@@ -30,16 +31,19 @@ _POOLING = re.compile(r"pool\dd")
 def layers_of(module: torch.nn.Module, example_input: Any) -> list[FoundLayer]:
     """Return the pooling calls that a copy of the module makes in eval mode, in their order.
 
-    `example_input` is a tensor, a tuple of arguments or a dict of keywords. Raises `TypeError` if calls cannot be seen.
+    `example_input` is a tensor, a tuple of arguments or a dict of keywords. Raises `TypeError` if calls cannot be seen,
+    or before a write to a tensor that the copy does not own.
     """
     _refuse_graphs(module)
     copier = Copier()
     module = copier.copy(module)
     arguments, keywords = _as_call(copier.copy(example_input))
     recorder = _Recorder()
+    guard = _Guard(recorder, copier.memories())
     with _same_random_state(copier.devices), _uncompiled(), torch.no_grad():
-        module.eval()
-        with _named_by_module(module, recorder), _HiddenPooling(recorder), recorder:
+        with guard:
+            module.eval()
+        with _named_by_module(module, recorder), guard, recorder:
             module(*arguments, **keywords)
     if recorder.unseen:
         raise TypeError(recorder.unseen[0])
@@ -123,32 +127,52 @@ class _Recorder(TorchFunctionMode):
         return name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
 
 
-class _HiddenPooling(TorchDispatchMode):
-    """Notices pooling that reaches torch's kernels past the recorder, as that in a scripted function does."""
+class _Guard(TorchDispatchMode):
+    """Watches what reaches torch's kernels.
+
+    It notices pooling that gets past the recorder, as that in a scripted function does, and stops a write to a tensor
+    that was neither copied nor made during the run.
+    """
 
     supports_higher_order_operators = True
 
-    def __init__(self, recorder: _Recorder) -> None:
+    def __init__(self, recorder: _Recorder, owned: set[int]) -> None:
         super().__init__()
         self._recorder = recorder
+        self._owned = owned
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or torch would take seconds to import its compiler
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        path = self._recorder.running[-1][0] if self._recorder.running else ""
         if not self._recorder.is_in_function and _may_be_pooling(func, args):
-            path = self._recorder.running[-1][0] if self._recorder.running else ""
             caller = traceback.extract_stack(limit=2)[0]  # TorchScript has no frames of its own
             self._recorder.unseen.append(
                 f"{_described(path)} pools inside TorchScript or an extension, whose calls cannot be seen: {func} in "
                 f"`{caller.line}` ({caller.filename}, line {caller.lineno}); call the plain Python function there"
             )
-        return func(*args, **(kwargs or {}))
+        if not memories_in(list(written_by(func, args, kwargs))) <= self._owned:
+            refusal = (
+                f"{_described(path)} would change a tensor that could not be copied, with {func}; "
+                "make that tensor, or its layer, an attribute of the module"
+            )
+            self._recorder.unseen.append(refusal)
+            raise TypeError(refusal)
+        given = memories_in([*args, *kwargs.values()])
+        result = func(*args, **kwargs)
+        self._owned |= memories_in(result) - given
+        if func is torch.ops.aten.lift_fresh.default:  # which is how `torch.tensor` hands over a new one
+            self._owned |= given
+        return result
 
 
 def _may_be_pooling(operator: Any, args: Any) -> bool:
-    if operator is torch.ops.aten.mean.dim:  # which an adaptive average to one cell has become by now
+    if operator is torch.ops.aten.mean.dim:
+        # torch turns an adaptive average to one cell into a mean with just these arguments: the last axes, counted
+        # backwards, and `keepdim`. Any other mean was written as one, and is no more a layer here than in Python.
         return args[1:] in (([-1, -2], True), ([-1, -2, -3], True))
     return bool(_POOLING.search(operator.__name__))
 

@@ -1,8 +1,12 @@
 """`poolserve.check` on live torch modules, and on files."""
 
+import abc
+import copy
 import os
+import queue
 import random
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -229,6 +233,145 @@ def test_attributes_of_any_kind_are_left_alone(tmp_path):
         assert names_in(net) == ["max_pool2d"]
         assert random_states() == before
         assert (net.shapes, net.history, net.array.item(), net.log.closed) == ([], {"inputs": []}, 0, False)
+
+
+TABLE = torch.ones(2)
+
+
+def test_what_the_methods_of_a_class_reach_is_a_copy():
+    enclosed = nn.Embedding(4, 50, max_norm=1)
+
+    class Counts:
+        calls = 0
+
+    class Base(nn.Module):
+        shared = nn.Embedding(4, 50, max_norm=1)
+        cache = {}  # noqa: RUF012
+
+        def forward(self, x):
+            self.shared(torch.arange(4))
+            Base.cache["x"] = x
+            return functional.max_pool2d(x, self.size)
+
+        @property
+        def size(self):
+            TABLE.mul_(2)
+            return 2
+
+    class Derived(Base):
+        @torch.no_grad()
+        def forward(self, x):
+            assert self.table is enclosed
+            enclosed(torch.arange(4))
+            self.note()
+            return super().forward(x)
+
+        @classmethod
+        def note(cls):
+            SEEN["class"] = cls
+            Counts.calls += 1
+
+    net = Derived()
+    net.table = enclosed
+    before = values_of(enclosed), values_of(Base.shared)
+    assert names_in(net) == ["max_pool2d"]
+    assert (values_of(enclosed), values_of(Base.shared)) == before
+    assert (TABLE.tolist(), SEEN, Base.cache, Counts.calls) == ([1, 1], {}, {}, 0)
+
+
+def test_copied_classes_inherit_as_their_originals_do():
+    elsewhere = types.ModuleType("elsewhere")  # what is reached through it is not copied
+    elsewhere.registered = []
+
+    class Base(nn.MaxPool2d, abc.ABC):
+        def __init_subclass__(cls):
+            elsewhere.registered.append(cls.__name__)
+
+        def forward(self, x):
+            return super().forward(x)
+
+    class Left(Base):
+        def forward(self, x):
+            return functional.avg_pool2d(super(Left, self).forward(x), 1)  # noqa: UP008
+
+    class Right(Base):
+        def forward(self, x):
+            return functional.lp_pool2d(super().forward(x), 2, 1)
+
+    class Both(Left, Right):
+        def forward(self, x):
+            assert type(self) is Both
+            assert isinstance(self, elsewhere.Left)
+            assert isinstance(elsewhere.Left(2), Left | Right)
+            assert not isinstance(Left(2), Right)
+            return super().forward(x)
+
+    elsewhere.Left = Left
+    assert names_in(Both(2)) == ["max_pool2d", "lp_pool2d", "avg_pool2d"]
+    assert elsewhere.registered == ["Left", "Right", "Both"]
+
+
+def test_an_installed_class_may_extend_one_of_the_users():
+    source = "class Installed(Calls):\n def forward(self, x): return pool(super().forward(x), 1)"
+    scope = {"__name__": "installed", "Calls": Calls, "pool": functional.max_pool2d}
+    exec(compile(source, "site-packages/installed.py", "exec"), scope)
+    assert names_in(scope["Installed"](lambda self, x: x)) == ["max_pool2d"]
+
+
+def test_a_lazy_layer_of_the_users_may_change_its_class():
+    class Lazy(nn.LazyConv2d):
+        pass
+
+    assert names_in(nn.Sequential(Lazy(2, 1), nn.MaxPool2d(2))) == ["1"]
+
+
+def test_a_queue_is_copied_and_never_waited_on():
+    net = Calls(lambda self, x: self.sizes.put(functional.max_pool2d(x, self.sizes.get())), sizes=queue.Queue())
+    net.sizes.put(2)
+    assert names_in(net) == ["max_pool2d"]
+    assert net.sizes.get_nowait() == 2
+    with pytest.raises(TypeError, match="waits on a queue"):
+        names_in(net)
+
+
+@pytest.mark.parametrize("order", [("whole", "part"), ("part", "whole")])
+def test_a_small_view_stays_on_its_buffer(order):
+    def forward(self, x):
+        self.whole += 1
+        return functional.max_pool2d(x, int(self.part[0]))
+
+    whole = torch.ones(100)
+    tensors = {"whole": whole, "part": whole[4:8]}
+    net = Calls(forward, **{name: tensors[name] for name in order})
+    assert poolserve.check(net, image()).layers[0].params["kernel_size"] == 2
+    assert whole.sum() == 100
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda norm, x: norm.running_mean[:1].add_(1),
+        lambda norm, x: torch.add(x[0, :, 0, 0], 1, out=norm.running_mean),
+        lambda norm, x: torch._foreach_add_([norm.running_mean], 1),
+        lambda norm, x: functional.batch_norm(x, norm.running_mean, norm.running_var, training=True),
+    ],
+)
+def test_a_write_to_a_tensor_that_was_not_copied_is_refused_before_it_happens(write):
+    elsewhere = types.ModuleType("elsewhere")
+    elsewhere.norm = nn.BatchNorm2d(2)
+    before = values_of(elsewhere.norm)
+    with pytest.raises(TypeError, match=r"^0 would change a tensor that could not be copied"):
+        names_in(nn.Sequential(Calls(lambda self, x: write(elsewhere.norm, x))))
+    assert values_of(elsewhere.norm) == before
+
+
+def test_tensors_that_the_run_makes_may_be_written():
+    def forward(self, x):
+        for made in torch.tensor([1.0]), torch.from_numpy(np.ones(1)), copy.deepcopy(x), x.to_sparse(), x.max(0)[0]:
+            made.mul_(2)
+        return functional.max_pool2d(x, 2)
+
+    assert names_in(Calls(forward)) == ["max_pool2d"]
 
 
 def test_tensors_inside_containers_are_left_alone():
