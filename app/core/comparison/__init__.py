@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,6 +28,12 @@ __all__ = ["Comparer", "memory_needed"]
 
 _MOST_CAUSES = 4
 _SLICE_SECONDS = 0.02
+# A pair may have taken the search's last trial on the whole tensor, so the checks of its parts have as many again.
+_MOST_CONFIRMED_WITH_PARTS = 2 * MOST_CONFIRMED
+
+
+def _kinds(candidate: Candidate) -> tuple[str, ...]:
+    return tuple(change.kind for change in candidate)
 
 
 def _own_indexing(signature: Signature) -> Indexing:
@@ -68,6 +75,7 @@ class Comparer:
         keeps_axes = review.operator.keeps_pooled_axes()
         self._search = Search(self._meant, self._x, self._output, observation.values, tolerance, keeps_axes)
         self._index_trials = 0
+        self._tried: Counter[tuple[str, ...]] = Counter()  # candidates, by their kinds
         self.result = Comparison(match=False, errors=None, where=None, causes=[])
         self._steps, self._seconds_left = self._run(), most_seconds
 
@@ -93,6 +101,7 @@ class Comparer:
             for candidate in candidates():
                 yield
                 variant = candidate[-1].variant
+                self._tried[_kinds(candidate)] += 1
                 if len(candidate) == 1 and not variant.written and search.fits(self._meant) is None:
                     fitting.setdefault(dims_text(variant.output_shape), candidate[0].message)
                 if self._is_new(candidate) and search.judge(variant) is TrialOutcome.REPRODUCES:
@@ -125,24 +134,41 @@ class Comparer:
 
     def _is_new(self, candidate: Candidate) -> bool:
         """Of each set of kinds, the first cause is enough, unless it is the arithmetic that differs."""
-        kinds = [change.kind for change in candidate]
+        kinds = list(_kinds(candidate))
         return kinds in (["divisor"], ["reduction"]) or all(
             cause.kinds[: len(kinds)] != kinds for cause in self.result.causes
         )
 
     def _least_causes(self, candidate: Candidate) -> list[FoundCause]:
         """Return the causes that a candidate with the right values gives, less any part that is not needed."""
-        if len(candidate) == 2:
-            first, second = candidate
-            for alone in (first, without_first(self._meant, first, second)):
-                if alone is None or self._search.fits(alone.variant) is None:
-                    continue
-                verdict = self._search.judge(alone.variant, 2 * MOST_CONFIRMED)
-                if verdict is TrialOutcome.UNTRIED:
-                    return []
-                if verdict is TrialOutcome.REPRODUCES and (causes := self._causes((alone,))):
-                    return causes if self._is_new((alone,)) else []
+        for part in self._parts(candidate):
+            outcome = self._search.judge(part.variant, _MOST_CONFIRMED_WITH_PARTS)
+            if outcome is TrialOutcome.UNTRIED:
+                return []  # this part may be enough, and the pair would then blame a change that was never made
+            if outcome is TrialOutcome.DIFFERS:
+                continue
+            if self._may_be_luck((part,)) or not self._is_new((part,)):
+                return []
+            if causes := self._causes((part,)):
+                return causes
+        if self._may_be_luck(candidate):
+            return []
         return self._causes(candidate)
+
+    def _parts(self, candidate: Candidate) -> list[Change]:
+        """Return each change of a pair that, made alone, also gives the observed shape."""
+        if len(candidate) != 2:
+            return []
+        first, second = candidate
+        parts = (first, without_first(self._meant, first, second))
+        return [part for part in parts if part and self._search.fits(part.variant) is not None]
+
+    def _may_be_luck(self, candidate: Candidate) -> bool:
+        """A single change competes with those of its kind. A pair is a last resort, after all that was tried."""
+        tried = self._tried.total()
+        if len(candidate) == 1:
+            tried = max(self._tried[_kinds(candidate)], 1)
+        return self._search.may_be_luck(candidate[-1].variant, tried)
 
     def _causes(self, candidate: Candidate) -> list[FoundCause]:
         """Return the causes that also give the observed indices, for a candidate that gives the values."""
@@ -175,7 +201,7 @@ class Comparer:
             else ", and ".join(messages).replace("the values agree, but are", "the output is")
         )
         return FoundCause(
-            kinds=[change.kind for change in candidate],
+            kinds=list(_kinds(candidate)),
             message=message,
             fix="; ".join(dict.fromkeys(fix.text for fix in advice)),
             fix_operator=self._operator if params else None,

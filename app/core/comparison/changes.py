@@ -75,6 +75,9 @@ def changes(kind: str, variant: LayerVariant, context: Context) -> Iterator[Chan
 
 def without_first(meant: LayerVariant, first: Change, second: Change) -> Change | None:
     """Return the second of two changes as if it were the only one, unless it needs the first to make sense."""
+    if first.kind == "reduction":
+        # The second is then a detail of the other reduction. Those of the layer's own were tried alone.
+        return None
     before = first.variant
     after = second.variant
     changed = {name: getattr(after, name) for name in FIELDS if getattr(after, name) != getattr(before, name)}
@@ -86,9 +89,6 @@ def without_first(meant: LayerVariant, first: Change, second: Change) -> Change 
             moved = {name: value for name, value in new._asdict().items() if value != getattr(old, name)}
             windows.append(own._replace(**moved))
         changed["windows"] = tuple(windows)
-    if first.kind == "reduction":
-        # Which arithmetic can differ depends on the reduction. What can in the layer's own was tried alone.
-        return None
     return second._replace(variant=meant.changed(**changed))
 
 

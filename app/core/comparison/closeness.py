@@ -37,6 +37,24 @@ def distance(got: Array, wanted: Array) -> Array:
     return abs(got.astype(common, copy=False) - wanted)  # type: ignore[no-any-return]
 
 
+def are_same(got: Array, wanted: Array) -> Array:
+    """Mark the cells that hold exactly the same number, or NaN on both sides."""
+    is_equal = got == wanted
+    if _may_hide_difference(got, wanted):
+        is_equal &= distance(got, wanted) == 0
+    return is_equal | ((got != got) & (wanted != wanted))  # type: ignore[no-any-return]
+
+
+def representable(values: Array, narrow: str) -> Array:
+    """Mark the values that the narrow dtype holds exactly."""
+    return are_same(values, rounded(values, narrow))
+
+
+def _may_hide_difference(got: Array, wanted: Array) -> bool:
+    """NumPy may compare a 64-bit integer with another dtype as floats, and so miss a difference."""
+    return got.dtype != wanted.dtype and (_is_long_integer(got) or _is_long_integer(wanted))
+
+
 def _is_long_integer(values: Array) -> bool:
     return values.dtype.kind in "iu" and values.dtype.itemsize == 8
 
@@ -53,59 +71,71 @@ def _split(values: Array) -> tuple[Array, Array | float]:
 def differing(variant: LayerVariant, got: Array, wanted: Array, tolerance: Tolerance, terms: SumTerms) -> Array:
     """Mark the cells of `got` that are too far from `wanted`, which the variant gives."""
     wrong: Array = np.not_equal(got, wanted, order="C")
-    # NumPy may compare a 64-bit integer with another dtype as floats, and so miss a difference.
-    may_hide = got.dtype != wanted.dtype and (_is_long_integer(got) or _is_long_integer(wanted))
+    may_hide = _may_hide_difference(got, wanted)
     if not may_hide and not wrong.any():
         return wrong
     flat_got = got.ravel()
     flat_wanted = wanted.ravel()
     for cells in chunks(wrong.size):
-        marks = wrong.ravel()[cells]
-        if may_hide:
-            marks |= distance(flat_got[cells], flat_wanted[cells]) > 0
-        if marks.any():
-            _excuse(marks, variant, flat_got[cells], flat_wanted[cells], tolerance, terms, cells)
+        if may_hide or wrong.ravel()[cells].any():
+            wrong.ravel()[cells] = _too_far(variant, flat_got[cells], flat_wanted[cells], tolerance, terms, cells)
     return wrong
 
 
-def _excuse(
-    wrong: Array, variant: LayerVariant, got: Array, wanted: Array, tolerance: Tolerance, terms: SumTerms, cells: slice
-) -> None:
-    """Clear the marks of the unequal cells that are close enough."""
-    wrong &= (got == got) | (wanted == wanted)
+def _too_far(
+    variant: LayerVariant, got: Array, wanted: Array, tolerance: Tolerance, terms: SumTerms, cells: slice
+) -> Array:
+    """Mark the wrong cells of one chunk. Each rule that applies excuses some of those that are unequal."""
+    wrong = ~are_same(got, wanted)
     narrow = variant.narrow_result
     if not (tolerance.is_given or variant.sums or narrow):
-        return
+        return wrong
     error = distance(got, wanted)
     size = np.abs(wanted, dtype=error.dtype)
     # NaN and infinities must be equal, so no tolerance may be made of them.
     size[~np.isfinite(size)] = 0
+
     if tolerance.is_given:
-        wrong &= ~(np.isfinite(error) & (error <= (tolerance.atol or 0) + (tolerance.rtol or 0) * size))
-        if not narrow:
-            return
+        allowed = (tolerance.atol or 0) + (tolerance.rtol or 0) * size
+        wrong &= ~(np.isfinite(error) & (error <= allowed))
+        if not narrow:  # a narrow variant's rounding is its mistake, so it is allowed on top
+            return wrong
+
     if narrow:
-        wrong &= got != rounded(wanted, narrow)  # which may overflow
-        places = 1 if variant.narrow == (narrow, "sum") else 0.5
-        error -= places * last_place(size, NARROW[narrow])
-        error[rounded(got, narrow) != got] = np.inf
+        wrong &= ~are_same(got, rounded(wanted, narrow))  # also where that overflows
+        excess = _beyond_narrow_rounding(variant, narrow, got, error, size)
         if narrow == FLOAT32.name or tolerance.dtype.itemsize == 2:
             tolerance = tolerance._replace(sum_dtype=FLOAT32, step_dtype=FLOAT32)
     elif is_float(tolerance.dtype):
-        error -= last_place(size, tolerance.dtype)
+        excess = error - last_place(size, tolerance.dtype)
+    elif is_float(got.dtype):
+        excess = error
+    else:
+        excess = np.where(error < 0.5, error, np.inf)  # however large, an integer must be the nearest one
 
+    # From here on, the excess must come from the arithmetic within a window.
     if variant.reduction is Reduction.AVG:
-        wrong &= ~(error <= sum_error(variant.taps, tolerance.sum_dtype) * size)
+        wrong &= ~(excess <= sum_error(variant.taps, tolerance.sum_dtype) * size)
         if wrong.any():
-            wrong &= ~(error <= cancelling_error(variant.taps, tolerance.sum_dtype) * terms.magnitude(cells))
+            wrong &= ~(excess <= cancelling_error(variant.taps, tolerance.sum_dtype) * terms.magnitude(cells))
     elif variant.norm and math.isfinite(variant.norm.power):
         bound = norm_error(variant.taps, variant.norm.power, tolerance.sum_dtype, tolerance.step_dtype)
         logarithm = abs(np.log(size, out=np.zeros_like(size), where=size > 0))
-        wrong &= ~(error <= (bound.of_root + bound.drift * logarithm) * size)
-        if wrong.any() and not narrow:
+        wrong &= ~(excess <= (bound.of_root + bound.drift * logarithm) * size)
+        if wrong.any() and not narrow and is_float(tolerance.dtype):
             wrong &= ~_have_close_sums(variant.norm, bound, got, wanted, terms, cells)
     else:
-        wrong &= ~(error <= 0)
+        wrong &= ~(excess <= 0)
+    return wrong
+
+
+def _beyond_narrow_rounding(variant: LayerVariant, narrow: str, got: Array, error: Array, size: Array) -> Array:
+    """Return the error less what rounding to `narrow` explains. It explains no value that `narrow` cannot hold."""
+    places = 0.5  # one rounding to the nearest value
+    if variant.narrow == (narrow, "sum"):
+        places = 1  # a narrow sum may be multiplied by a rounded reciprocal, which is a second rounding
+    excess = error - places * last_place(size, NARROW[narrow])
+    return np.where(representable(got, narrow), excess, np.inf)
 
 
 def _have_close_sums(norm: Norm, bound: NormError, got: Array, wanted: Array, terms: SumTerms, cells: slice) -> Array:

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from poolserve.app.core.comparison import closeness, layouts, memory
+from poolserve.app.core.comparison import chance, closeness, layouts, memory
 from poolserve.app.core.comparison.changes import ARITHMETIC, GEOMETRY, Change, Context, changes
 from poolserve.app.core.comparison.terms import RoughTerms, SumTerms
 from poolserve.app.core.comparison.tolerance import Tolerance
@@ -26,7 +26,7 @@ Candidate = tuple[Change, ...]
 T = TypeVar("T")
 
 _SIDES = {1: 64, 2: 10, 3: 4}  # of a box, by the number of pooled axes
-MOST_CONFIRMED = 12
+MOST_CONFIRMED = 12  # trials on the whole tensor
 
 
 class TrialOutcome(Enum):
@@ -55,8 +55,8 @@ class Search:
 
     @cached_property
     def _context(self) -> Context:
-        some = self._values.flat[:256].astype(np.float64)
-        narrow = [name for name in NARROW if np.array_equal(rounded(some, name), some, equal_nan=True)]
+        some = self._values.flat[:256]
+        narrow = [name for name in NARROW if closeness.representable(some, name).all()]
         has_nan = has_negative_infinity = gives_nan = False
         if is_float(self._x.dtype):
             lowest = self._x.min(initial=0)  # NaN spreads through a minimum
@@ -117,6 +117,20 @@ class Search:
                 verdict = TrialOutcome.REPRODUCES
         _remember(self._verdicts, key, verdict)
         return verdict
+
+    def may_be_luck(self, variant: LayerVariant, tried: int) -> bool:
+        """Say whether a variant that reproduces the output could do so by chance, as one of `tried` like it."""
+        got = self._observed(variant)
+        if got is None or got.size > chance.MOST_CELLS or variant.reduction is Reduction.UNPOOL:
+            return False
+        is_own_result = variant.changed(written=None, narrow=None) == self._meant
+        if is_own_result and (variant.narrow_result or not variant.narrow):
+            return False  # it is only rounded or laid out otherwise, so no other values were tried
+        own = None
+        if self.fits(self._meant) is not None and variant.output_shape == self._meant.output_shape:
+            own = self._result
+        x = self._x.reshape(variant.input_shape)
+        return tried * chance.of_fit(variant, x, got, own) > chance.MOST_LUCKY_FITS
 
     def _observed(self, variant: LayerVariant) -> Array | None:
         key = variant.written, variant.output_shape, variant.start

@@ -240,6 +240,13 @@ def test_a_sum_that_is_rounded_at_each_step(narrow, side):
     assert messages == [f"each partial sum is rounded to {np.dtype(narrow).name}"]
 
 
+def test_a_part_of_a_pair_that_is_not_needed_is_not_named():
+    # A stride of 71 is tried only beside a kernel of 71, but on a falling input the kernel does not show.
+    x = -np.arange(300, dtype=np.float32).reshape(1, 1, -1)
+    observed = poolserve.pool("torch.nn.MaxPool1d(70, 71)", x)
+    assert kinds_of(poolserve.compare("torch.nn.MaxPool1d(70, 1)", x, observed)) == [["stride"]]
+
+
 def test_causes_that_the_input_cannot_tell_apart_are_all_listed():
     observed = poolserve.pool(MAX, X, kernel_size=3, stride=2, ceil_mode=True)
     assert kinds_of(poolserve.compare(MAX, X, observed, kernel_size=3, stride=2))[:2] == [["rounding"], ["padding"]]
@@ -408,6 +415,20 @@ def test_a_huge_window_of_noise_does_not_pass_zeros():
     assert not poolserve.compare("onnx.GlobalAveragePool", x, np.zeros((1, 2, 1, 1), np.float32)).match
 
 
+def test_a_long_sum_may_drift_as_far_as_its_partial_sums_grow():
+    x = np.full((1, 1, 512, 512), 0.1, np.float32)
+    x[..., 256:, :] *= -1
+    assert poolserve.compare("onnx.GlobalAveragePool", x, [[[[2e-4]]]]).match
+    stripes = x.reshape(1, 1, 2, -1).swapaxes(2, 3).reshape(x.shape)  # the same cells, which now cancel in pairs
+    assert not poolserve.compare("onnx.GlobalAveragePool", stripes, [[[[2e-4]]]]).match
+
+
+def test_no_window_is_so_large_that_an_eighth_more_matches():
+    x = np.ones((1, 1, 1600, 1600), np.float32)
+    assert poolserve.compare("onnx.GlobalAveragePool", x, [[[[1.09]]]]).match
+    assert not poolserve.compare("onnx.GlobalAveragePool", x, [[[[1.125]]]]).match
+
+
 def test_a_16_bit_sum_passes_only_where_the_framework_makes_one_and_it_is_short():
     for side, is_right in ((7, True), (32, False)):
         x = flat_planes(side).astype(np.float16)
@@ -452,6 +473,37 @@ def test_long_integers_are_compared_exactly(dtype):
     assert poolserve.compare("torch.nn.MaxPool1d(2)", x, observed, atol=1).match
 
 
+@pytest.mark.parametrize("atol", [None, 0])
+@pytest.mark.parametrize("planes", [1, 300])
+@pytest.mark.parametrize(("dtype", "large"), [(np.int64, 2**53), (np.int32, 2**30)])
+def test_a_large_integer_that_is_off_by_one_has_no_cause(dtype, large, planes, atol):
+    x = np.tile(np.array([[1, 2], [3, large]], dtype), (planes, 1, 1))
+    observed = np.full((planes, 1, 1), large, dtype)
+    observed[-1] += 1
+    assert poolserve.compare(MAX, x, observed, kernel_size=2, atol=atol).causes == []
+
+
+def test_a_large_integer_that_is_rounded_has_that_cause():
+    found = poolserve.compare("torch.nn.MaxPool1d(2)", np.array([[[1, 2**53 + 1]]]), np.array([[[2**53]]]))
+    assert [cause.message for cause in found.causes] == ["it is computed in bfloat16"]
+
+
+@pytest.mark.parametrize(("seed", "copies", "kernel"), [(0, 1, 64), (1, 3, 64), (2, 1, 32)])
+def test_a_cell_that_some_variant_fits_by_luck_has_no_cause(seed, copies, kernel):
+    x = np.tile(np.random.default_rng(seed).random((64, 64), np.float32) + 1, (copies, 1, 1))
+    observed = poolserve.pool(AVG, x, kernel_size=64) * np.float32(1.001)
+    found = poolserve.compare(AVG, x, observed, kernel_size=kernel)
+    assert not found.match
+    assert found.causes == []
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("value", "kind"), [(4, "reduction"), (10, "divisor"), (1.5, "kernel")])
+def test_one_exact_cell_keeps_its_cause(dtype, value, kind):
+    x = np.array([[[1, 2], [3, 4]]], dtype)
+    assert [kind] in kinds_of(poolserve.compare(AVG, x, [[[value]]], kernel_size=2))
+
+
 def test_no_tolerance_covers_an_infinity():
     assert not poolserve.compare("torch.nn.MaxPool1d(2)", [[[1, 2]]], [[[np.inf]]], atol=1e200).match
 
@@ -486,6 +538,12 @@ def test_a_huge_window_on_a_small_plane_takes_little_memory(layer, shape):
     x = np.ones(shape, np.float32)
     used, counted = memory_of(layer, x, poolserve.pool(layer, x) * 0 + 7)
     assert used <= counted < 24 << 20
+
+
+def test_the_tables_for_a_long_window_are_counted():
+    x = tensor(1, 1, 120_000)
+    used, counted = memory_of("torch.nn.MaxPool1d(60000)", x, np.full((1, 1, 2), 7, np.float32))
+    assert used <= counted
 
 
 @pytest.mark.parametrize("mistake", ["zeros", "float64", "indices"])
