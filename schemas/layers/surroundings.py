@@ -1,6 +1,7 @@
 """What a line holds beside its pooling call. A pad or a negation next to the call is refused, and the rest is noted."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
 from poolserve.schemas.layers.source import Source, dotted_name, quoted, refusal
@@ -8,6 +9,11 @@ from poolserve.schemas.operator.rules import listed
 
 _NEGATIONS = {"neg", "neg_", "negative", "negative_"}
 _COLLECTING = {"add", "append", "add_module"}
+# A word of a name: `ZeroPad2d` has Zero, Pad and d.
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PAD_WORD = re.compile(r"(zero|constant|reflect|reflection|replication|circular|mirror|same)?pad(s|ding|der)?")
+# Beside one of these, the name is of something else: `conv_pad` convolves, and `remove_padding` crops.
+_NOT_PADDING = {"conv", "un", "no", "without", "remove", "strip", "crop", "trim"}
 _ABOUT_PAD = (
     "pads next to the pooling, which no single call describes: a pad's cells count as input, unlike the layer's own"
     " padding. Give the pooling call alone, and pad the tensor yourself"
@@ -64,7 +70,7 @@ def _only_holds(whole: ast.AST, pooling: ast.expr, is_applied: bool) -> bool:
     if isinstance(whole, ast.Tuple):
         return whole.elts == [pooling]
     if isinstance(whole, ast.Call) and not is_applied:
-        return _function_name(whole) in _COLLECTING and whole.args[-1:] == [pooling]
+        return _function_name(whole).lower() in _COLLECTING and whole.args[-1:] == [pooling]
     return False
 
 
@@ -124,19 +130,20 @@ def _receiver(node: ast.expr) -> ast.expr | None:
 
 
 def _function_name(node: ast.expr) -> str:
-    """Return the last part of what is called, in lower case: `zeropad2d` for `nn.ZeroPad2d(1)(x)`. Else it is empty."""
+    """Return the last part of what is called: `ZeroPad2d` for `nn.ZeroPad2d(1)(x)`. Else it is empty."""
     if not isinstance(node, ast.Call):
         return ""
     function = node.func
     if isinstance(function, ast.Call):
         function = function.func
     if isinstance(function, ast.Attribute):
-        return function.attr.lower()
-    return (dotted_name(function) or "").lower()
+        return function.attr
+    return dotted_name(function) or ""
 
 
 def _is_pad(node: ast.expr) -> bool:
-    return "pad" in _function_name(node)
+    words = [word.lower() for word in _WORD.findall(_function_name(node))]
+    return any(map(_PAD_WORD.fullmatch, words)) and _NOT_PADDING.isdisjoint(words)
 
 
 def _is_negation(node: ast.expr) -> bool:
@@ -146,4 +153,4 @@ def _is_negation(node: ast.expr) -> bool:
             return True
         case ast.BinOp(op=ast.Mult() | ast.Div()):
             return any(isinstance(side, ast.UnaryOp) and _is_negation(side) for side in (node.left, node.right))
-    return _function_name(node) in _NEGATIONS
+    return _function_name(node).lower() in _NEGATIONS

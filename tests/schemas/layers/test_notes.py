@@ -33,6 +33,19 @@ def test_a_pad_next_to_the_call_is_refused(text):
 
 
 @pytest.mark.parametrize(
+    "name", ["pad_same", "self.pad1", "fixed_padding", "self.zeropad", "ops.PadV3()", "nn.ReflectionPad2d(1)", "PAD"]
+)
+def test_a_pad_is_known_by_a_word_of_its_name(name):
+    with pytest.raises(RuleError, match="pads next to the pooling"):
+        resolve(f"F.max_pool2d({name}(x), 2)")
+
+
+@pytest.mark.parametrize("name", ["self.conv_padded", "unpad", "UnPad()", "remove_padding", "conv2d_pad", "self.spade"])
+def test_another_name_with_those_letters_is_only_noted(name):
+    assert notes(f"F.max_pool2d({name}(x), 2)")["left-out"].endswith(f"'{name}(x)' before it")
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "-F.max_pool2d(-x, 2)",
@@ -115,6 +128,11 @@ def test_a_print_names_the_options_that_could_change_its_result(text, shape, ass
         assert found == {}
     else:
         assert f"Assumed: {assumed};" in found["options-assumed"]
+
+
+def test_same_padding_makes_it_matter_whether_padding_counts():
+    message = notes("AvgPool1d<kernel_size=3, stride=1, pad_mode=SAME>", [1, 1, 8])["options-assumed"]
+    assert "Assumed: count_include_pad=True;" in message
 
 
 def test_an_option_that_is_given_is_not_assumed():
