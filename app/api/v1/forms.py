@@ -52,8 +52,7 @@ async def read_request(exchange: Exchange, query: bytes, names: Names = TENSORS)
         file = await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))  # its first array then needs no copy
         wanted = replace(wanted, tensors=await _read_npz(exchange, file))
     elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
-        fields = await exchange.parse_json(await exchange.body.read(), functools.partial(_find_tensors, names))
-        wanted = await _read_json(exchange, wanted, fields, names)
+        wanted = await _read_json(exchange, wanted, names)
     else:
         raise Problem(400, _name_unreadable(start))
     if "input" not in wanted.tensors:
@@ -164,23 +163,35 @@ def _layer_dtype(exchange: Exchange, wanted: PoolRequest) -> str:
     return wanted.cast or (usual_dtype(exchange.operator) if x is None else x.dtype.name)
 
 
-def _find_tensors(names: Names, fields: dict[str, Any]) -> list[Any]:
-    """Return the TENSOR object of each name, and leave it in `fields` in place of a bare list or a whole reply."""
+def _tensors_in(fields: dict[str, Any], names: Names) -> dict[str, Any]:
+    """Return the TENSOR object of each name that is given, also as a bare list or within a whole reply."""
+    found: dict[str, Any] = {}
     for name in names:
         if fields.get(name) is None:
             continue
-        if name not in comparison.TENSORS:
-            fields[name] = documents.as_tensor(fields[name])
-            continue
-        for role, tensor in comparison.tensors_in_json(fields[name], name).items():
-            if role == name or fields.get(role) is None:
-                fields[role] = tensor
-    return list(map(fields.get, names))
+        if name in comparison.TENSORS:
+            # observed_indices comes later in `names`, and so wins over a reply's own.
+            found |= comparison.tensors_in_json(fields[name], name)
+        else:
+            found[name] = fields[name]
+    return {name: documents.as_tensor(value) for name, value in found.items() if value is not None}
 
 
-async def _read_json(exchange: Exchange, query: PoolRequest, fields: dict[str, Any], names: Names) -> PoolRequest:
-    found = zip(names, _find_tensors(names, fields), strict=True)
-    given = {name: tensor for name, tensor in found if tensor is not None}
+async def _parse_body(exchange: Exchange, names: Names) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the JSON body's fields, and its TENSOR objects by name."""
+    tensors: dict[str, Any] = {}
+
+    def find_tensors(fields: dict[str, Any]) -> list[Any]:
+        tensors.update(_tensors_in(fields, names))
+        return list(tensors.values())
+
+    fields = await exchange.parse_json(await exchange.body.read(), find_tensors)
+    # The parser asks for the tensors only if it has kept long data aside, which it then puts into them.
+    return fields, tensors or _tensors_in(fields, names)
+
+
+async def _read_json(exchange: Exchange, query: PoolRequest, names: Names) -> PoolRequest:
+    fields, given = await _parse_body(exchange, names)
     if "input" not in given:
         raise Problem(400, f"the JSON body holds no tensor named input; a whole request is {_EXAMPLE}")
     forms = {name: documents.form_of(tensor) for name, tensor in given.items()}

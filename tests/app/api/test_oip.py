@@ -260,6 +260,14 @@ def test_the_key_limits_and_metrics_are_the_services(tight):
     assert any(MODEL in line and '"200"' in line for line in counted)
 
 
+def test_a_reply_in_numbers_is_limited_and_a_binary_one_is_not(tight):
+    path = "/v2/models/torch.nn.AdaptiveMaxPool2d/infer"
+    request = {"inputs": [SQUARE], "parameters": {"output_size": 600}}
+    assert "max_json_bytes" in problem(tight.http.post(path, json=request), 413)
+    request["parameters"]["binary_data_output"] = True
+    assert tight.http.post(path, json=request).status_code == 200
+
+
 def test_a_broken_rule_is_answered_before_the_data_is_sent(server):
     size = 4 * 1000 * 1000
     large = {"shape": [1, 1000, 1000], "data": None, "parameters": {"binary_data_size": size}}

@@ -71,6 +71,13 @@ def test_a_replys_lists_count_like_its_numbers(tight, path, fields, items):
     assert tight.http.post(f"/v1/{path}", json=fields, headers={"accept": "application/x-npy"}).status_code == 200
 
 
+def test_writing_a_reply_in_numbers_counts_as_memory():
+    request = {"input": [[[1]]]}
+    with running(max_body_bytes="1MiB", max_output_bytes="4MiB", max_inflight_bytes="8MiB") as server:
+        assert "max_inflight_bytes" in problem(server.http.post(f"{GROW}500", json=request), 413)
+        assert server.http.post(f"{GROW}500", json=request, headers={"accept": "application/x-npy"}).status_code == 200
+
+
 def test_a_forms_fields_are_limited_together(tight):
     fields = {f"name{number}": "1," * 1000 for number in range(9)}
     reply = tight.http.post(HALVE, files={"input": to_npy(tensor())}, data=fields)

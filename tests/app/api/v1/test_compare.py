@@ -107,3 +107,18 @@ def test_the_services_reply_is_an_observed_output(server, write):
         for form in ({"json": request | {"observed": observed}}, {"files": files, "params": {"kernel_size": 2}}):
             errors = server.http.post(PATH, **form).json()["errors"]
             assert errors["cells"] == errors["index_cells"] == index_cells
+
+
+def test_a_form_may_not_hold_observed_as_both_json_and_npy(server):
+    as_text = json.dumps(as_lists(CEILED)).encode()
+    files = [("input", to_npy(X)), ("observed", as_text), ("observed", to_npy(CEILED))]
+    reply = server.http.post(PATH, files=files, params={"kernel_size": 2})
+    assert reply.status_code == 400
+    assert "holds observed twice" in reply.text
+
+
+def test_observed_indices_win_over_those_of_a_reply(server):
+    request = {"input": as_lists(X), "kernel_size": 2}
+    reply = server.http.post(f"/v1/pool/{OPERATOR}", json=request | {"return_indices": True}).json()
+    request |= {"observed_indices": np.full((1, 3, 3, 4), -1).tolist(), "observed": reply}
+    assert server.http.post(PATH, json=request).json()["errors"]["index_cells"] == 36
