@@ -90,8 +90,6 @@ def best_port(layer: Layer, target: Target) -> Port | None:
 
 def _exportable_equal(layer: Layer, port: Port) -> Port | None:
     """Return a port that exports, holds at as many sizes, loses no more in a cast, and gathers no windows."""
-    if layer.plan.index_dtype or layer.has_empty_window:
-        return None
     works = _works(layer)
     if port.any_size:
         works = works[:1]

@@ -261,3 +261,18 @@ def test_bfloat16_is_not_reduced_in_onnx_runtime_which_cannot():
         "torch.nn.AdaptiveMaxPool2d", "onnx", ["N", 3, "H", "W"], "bfloat16", output_size=(None, 1)
     )
     assert [getattr(step, "cast", None) for step in port.steps] == ["float32", None, "bfloat16"]
+
+
+def test_the_root_of_a_norm_has_a_gradient_at_zero():
+    torch = pytest.importorskip("torch")
+    answer = translated("onnx.LpPool", "torch", {"kernel_shape": [2], "p": 3, "pads": [1, 0]}, [1, 1, 4])
+    exec(answer.code, scope := {})
+    x = torch.zeros(1, 1, 4, requires_grad=True)
+    scope["pool"](x).sum().backward()
+    assert x.grad.tolist() == [[[0, 0, 0, 0]]]
+
+
+def test_a_layer_with_an_empty_window_also_gets_the_port_that_exports():
+    answer = check_port("onnx.MaxPool", "mindspore", {"kernel_shape": [1], "pads": [0, 2]}, [1, 1, 5], "uint8")
+    assert answer.verdict == "exact"
+    assert outline(answer) == ["cast", "pad", ("MaxPool1d", {"kernel_size": 1, "stride": 1}), "cast"]

@@ -157,3 +157,9 @@ def test_at_a_fixed_size_ascend_gets_no_shape_arithmetic_and_a_caveat_for_each_r
 def test_counting_in_floats_has_a_caveat(is_fixed):
     answer = translated("onnx.MaxPool", "ascend.onnx", LOWER, asked_shape(is_fixed))
     assert ("size" in [caveat.id for caveat in answer.caveats]) == (not is_fixed)
+
+
+@pytest.mark.parametrize(("side", "fits_int32"), [(8, True), (50_000, False)])
+def test_ascend_counts_in_int32_only_where_that_holds_every_index(side, fits_int32):
+    answer = translated(MAX, "ascend.onnx", {"kernel_size": 2} | INDICES, [1, 1, side, side])
+    assert ("int32" in answer.code.lower()) == fits_int32
