@@ -39,10 +39,15 @@ def distance(got: Array, wanted: Array) -> Array:
 
 def are_same(got: Array, wanted: Array) -> Array:
     """Mark the cells that hold exactly the same number, or NaN on both sides."""
-    is_equal = got == wanted
+    return ~_unequal(got, wanted) | ((got != got) & (wanted != wanted))  # type: ignore[no-any-return]
+
+
+def _unequal(got: Array, wanted: Array) -> Array:
+    """Return `got != wanted`, which is exact also for integers of 64 bits."""
+    marks: Array = got != wanted
     if _may_hide_difference(got, wanted):
-        is_equal &= distance(got, wanted) == 0
-    return is_equal | ((got != got) & (wanted != wanted))  # type: ignore[no-any-return]
+        marks |= distance(got, wanted) > 0
+    return marks
 
 
 def representable(values: Array, narrow: str) -> Array:
@@ -86,7 +91,8 @@ def _too_far(
     variant: LayerVariant, got: Array, wanted: Array, tolerance: Tolerance, terms: SumTerms, cells: slice
 ) -> Array:
     """Mark the wrong cells of one chunk. Each rule that applies excuses some of those that are unequal."""
-    wrong = ~are_same(got, wanted)
+    wrong = _unequal(got, wanted)
+    wrong &= (got == got) | (wanted == wanted)  # NaN on both sides agrees
     narrow = variant.narrow_result
     if not (tolerance.is_given or variant.sums or narrow):
         return wrong
@@ -102,7 +108,7 @@ def _too_far(
             return wrong
 
     if narrow:
-        wrong &= ~are_same(got, rounded(wanted, narrow))  # also where that overflows
+        wrong &= _unequal(got, rounded(wanted, narrow))  # also where that overflows
         excess = _beyond_narrow_rounding(variant, narrow, got, error, size)
         if narrow == FLOAT32.name or tolerance.dtype.itemsize == 2:
             tolerance = tolerance._replace(sum_dtype=FLOAT32, step_dtype=FLOAT32)
@@ -134,8 +140,9 @@ def _beyond_narrow_rounding(variant: LayerVariant, narrow: str, got: Array, erro
     places = 0.5  # one rounding to the nearest value
     if variant.narrow == (narrow, "sum"):
         places = 1  # a narrow sum may be multiplied by a rounded reciprocal, which is a second rounding
-    excess = error - places * last_place(size, NARROW[narrow])
-    return np.where(representable(got, narrow), excess, np.inf)
+    excess: Array = error - places * last_place(size, NARROW[narrow])
+    excess[_unequal(got, rounded(got, narrow))] = np.inf
+    return excess
 
 
 def _have_close_sums(norm: Norm, bound: NormError, got: Array, wanted: Array, terms: SumTerms, cells: slice) -> Array:
