@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 import pydantic_core
 
+from poolserve.kernels.dtypes import name_of
 from poolserve.kernels.plan import Array
 from poolserve.schemas.tensors import b64, nested, npy
 from poolserve.schemas.tensors.elements import (
@@ -180,7 +181,7 @@ def _tensor_parts(array: Array | None, form: Form) -> list[bytes | list[Piece]]:
     """Finished text, and lists of pieces that stand for their base64."""
     if array is None:
         return [b"null"]
-    opening = orjson.dumps({"dtype": array.dtype.name, "shape": array.shape})[:-1] + b',"%b":' % form.encode()
+    opening = orjson.dumps({"dtype": name_of(array.dtype), "shape": array.shape})[:-1] + b',"%b":' % form.encode()
     if form == "data":
         return [opening, *nested.write_in_steps(array), b"}"]
     return [opening + b'"', npy.write(array) if form == "npy" else [raw_bytes(array)], b'"}']

@@ -1,5 +1,6 @@
 """The `data` form: numbers in nested JSON lists."""
 
+import functools
 import itertools
 import math
 import operator
@@ -94,7 +95,7 @@ def _shape_of(punctuation: bytes) -> Shape:
 
 def _from_lists(data: Any, dtype: DType, keeps_integers: bool) -> Array:
     shape, values, kinds = flatten(data)
-    allowed = {int, bool} if dtype.name == "bool" else {int, float, str} if is_float(dtype) else {int, float}
+    allowed = {int, bool} if dtype.kind == "b" else {int, float, str} if is_float(dtype) else {int, float}
     if odd := kinds - allowed:
         raise TensorError(f"data holds {_JSON_NAMES[odd.pop()]} where {dtype.name} needs a number")
     try:
@@ -137,6 +138,7 @@ def _integers(values: list[Any], kinds: set[type], dtype: DType) -> Array:
     return np.frombuffer(typed_list(dtype.char, map(int, values) if float in kinds else values), dtype)
 
 
+@functools.lru_cache(256)
 def count_items(shape: Shape) -> int:
     """Return how many numbers and lists a tensor is written as. Shape (3, 1) has 3 and 4, and (3, 0) has 0 and 4."""
     return sum(itertools.accumulate(shape, operator.mul, initial=1))
