@@ -56,7 +56,8 @@ def report_on(
     findings = judge_all(backend, model.layers, target, progress)
     objections = None
     if target in GRAPH_TARGETS:
-        from poolserve.app.core.models import onnx_objections
+        with forking.postponed():
+            from poolserve.app.core.models import onnx_objections
 
         if target == "onnx":
             findings = onnx_objections.without_what_the_runtime_takes(model, findings)

@@ -9,7 +9,7 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from poolserve.app.core.models.onnx_file import WriteError, required_inputs
 from poolserve.app.core.models.onnx_runtime import LoadedModel, RuntimeRefusal
-from poolserve.app.core.models.onnx_sizes import dims_of
+from poolserve.app.core.models.onnx_sizes import dims_of, has_free_sides
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array
 
@@ -43,9 +43,9 @@ def check_same(before: ModelProto, after: ModelProto, folder: Path) -> None:
     try:
         trials = _trials(before, folder)
     except RuntimeRefusal as refusal:
-        hint = (
-            " at any size that was tried, so give --shape" if any(map(_has_free_sides, required_inputs(before))) else ""
-        )
+        hint = ""
+        if any(has_free_sides(dims_of(value.type)) for value in required_inputs(before)):
+            hint = " at any size that was tried, so give --shape"
         raise WriteError(
             f"its opset must change, and that cannot be checked, as ONNX Runtime does not run it{hint}: {refusal}"
         ) from None
@@ -70,11 +70,6 @@ def _trials(model: ModelProto, folder: Path) -> list[tuple[Feeds, list[Array]]]:
         except RuntimeRefusal as error:
             refusal = error
     raise refusal
-
-
-def _has_free_sides(value: ValueInfoProto) -> bool:
-    dims = dims_of(value.type)
-    return dims is None or None in dims[1:]
 
 
 def _shapes(inputs: list[ValueInfoProto]) -> Iterator[list[list[int]]]:

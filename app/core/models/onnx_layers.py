@@ -10,7 +10,7 @@ from poolserve.app.core.models import onnx_decomposed, onnx_file, onnx_functions
 from poolserve.app.core.models.findings import FoundLayer
 from poolserve.app.core.models.onnx_opsets import Types
 from poolserve.app.core.models.onnx_shapes import Scope
-from poolserve.app.core.models.onnx_sizes import Dims, dims_of, factors, sizes_of, with_sizes
+from poolserve.app.core.models.onnx_sizes import Dims, dims_of, factors, has_free_sides, sizes_of, with_sizes
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.rules import Note, listed, show
 from poolserve.schemas.sizes import TensorSpec, dims_text, output_shape, review_of
@@ -103,7 +103,7 @@ class Model:
 
     def _may_be_stale(self, stated: Dims) -> bool:
         """Return whether a tensor's stated shape may date from before the inputs were changed or made dynamic."""
-        if self.is_reshaped or any(dims is None or None in dims[1:] for dims in self._stored_dims):
+        if self.is_reshaped or any(map(has_free_sides, self._stored_dims)):
             return True
         has_dynamic_batch = any(dims and dims[0] is None for dims in self._stored_dims)
         return has_dynamic_batch and None not in stated

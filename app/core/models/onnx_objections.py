@@ -12,6 +12,7 @@ from poolserve.app.core.models.onnx_ports import NodePort
 from poolserve.app.core.models.onnx_runtime import newest_opset
 from poolserve.schemas.frameworks import ascend_onnx
 from poolserve.schemas.operator.rules import Note
+from poolserve.schemas.translation import Caveat
 from poolserve.schemas.translation.code.graph import RANGE
 
 _RESTRICTED = "restricted-node"
@@ -65,13 +66,16 @@ def with_caveats_as_written(model: Model, findings: list[Finding]) -> list[Findi
     `translate` writes for the newest opset and any batch. An old opset may need such a node, a fixed batch not.
     """
     opset = nearest_opset("ascend.onnx", model.opset)
+    as_written: dict[str, list[Caveat]] = {}
     settled = []
     for layer, finding in zip(model.layers, findings, strict=True):
         others = [each for each in finding.caveats if each.id != _RESTRICTED]
         may_differ = opset < RANGE or others != finding.caveats
         if finding.objections and finding.verdict == "exact" and may_differ:
             with contextlib.suppress(WriteError):  # writing reports that
-                own = [each for each in NodePort(layer, "ascend.onnx").caveats(opset) if each.id == _RESTRICTED]
+                if layer.key not in as_written:
+                    as_written[layer.key] = NodePort(layer, "ascend.onnx").caveats(opset)
+                own = [each for each in as_written[layer.key] if each.id == _RESTRICTED]
                 finding = finding.model_copy(update={"caveats": others + own})
         settled.append(finding)
     return settled

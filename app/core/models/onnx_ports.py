@@ -78,9 +78,9 @@ class NodePort:
         return model
 
     def runtime_takes_original(self) -> bool:
-        original = _runner(self._original())
         if max(map(math.prod, self._trial_shapes())) > _LARGEST_TRIAL:
             return False
+        original = _runner(self._original())
         return all(original(feeds) is not None for _, feeds in self._trials())
 
     def verify(self, port: ModelProto) -> None:

@@ -30,6 +30,11 @@ def dims_of(kind: TypeProto | None) -> Dims | None:
     return [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dims]
 
 
+def has_free_sides(dims: Dims | None) -> bool:
+    """Return whether an input may vary in more than its batch."""
+    return dims is None or None in dims[1:]
+
+
 def sizes_of(kind: TypeProto | None) -> list[Size] | None:
     """Return a tensor's sizes, with a new unknown for each that is neither a number nor one of our products."""
     if kind is None or not kind.tensor_type.HasField("shape"):
