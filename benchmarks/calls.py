@@ -10,9 +10,9 @@ from functools import partial
 import torch
 
 import poolserve
-from benchmarks.messages import tensor
+from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
-from poolserve.schemas.validation import plan_for
+from tests.support.messages import tensor
 
 OPERATOR, PARAMS = "torch.nn.MaxPool2d", {"kernel_size": 3, "stride": 2, "padding": 1}
 TINY, LARGE = (1, 1, 8, 8), (8, 64, 112, 112)

@@ -12,10 +12,10 @@ from typing import Any
 import httpx
 import numpy as np
 
-from benchmarks.messages import tensor, to_npy
-from benchmarks.server import Server, running
 from benchmarks.service import LARGE, MEDIUM, TINY, connect, exchange, post
 from poolserve.client import AsyncClient, Client
+from tests.support.messages import tensor, to_npy
+from tests.support.server import Server, running
 
 OPERATOR = "torch.nn.MaxPool2d"
 ROUNDS = 25

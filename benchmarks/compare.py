@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import poolserve
-from benchmarks.messages import tensor
-from benchmarks.server import running
 from benchmarks.timing import best_times
 from poolserve.client import Client
 from poolserve.kernels.plan import Array
+from tests.support.messages import tensor
+from tests.support.server import running
 
 SHAPES = ("1x8x16x16", "1x64x112x112", "8x64x112x112", "1x2x1800x1800")
 MOST_TIMES_POOLING = 20  # for 25 MB or more

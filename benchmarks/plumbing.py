@@ -12,10 +12,10 @@ import numpy as np
 import orjson
 import pybase64
 
-from benchmarks.messages import tensor, to_npy
 from benchmarks.timing import best_times
+from poolserve.core.tensors import documents, npy, npz, reorder
 from poolserve.kernels.plan import Array
-from poolserve.schemas.tensors import documents, npy, npz, reorder
+from tests.support.messages import tensor, to_npy
 
 LEAST_GAIN = 1.5
 Work = Callable[[], object]

@@ -16,11 +16,11 @@ from collections.abc import Callable
 import httpx
 import numpy as np
 
-from benchmarks import messages
-from benchmarks.messages import POOL, head, tensor, to_npy
-from benchmarks.server import running
+from poolserve.core.tensors import documents
 from poolserve.kernels.plan import Array
-from poolserve.schemas.tensors import documents
+from tests.support import messages
+from tests.support.messages import POOL, head, tensor, to_npy
+from tests.support.server import running
 
 PARAMS = {"kernel_size": 3, "stride": 2, "padding": 1}
 TARGET = str(httpx.URL(POOL, params=PARAMS))

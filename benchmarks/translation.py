@@ -13,7 +13,7 @@ from typing import Any
 
 import poolserve
 from poolserve.kernels.dtypes import FLOATS, NUMBERS
-from poolserve.schemas.translation.targets import FRAMEWORKS
+from poolserve.schemas.targets import FRAMEWORKS
 
 Layer = tuple[str, list[int], str, dict[str, Any]]
 TARGETS = (*FRAMEWORKS, "ascend.Pooling")

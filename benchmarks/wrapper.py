@@ -22,10 +22,10 @@ from fastapi import FastAPI, Request, Response
 
 from benchmarks import service
 from benchmarks.cases import STEM
-from benchmarks.messages import POOL, from_npy, tensor, to_npy
 from benchmarks.peers import PEERS
-from benchmarks.server import running
 from poolserve.kernels.plan import Array
+from tests.support.messages import POOL, from_npy, tensor, to_npy
+from tests.support.server import running
 
 WRAPPED = "onnxruntime-opt", "torch"
 ROUNDS = 3

@@ -3,7 +3,7 @@
 from poolserve.client.asynchronous import AsyncClient
 from poolserve.client.blocking import Client
 from poolserve.client.errors import ServiceError, TooLarge, Unavailable
-from poolserve.schemas.layers.names import UnknownOperator
+from poolserve.schemas.names import UnknownOperator
 from poolserve.schemas.operator.rules import RuleError
 
 __all__ = ["AsyncClient", "Client", "RuleError", "ServiceError", "TooLarge", "Unavailable", "UnknownOperator"]

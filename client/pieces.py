@@ -7,11 +7,11 @@ import numpy as np
 
 from poolserve.client.errors import ServiceError, TooLarge
 from poolserve.client.wire import Request
+from poolserve.core.call import GRADIENT, Call, Tensors
+from poolserve.core.tensors import npy, npz
+from poolserve.core.tensors.reorder import in_c_order
+from poolserve.core.text import value_text
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas.call import GRADIENT, Call, Tensors
-from poolserve.schemas.tensors import npy, npz
-from poolserve.schemas.tensors.reorder import in_c_order
-from poolserve.schemas.text import value_text
 
 Box = tuple[slice, ...]  # picks one piece from the input, and its result from the output
 

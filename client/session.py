@@ -9,17 +9,18 @@ from poolserve.client.errors import ServiceError, TooLarge
 from poolserve.client.pieces import Box, Pieces
 from poolserve.client.steps import Steps, T, Together, Work, send
 from poolserve.client.wire import Request
+from poolserve.core import destination, questions
+from poolserve.core.call import Call, Tensors, as_result
+from poolserve.core.tensors import npz
+from poolserve.core.text import value_text
 from poolserve.kernels.plan import Array
-from poolserve.schemas import destination, questions
-from poolserve.schemas.call import Call, Tensors, as_result
-from poolserve.schemas.catalog import OperatorInfo, OperatorList, OperatorSummary
-from poolserve.schemas.comparison import Comparison, Observation
-from poolserve.schemas.layers.names import find_operator
+from poolserve.porting.comparison.observation import Observation
+from poolserve.schemas.messages.catalog import OperatorInfo, OperatorList, OperatorSummary
+from poolserve.schemas.messages.comparison import Comparison
+from poolserve.schemas.messages.translation import Translation
+from poolserve.schemas.messages.validation import Verdict
+from poolserve.schemas.names import find_operator
 from poolserve.schemas.operator.rules import Record
-from poolserve.schemas.tensors import npz
-from poolserve.schemas.text import value_text
-from poolserve.schemas.translation import Translation
-from poolserve.schemas.validation import Verdict
 
 Pair = tuple[Array, Array]
 Progress = Callable[[float], object]

@@ -9,8 +9,8 @@ import httpx
 import numpy as np
 
 from poolserve.client.errors import ServiceError
+from poolserve.core.tensors import elements, npy
 from poolserve.kernels.plan import Array
-from poolserve.schemas.tensors import elements, npy
 
 # httpx copies whatever passes through it, and at this size those copies stay in the cache.
 _CHUNK = 1 << 19

@@ -85,6 +85,21 @@ class Axis:
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def span(self) -> int:
+        """The cells from the first fixed window's first tap to the last window's last."""
+        return (self.out - 1) * self.stride + self.extent
+
+    @property
+    def past_end(self) -> int:
+        """How far the last fixed window reaches past the input. It is negative if it leaves the last cells unread."""
+        return self.span - self.pad_before - self.size
+
+    @property
+    def overhang(self) -> int:
+        """How far the last fixed window reaches past the padding, as it may under ceil."""
+        return max(self.past_end - self.pad_after, 0)
+
+    @property
     def most_taps(self) -> int:
         """An upper bound on the real cells of one window."""
         if self.adaptive:

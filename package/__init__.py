@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from poolserve.kernels import forking
 
 if TYPE_CHECKING:
-    from poolserve.app.core.functions import backward, compare, describe, operators, pool, translate, validate
-    from poolserve.app.core.models.checking import check
-    from poolserve.schemas.call import LayerWarning
-    from poolserve.schemas.layers.names import UnknownOperator
+    from poolserve.core.call import LayerWarning
+    from poolserve.core.functions import backward, describe, operators, pool, validate
+    from poolserve.porting.functions import compare, translate
+    from poolserve.porting.models.checking import check
+    from poolserve.schemas.names import UnknownOperator
     from poolserve.schemas.operator.rules import RuleError
 
 __all__ = [
@@ -29,10 +30,12 @@ __all__ = [
     "validate",
 ]
 _ELSEWHERE = {
-    "check": "app.core.models.checking",
-    "LayerWarning": "schemas.call",
+    "check": "porting.models.checking",
+    "compare": "porting.functions",
+    "translate": "porting.functions",
+    "LayerWarning": "core.call",
     "RuleError": "schemas.operator.rules",
-    "UnknownOperator": "schemas.layers.names",
+    "UnknownOperator": "schemas.names",
 }
 
 if not TYPE_CHECKING:
@@ -42,7 +45,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'poolserve' has no attribute {name!r}")
         with forking.postponed():
-            module = importlib.import_module(f"poolserve.{_ELSEWHERE.get(name, 'app.core.functions')}")
+            module = importlib.import_module(f"poolserve.{_ELSEWHERE.get(name, 'core.functions')}")
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

@@ -9,21 +9,21 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from benchmarks.server import ROOT
 from tests.real.runner import HOME
+from tests.support.server import ROOT
 
 OLDEST = HOME / "for-mindspore"
 TESTS = [
     "tests/app/api/v1/test_onnx_nodes.py",
     "tests/app/cli/test_formats.py",
     "tests/app/cli/test_pool.py::test_indices_go_to_an_npz_file_that_unpooling_reads",
-    "tests/app/core/test_comparison.py",
-    "tests/app/core/test_functions.py",
+    "tests/porting/comparison",
+    "tests/core/test_functions.py",
     "tests/app/test_bfloat16.py",
     "tests/app/test_gradients.py",
     "tests/kernels/test_dtypes.py",
     "tests/schemas/frameworks",
-    "tests/schemas/tensors",
+    "tests/core/tensors",
 ]
 
 

@@ -7,8 +7,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from benchmarks.messages import from_npy, to_npy
-from benchmarks.server import ROOT, running
+from tests.support.messages import from_npy, to_npy
+from tests.support.server import ROOT, running
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,9 @@ def test_the_wheel_serves(tmp_path):
         wheel.extractall(tmp_path)
         packed = {name.removeprefix("poolserve/") for name in wheel.namelist()}
     sources = (
-        path for folder in ("app", "client", "kernels", "package", "schemas") for path in (ROOT / folder).rglob("*.*")
+        path
+        for folder in ("app", "client", "core", "kernels", "package", "porting", "schemas")
+        for path in (ROOT / folder).rglob("*.*")
     )
     assert {
         path.relative_to(ROOT).as_posix().removeprefix("package/") for path in sources if path.suffix != ".pyc"

@@ -13,13 +13,15 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from poolserve.app.api.oip.messages import InferRequest
 from poolserve.app.http import problems
 from poolserve.app.http.middleware import OPEN_PATHS
+from poolserve.core.call import GRADIENT
+from poolserve.core.tensors import documents, npy, npz
+from poolserve.core.validation import plan_for
 from poolserve.kernels.dtypes import NUMBERS
-from poolserve.schemas import OPERATORS, comparison
-from poolserve.schemas.call import GRADIENT
-from poolserve.schemas.comparison import Comparison
-from poolserve.schemas.tensors import documents, npy, npz
-from poolserve.schemas.translation import TranslateRequest
-from poolserve.schemas.validation import STRICT, ValidateRequest, Verdict, plan_for
+from poolserve.porting.comparison import observation as comparison
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.messages.comparison import Comparison
+from poolserve.schemas.messages.translation import TranslateRequest
+from poolserve.schemas.messages.validation import STRICT, ValidateRequest, Verdict
 
 Json = dict[str, Any]
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from poolserve.app.api.requests import PoolRequest
-from poolserve.app.core.devices.base import Device
-from poolserve.app.core.devices.discovery import pick_device
-from poolserve.app.core.job import Job, slots_needed
 from poolserve.app.http.exchange import Exchange, offload_if_large
 from poolserve.app.http.memory.buffers import resident_size
+from poolserve.core.call import Call, Signature
+from poolserve.core.devices.base import Device
+from poolserve.core.devices.discovery import pick_device
+from poolserve.core.job import Job, slots_needed
 from poolserve.kernels.dtypes import DType, name_of
 from poolserve.kernels.plan import Array, Plan, Shape
-from poolserve.schemas.call import Call, Signature
 
 _BRIEF_SECONDS = 1  # such a job is finished even for a client that has closed its sending side
 _UNCOUNTED_SCRATCH = 1 << 20  # for each kernel thread

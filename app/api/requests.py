@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
+from poolserve.core.call import Tensors
+from poolserve.core.tensors import documents
+from poolserve.core.text import parse_params
 from poolserve.kernels.dtypes import NUMBERS
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.call import Tensors
+from poolserve.schemas.dtype_names import dtype_name
 from poolserve.schemas.operator.parameters import TRUTH
-from poolserve.schemas.tensors import documents
-from poolserve.schemas.tensors.spelled import dtype_name
-from poolserve.schemas.text import parse_params
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from poolserve.app.cli.terminal import Status, Stop
-from poolserve.schemas.layers import likeliest
-from poolserve.schemas.layers.names import usual_dtype
+from poolserve.core.layers import likeliest
+from poolserve.core.text import parse_params, parse_shape
+from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.names import usual_dtype
 from poolserve.schemas.operator.rules import show
-from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.text import parse_params, parse_shape
 
 # A run of separators is tried only from its start, or a long one would take quadratic time.
 _NAME = re.compile(r"(?:^|(?<![\s,])[\s,]++)([^\s,=]++) ?=")

@@ -6,9 +6,9 @@ from typing import Any
 
 import typer
 
+import poolserve
 from poolserve.app.cli import compiling, reports
 from poolserve.app.cli.terminal import Status, Stop, say_json
-from poolserve.app.core import functions
 from poolserve.schemas.operator.common_rules import advised_cast
 
 
@@ -17,7 +17,7 @@ def connect(url: str | None, api_key: str | None, as_json: bool, computes: bool 
     """Also turns the errors that users can cause into a message and an exit code."""
     try:
         with (
-            _client(url, api_key) if url else contextlib.nullcontext(functions) as backend,
+            _client(url, api_key) if url else contextlib.nullcontext(poolserve) as backend,
             compiling.explained(computes and not url),
         ):
             yield backend

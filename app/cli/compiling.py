@@ -14,7 +14,7 @@ def explained(is_local: bool) -> Iterator[None]:
     if not is_local:
         yield
         return
-    from poolserve.app.core.devices.cpu import usable_cores
+    from poolserve.core.devices.cpu import usable_cores
     from poolserve.kernels.cpu.warmup import ForesightedBuilder
 
     with ForesightedBuilder(usable_cores(), functools.cache(_announce)).as_current():

@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 from poolserve.app.cli import formats
 from poolserve.app.cli.terminal import Stop
+from poolserve.core.tensors import elements
 from poolserve.kernels.plan import Array
-from poolserve.schemas.tensors import elements
 
 STANDARD_STREAM = Path("-")
 

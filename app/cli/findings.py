@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from poolserve.app.cli import reports
 from poolserve.app.cli.terminal import say, say_code
-from poolserve.app.core.models.findings import Finding, Report
+from poolserve.core.sizes import dims_text
+from poolserve.schemas.messages.findings import Finding, Report
 from poolserve.schemas.operator.rules import Note
-from poolserve.schemas.sizes import dims_text
 
 _MOST_NAMES = 3
 

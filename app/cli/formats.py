@@ -10,12 +10,12 @@ import numpy as np
 import pydantic_core
 
 from poolserve.app.cli import tables
+from poolserve.core.tensors import elements, nested, npy, npz
+from poolserve.core.tensors.elements import Piece, TensorError
 from poolserve.kernels.dtypes import DTYPES, NUMBERS, DType
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas import comparison
+from poolserve.porting.comparison import observation as comparison
 from poolserve.schemas.operator.rules import listed
-from poolserve.schemas.tensors import elements, nested, npy, npz
-from poolserve.schemas.tensors.elements import Piece, TensorError
 
 _RAW = (".bin", ".raw")
 _TABLES = (".csv", ".tsv")

@@ -6,13 +6,13 @@ from typing import Any
 from poolserve.app.cli import arguments, files, reports
 from poolserve.app.cli.formats import Expected
 from poolserve.app.cli.terminal import Status, Stop
+from poolserve.core.call import Call, OperandError
+from poolserve.core.text import fixed_shape
 from poolserve.kernels.plan import Array, Plan
-from poolserve.schemas.call import Call, OperandError
-from poolserve.schemas.layers.names import find_operator, usual_dtype
+from poolserve.schemas.dtype_names import dtype_name
+from poolserve.schemas.names import find_operator, usual_dtype
 from poolserve.schemas.operator.common_rules import layout_looks_swapped
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.tensors.spelled import dtype_name
-from poolserve.schemas.text import fixed_shape
 
 
 def expected(usual: tuple[str, ...], shape: str | None, dtype: str | None) -> Expected:

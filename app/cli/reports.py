@@ -4,22 +4,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from poolserve.app.cli.terminal import Status, Stop, say, say_code
-from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
+from poolserve.core.call import OperandError
+from poolserve.core.devices.errors import DeviceUnavailable, UnknownDevice
+from poolserve.core.sizes import dims_text
+from poolserve.core.tensors.elements import CastError, LimitError
+from poolserve.core.text import value_text
 from poolserve.kernels.plan import PositionError
-from poolserve.schemas.call import OperandError
-from poolserve.schemas.explanation import ResolvedAxis
-from poolserve.schemas.layers.names import UnknownOperator
+from poolserve.schemas.messages.explanation import ResolvedAxis
+from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.messages.validation import Verdict
+from poolserve.schemas.names import UnknownOperator
 from poolserve.schemas.operator.common_rules import advised_cast
 from poolserve.schemas.operator.parameters import span
 from poolserve.schemas.operator.rules import Level, Note, RuleError, Violation, listed
-from poolserve.schemas.sizes import TensorSpec, dims_text
-from poolserve.schemas.tensors.elements import CastError, LimitError
-from poolserve.schemas.text import value_text
-from poolserve.schemas.validation import Verdict
 
 if TYPE_CHECKING:
-    from poolserve.schemas.catalog import OperatorInfo, OperatorSummary
-    from poolserve.schemas.translation import Caveat, Step, Translation
+    from poolserve.schemas.messages.catalog import OperatorInfo, OperatorSummary
+    from poolserve.schemas.messages.caveats import Caveat
+    from poolserve.schemas.messages.steps import Step
+    from poolserve.schemas.messages.translation import Translation
 
 _MOST_RANGES = 6
 

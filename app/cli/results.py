@@ -10,7 +10,7 @@ from poolserve.app.cli import files
 from poolserve.app.cli.formats import ONE_TENSOR
 from poolserve.app.cli.reports import spec_text
 from poolserve.app.cli.terminal import Status, Stop, progress_bar, say, say_json
-from poolserve.schemas.sizes import TensorSpec
+from poolserve.schemas.messages.tensors import TensorSpec
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import re
 import reprlib
 
-from poolserve.schemas.tensors.elements import Piece, TensorError
+from poolserve.core.tensors.elements import Piece, TensorError
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,20}")

@@ -12,7 +12,7 @@ from poolserve.app.http.memory.budget import Lease
 from poolserve.app.http.memory.buffers import HUGE_PAGE, SMALL, resident_size
 from poolserve.app.http.problems import ClientGone, Problem
 from poolserve.app.http.protocol import EXTENSION, Http
-from poolserve.schemas.tensors.elements import ALIGNMENT, LimitError
+from poolserve.core.tensors.elements import ALIGNMENT, LimitError
 
 _GZIP_OR_ZLIB = 32 + 15  # the window bits that take either header
 _FIRST_STEP = 5 << 16  # even with every connection at its first step, the budget has room

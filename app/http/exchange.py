@@ -13,9 +13,9 @@ from poolserve.app.http.memory.budget import Lease
 from poolserve.app.http.pace import Pace
 from poolserve.app.http.problems import ClientGone
 from poolserve.app.http.service import Service
-from poolserve.schemas.layers.names import find_operator
-from poolserve.schemas.tensors import documents
-from poolserve.schemas.tensors.elements import LimitError
+from poolserve.core.tensors import documents
+from poolserve.core.tensors.elements import LimitError
+from poolserve.schemas.names import find_operator
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")

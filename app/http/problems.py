@@ -8,13 +8,13 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 from starlette.exceptions import HTTPException
 
-from poolserve.app.core.devices.errors import DeviceUnavailable, UnknownDevice
+from poolserve.core.call import OperandError
+from poolserve.core.devices.errors import DeviceUnavailable, UnknownDevice
+from poolserve.core.tensors.documents import TextTooLong
+from poolserve.core.tensors.elements import CastError, LimitError, TensorError
 from poolserve.kernels.plan import PositionError
-from poolserve.schemas.call import OperandError
-from poolserve.schemas.layers.names import UnknownOperator
+from poolserve.schemas.names import UnknownOperator
 from poolserve.schemas.operator.rules import RuleError, Violation
-from poolserve.schemas.tensors.documents import TextTooLong
-from poolserve.schemas.tensors.elements import CastError, LimitError, TensorError
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {

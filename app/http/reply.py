@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.memory.buffers import SMALL, resident_size
 from poolserve.app.http.problems import ClientGone
-from poolserve.schemas.tensors.elements import Piece
+from poolserve.core.tensors.elements import Piece
 
 _STEP = 1 << 22
 

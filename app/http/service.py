@@ -11,8 +11,6 @@ from typing import Any
 
 import pydantic_core
 
-from poolserve.app.core.devices.base import DeviceOptions
-from poolserve.app.core.devices.discovery import find_devices
 from poolserve.app.http.memory.budget import Budget
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.searches import Searches
@@ -20,12 +18,14 @@ from poolserve.app.http.turns import Turns
 from poolserve.app.settings import Settings
 from poolserve.app.telemetry.logs import log
 from poolserve.app.telemetry.metrics import SHARED_FOLDER, Metrics
+from poolserve.core.call import Signature, signature_of
+from poolserve.core.devices.base import DeviceOptions
+from poolserve.core.devices.discovery import find_devices
+from poolserve.core.tensors.elements import LimitError, TensorError, check_shape
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Shape
-from poolserve.schemas.call import Signature, signature_of
 from poolserve.schemas.operator.common_rules import advised_cast
 from poolserve.schemas.operator.rules import RuleError
-from poolserve.schemas.tensors.elements import LimitError, TensorError, check_shape
 
 MAX_PARAMS_BYTES = 1 << 14
 _LONG_AXIS = 2048

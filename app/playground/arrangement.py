@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from poolserve.app.playground.draft import Axes, Draft
-from poolserve.schemas.layers.names import find_operator
+from poolserve.schemas.names import find_operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Record, Unusable
 

@@ -6,9 +6,9 @@ from typing import Any
 from urllib.parse import urlencode
 
 from poolserve.app.playground.draft import Draft, File
-from poolserve.schemas.layers.names import find_operator
-from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.text import value_text
+from poolserve.core.text import value_text
+from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.names import find_operator
 
 KEY_VARIABLE = "POOLSERVE_API_KEY"  # the commands name it, so that they can be shared without the key
 _PARTIAL = "reply.part"

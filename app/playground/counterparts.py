@@ -1,9 +1,10 @@
 """The same layer in each other framework."""
 
-from poolserve.schemas.layers.names import find_operator
-from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.translation import TranslateRequest, Translation, translate
-from poolserve.schemas.translation.targets import FRAMEWORKS, find_target
+from poolserve.porting.translation import translate
+from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.messages.translation import TranslateRequest, Translation
+from poolserve.schemas.names import find_operator
+from poolserve.schemas.targets import FRAMEWORKS, find_target
 
 
 class Counterpart(Translation):

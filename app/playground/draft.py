@@ -4,10 +4,10 @@ import contextlib
 from functools import cached_property
 from typing import Any
 
-from poolserve.schemas.layers import resolve
+from poolserve.core.layers import resolve
+from poolserve.core.text import fixed_shape, parse_params
+from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.operator.rules import Note, Record, RuleError, Violation
-from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.text import fixed_shape, parse_params
 
 Axes = list[int | None]  # for each axis of a new shape, its place in the old one. None is a new axis of size 1.
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from poolserve.app.playground.arrangement import pooled_dims
 from poolserve.app.playground.placements import Placement
 from poolserve.app.playground.spellings import reduction_of
+from poolserve.core.lines import Line
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Unusable
-from poolserve.schemas.translation.lines import Line
 
 
 class Likeness(NamedTuple):

@@ -13,9 +13,10 @@ from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.reply import as_json
 from poolserve.app.playground import arrangement, commands, counterparts, switching
 from poolserve.app.playground.draft import Draft
+from poolserve.core.validation import validate
+from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.messages.validation import ValidateRequest, Verdict
 from poolserve.schemas.operator.rules import Record, RuleError
-from poolserve.schemas.sizes import TensorSpec
-from poolserve.schemas.validation import ValidateRequest, Verdict, validate
 
 _STATIC = Path(__file__).with_name("static")
 _POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

@@ -7,12 +7,12 @@ from a maximum to an average should keep its windows too.
 from collections.abc import Iterator, Sequence
 
 from poolserve.kernels.plan import Axis, Divisor, Reduction
+from poolserve.porting.translation.calls import spelled
 from poolserve.schemas.operator.declaration import WindowSpec
 from poolserve.schemas.operator.geometry import SAME, Adaptive, Rounding, Sliding
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Json
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.translation.calls import spelled
 
 _USUAL_POWER = 2
 

@@ -8,15 +8,16 @@ from poolserve.app.playground.draft import Draft
 from poolserve.app.playground.likeness import Likeness, compare, fit, has_windows
 from poolserve.app.playground.placements import Placement, placements
 from poolserve.app.playground.spellings import spellings
+from poolserve.core.layers import resolve
+from poolserve.core.sizes import review_of
+from poolserve.core.text import value_text
 from poolserve.kernels.plan import Axis, Reduction
-from poolserve.schemas.layers import resolve
-from poolserve.schemas.layers.names import find_operator
+from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.names import find_operator
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Json
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Record
-from poolserve.schemas.sizes import TensorSpec, review_of
-from poolserve.schemas.text import value_text
 
 _NAME = re.compile(r"[\w.\s]*")
 

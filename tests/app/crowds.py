@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from benchmarks.messages import HALVE, head, post, tensor, to_npy
-from benchmarks.server import running
 from tests.app.wire import LONG_JOB, read_reply, request
-from tests.schemas.tensors.test_files import claiming
+from tests.core.tensors.test_files import claiming
+from tests.support.messages import HALVE, head, post, tensor, to_npy
+from tests.support.server import running
 
 MIB = 1 << 20
 SIZING_MIB = 768 + 96  # as operations.md gives it for the defaults, without connections and translations

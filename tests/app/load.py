@@ -10,11 +10,11 @@ import time
 import numpy as np
 import psutil
 
-from benchmarks.messages import HALVE, POOL, post, tensor, to_npy
-from benchmarks.server import running
-from poolserve.schemas.tensors import documents
+from poolserve.core.tensors import documents
 from tests.app import crowds
 from tests.app.wire import halved, read_reply, request
+from tests.support.messages import HALVE, POOL, post, tensor, to_npy
+from tests.support.server import running
 
 MB = 10**6
 # A server that keeps every request's record, to show that the soak notices.

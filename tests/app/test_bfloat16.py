@@ -10,11 +10,11 @@ import pytest
 from ml_dtypes import bfloat16
 
 import poolserve
-from benchmarks.messages import to_npy
 from poolserve.client import Client
-from poolserve.schemas.tensors.elements import CastError, cast
+from poolserve.core.tensors.elements import CastError, cast
 from tests.app.cli.conftest import run  # noqa: F401
 from tests.app.wire import problem
+from tests.support.messages import to_npy
 
 MAX, ROUTE = "torch.nn.MaxPool2d", "/v1/pool/torch.nn.MaxPool2d?kernel_size=2"
 X = np.array([[[1, 2.0**100, -np.inf, -np.inf, np.nan, 1], [3, 4, -np.inf, -np.inf, 5, 6]]], bfloat16)

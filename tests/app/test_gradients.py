@@ -9,15 +9,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import poolserve
-from benchmarks.messages import tensor, to_npy
 from poolserve.client import AsyncClient, Client
+from poolserve.core.validation import plan_for
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.validation import plan_for
-from tests import oracle
 from tests.app.cli.conftest import run  # noqa: F401
 from tests.app.wire import problem
-from tests.schemas.calls import random_inputs, valid_call
-from tests.strategies import FLOATS, make_gradient
+from tests.support import oracle
+from tests.support.calls import random_inputs, valid_call
+from tests.support.messages import tensor, to_npy
+from tests.support.strategies import FLOATS, make_gradient
 
 MAX, ROUTE = "torch.nn.MaxPool2d", "/v1/backward/torch.nn.MaxPool2d?kernel_size=2"
 X, GRAD, RESULT = [[[1, 5, 2, 2], [5, 0, 2, 2]]], [[[0.5, 3]]], [[[0, 0.5, 3, 0], [0, 0, 0, 0]]]

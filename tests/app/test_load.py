@@ -5,11 +5,11 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks.messages import HALVE, tensor, to_npy
-from benchmarks.server import running
 from tests.app import crowds
 from tests.app.load import LEAKY, MB, overload, resident, soak
 from tests.app.wire import problem
+from tests.support.messages import HALVE, tensor, to_npy
+from tests.support.server import running
 
 pytestmark = pytest.mark.slow
 

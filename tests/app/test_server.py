@@ -11,11 +11,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.messages import HALVE, from_npy, tensor, to_npy
-from benchmarks.server import ROOT, running, wait_until
-from poolserve.app.core.devices.cpu import usable_cores
 from poolserve.app.settings import Settings
+from poolserve.core.devices.cpu import usable_cores
 from tests.app.wire import halved, problem, read_reply, request
+from tests.support.messages import HALVE, from_npy, tensor, to_npy
+from tests.support.server import ROOT, running, wait_until
 
 BODY = to_npy(tensor())
 JOB = {"operator": "torch.nn.MaxPool2d", "device": "cpu"}

@@ -5,7 +5,7 @@ import http.client
 import httpx
 import numpy as np
 
-from benchmarks.messages import HALVE, post, to_npy
+from tests.support.messages import HALVE, post, to_npy
 
 # On 1000 float16 cells, this takes seconds on any number of threads that a test machine has, and gives 500 MB.
 LONG_JOB = "/v1/pool/onnx.LpPool?p=5&kernel_shape=250000000&pads=249999999,249999999"

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.server import ROOT
 from tests.cases.record import decode, encode
+from tests.support.server import ROOT
 
 pytestmark = pytest.mark.slow
 

@@ -3,8 +3,8 @@ import contextlib
 
 import pytest
 
-from benchmarks.server import running
 from poolserve.client import AsyncClient, Client
+from tests.support.server import running
 
 
 @pytest.fixture(scope="package")

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import tensor
 from poolserve.client import Client, RuleError, ServiceError, UnknownOperator
 from poolserve.client.wire import IncomingReply, Request
+from poolserve.core.tensors import npz
+from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.tensors import npz
-from poolserve.schemas.validation import plan_for
 from tests.app.wire import halved
 from tests.cases.record import FILES, decode
+from tests.support.messages import tensor
 
 MAX = "torch.nn.MaxPool2d"
 

@@ -11,10 +11,10 @@ import threading
 import pytest
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import tensor
 from poolserve.client import Client
 from poolserve.client.base import _is_this_machine
 from tests.app.wire import halved
+from tests.support.messages import tensor
 
 
 @pytest.fixture

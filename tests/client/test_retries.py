@@ -7,11 +7,11 @@ import httpx
 import numpy as np
 import pytest
 
-from benchmarks.messages import tensor, to_npy
-from benchmarks.server import free_port
 from poolserve.client import ServiceError, Unavailable, steps
 from poolserve.client.wire import IncomingReply, Request
 from tests.app.wire import halved
+from tests.support.messages import tensor, to_npy
+from tests.support.server import free_port
 
 MAX = "torch.nn.MaxPool2d"
 X = tensor()

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import tensor
-from benchmarks.server import running
 from poolserve.client import Client, TooLarge
 from poolserve.client.pieces import Pieces
+from poolserve.core.call import Call
+from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
-from poolserve.schemas.call import Call
-from poolserve.schemas.validation import plan_for
 from tests.app.wire import halved
+from tests.support.messages import tensor
+from tests.support.server import running
 
 MAX = "torch.nn.MaxPool2d"
 ONNX = {"kernel_shape": (2, 2), "strides": (2, 2)}

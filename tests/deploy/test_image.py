@@ -13,10 +13,10 @@ import httpx
 import numpy as np
 import pytest
 
-from benchmarks.messages import HALVE, from_npy, tensor, to_npy
-from benchmarks.server import ROOT, free_port, wait_until
 from poolserve.kernels.cpu.simd import target
 from tests.app.wire import halved
+from tests.support.messages import HALVE, from_npy, tensor, to_npy
+from tests.support.server import ROOT, free_port, wait_until
 
 CAN_BUILD = shutil.which("buildah") and shutil.which("mmdebstrap") and os.geteuid() == 0
 pytestmark = [

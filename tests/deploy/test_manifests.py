@@ -6,8 +6,8 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from benchmarks.server import ROOT
 from poolserve.app.settings import Settings
+from tests.support.server import ROOT
 
 RESOURCES = {each["kind"]: each for each in yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())}
 POD = RESOURCES["Deployment"]["spec"]["template"]

@@ -15,9 +15,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from benchmarks.messages import HALVE, POOL, head, tensor, to_npy
-from benchmarks.server import ROOT, Server, free_port, running, wait_until
 from tests.app.wire import halved, problem, read_reply
+from tests.support.messages import HALVE, POOL, head, tensor, to_npy
+from tests.support.server import ROOT, Server, free_port, running, wait_until
 
 NGINX = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
 pytestmark = [

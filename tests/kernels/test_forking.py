@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
-from benchmarks.server import wait_until
 from tests.kernels import forks
+from tests.support.server import wait_until
 from tests.test_layout import SOURCE, TREES
 
 COMMAND = [sys.executable, "-P", "-W", "ignore::DeprecationWarning", forks.__file__]

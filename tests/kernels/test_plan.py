@@ -5,7 +5,7 @@ import pytest
 
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Axis, Reduction
-from tests.strategies import make_plan
+from tests.support.strategies import make_plan
 
 PLAN = make_plan("max", "float16", [Axis.whole(4)])
 

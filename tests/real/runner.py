@@ -4,8 +4,8 @@ import json
 import os
 import subprocess
 
-from benchmarks.server import ROOT
 from tests.cases.record import decode, encode
+from tests.support.server import ROOT
 
 FRAMEWORKS = ("torch", "mindspore", "tf", "keras", "onnx", "ascend.onnx")
 HOME = ROOT / ".venv/frameworks"

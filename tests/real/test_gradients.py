@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import poolserve
+from poolserve.porting.codegen import Ends, write
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.translation.code import Ends, write
-from poolserve.schemas.translation.steps import OperatorStep
 from tests.real.runner import Refused
-from tests.schemas.calls import SCALE, any_call, random_inputs
+from tests.support.calls import SCALE, any_call, random_inputs
 
 pytestmark = pytest.mark.slow
 

@@ -5,12 +5,12 @@ import random
 import numpy as np
 import pytest
 
-from poolserve.schemas.layers import resolve
-from poolserve.schemas.layers.names import spellings
+from poolserve.core.layers import resolve
+from poolserve.porting.codegen.writer import literal
+from poolserve.schemas.names import spellings
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.translation.code.writer import literal
 from tests.real.runner import FRAMEWORKS, Refused
-from tests.schemas.calls import SCALE, any_call, difference, expected, random_inputs
+from tests.support.calls import SCALE, any_call, difference, expected, random_inputs
 
 pytestmark = pytest.mark.slow
 

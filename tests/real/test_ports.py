@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.server import ROOT
+from poolserve.core.validation import plan_for
 from poolserve.kernels.dtypes import FLOATS
 from poolserve.kernels.plan import Reduction
-from poolserve.schemas import OPERATORS, translation
+from poolserve.porting import translation
+from poolserve.schemas import OPERATORS
 from poolserve.schemas.operator.geometry import empty_window
-from poolserve.schemas.validation import plan_for
 from tests.real.runner import FRAMEWORKS
-from tests.schemas.calls import SCALE, expected, random_inputs
-from tests.schemas.ports import any_layer, check_port, sources
+from tests.support.calls import SCALE, expected, random_inputs
+from tests.support.ports import any_layer, check_port, sources
+from tests.support.server import ROOT
 from tests.test_docs import blocks
 
 pytestmark = pytest.mark.slow

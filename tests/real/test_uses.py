@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import poolserve
+from poolserve.core.validation import plan_for
 from poolserve.kernels.plan import Reduction
-from poolserve.schemas.validation import plan_for
 from tests.real.runner import Refused
-from tests.schemas.calls import SCALE, difference, expected, random_inputs, verdict
-from tests.schemas.ports import any_layer, sources, translated
+from tests.support.calls import SCALE, difference, expected, random_inputs, verdict
+from tests.support.ports import any_layer, sources, translated
 
 pytestmark = pytest.mark.slow
 

@@ -4,12 +4,12 @@ import random
 
 import pytest
 
+from poolserve.porting.codegen import Ends, write
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.translation.code import Ends, write
-from poolserve.schemas.translation.steps import OperatorStep
 from tests.real.runner import FRAMEWORKS, Refused
-from tests.schemas.calls import SCALE, any_call, difference, expected, random_inputs
+from tests.support.calls import SCALE, any_call, difference, expected, random_inputs
 
 pytestmark = pytest.mark.slow
 

@@ -14,11 +14,11 @@ from poolserve.app.api.requests import TENSORS, PoolRequest, merge, read_fields,
 from poolserve.app.http.exchange import Exchange, offload_if_large
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import Reply
+from poolserve.core.tensors import documents, elements, nested
+from poolserve.core.tensors.elements import Piece, TensorError
 from poolserve.kernels.dtypes import NUMBERS, DType
 from poolserve.kernels.plan import Array, Shape
-from poolserve.schemas.layers.names import find_operator
-from poolserve.schemas.tensors import documents, elements, nested
-from poolserve.schemas.tensors.elements import Piece, TensorError
+from poolserve.schemas.names import find_operator
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY = "application/octet-stream"

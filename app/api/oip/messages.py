@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, WithJsonSchema, model_validator
 
+from poolserve.core.tensors.elements import MAX_RANK
 from poolserve.kernels.dtypes import DTYPES, NUMBERS
-from poolserve.schemas.tensors.elements import MAX_RANK
 
 VERSION = "1"
 DATATYPES = {name: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for name in (*NUMBERS, "bool")}

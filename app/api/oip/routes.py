@@ -10,10 +10,10 @@ from poolserve.app.api.oip.messages import DATATYPES, VERSION, TensorMetadata
 from poolserve.app.api.routing import OperatorRoute
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
+from poolserve.core.validation import plan_for
 from poolserve.kernels.plan import Indexing, Slot
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.layers.names import find_operator
-from poolserve.schemas.validation import plan_for
+from poolserve.schemas.names import find_operator
 
 ModelName = Annotated[str, Path(json_schema_extra={"enum": list(OPERATORS)})]
 

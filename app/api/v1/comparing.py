@@ -7,11 +7,11 @@ from starlette.responses import Response
 from poolserve.app.api import pooling
 from poolserve.app.api.requests import TENSORS
 from poolserve.app.api.v1 import forms
-from poolserve.app.core.comparison import Comparer, memory_needed
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.reply import as_json
-from poolserve.schemas import comparison
-from poolserve.schemas.comparison import Observation
+from poolserve.porting.comparison import observation as comparison
+from poolserve.porting.comparison.comparer import Comparer, memory_needed
+from poolserve.porting.comparison.observation import Observation
 
 
 async def answer(exchange: Exchange, query: bytes) -> Response:

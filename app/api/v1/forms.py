@@ -22,11 +22,11 @@ from poolserve.app.http.exchange import SCAN_SPEEDUP, Exchange, offload_if_large
 from poolserve.app.http.memory.buffers import HUGE_PAGE, resident_size
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
+from poolserve.core.tensors import documents, elements, npy, npz, reorder
+from poolserve.core.tensors.elements import TensorError
 from poolserve.kernels.plan import Array
-from poolserve.schemas import comparison
-from poolserve.schemas.layers.names import usual_dtype
-from poolserve.schemas.tensors import documents, elements, npy, npz, reorder
-from poolserve.schemas.tensors.elements import TensorError
+from poolserve.porting.comparison import observation as comparison
+from poolserve.schemas.names import usual_dtype
 
 Names = tuple[str, ...]
 

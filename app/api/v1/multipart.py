@@ -6,7 +6,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from poolserve.app.http.problems import Problem
-from poolserve.schemas.tensors.elements import find
+from poolserve.core.tensors.elements import find
 
 MAX_PARTS = 64
 _STEP = 1 << 18

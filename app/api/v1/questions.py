@@ -4,8 +4,8 @@ from typing import Any
 
 from poolserve.app.api.requests import PoolRequest, merge, option_text, parameters_in, query_fields, read_fields
 from poolserve.app.http.problems import Problem
-from poolserve.schemas.questions import input_fields
-from poolserve.schemas.text import parse_shape
+from poolserve.core.questions import input_fields
+from poolserve.core.text import parse_shape
 
 _OF_INPUT = ("shape", "dtype")
 _RESERVED = ("input", "strict", "device", *_OF_INPUT)

@@ -9,8 +9,8 @@ from poolserve.app.api.requests import PoolRequest
 from poolserve.app.http.exchange import Exchange, offload_if_large
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import Reply
-from poolserve.schemas.call import Tensors
-from poolserve.schemas.tensors import documents, nested, npy, npz
+from poolserve.core.call import Tensors
+from poolserve.core.tensors import documents, nested, npy, npz
 
 _LONGEST_ACCEPT = 4096
 _ANY_BINARY = "application/octet-stream"

@@ -11,14 +11,18 @@ from pydantic import BaseModel
 from poolserve.app.api.requests import TENSORS, read_object
 from poolserve.app.api.routing import OperatorRoute
 from poolserve.app.api.v1 import comparing, forms, questions, replies
-from poolserve.app.core.devices.base import DeviceInfo
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import as_json
 from poolserve.app.settings import Limits
-from poolserve.schemas import catalog, translation, validation
-from poolserve.schemas.call import GRADIENT
-from poolserve.schemas.layers import assumptions, likeliest
+from poolserve.core import catalog, validation
+from poolserve.core.call import GRADIENT
+from poolserve.core.devices.base import DeviceInfo
+from poolserve.core.layers import assumptions, likeliest
+from poolserve.porting import translation
+from poolserve.schemas.messages.catalog import OperatorInfo, OperatorList
+from poolserve.schemas.messages.translation import TranslateRequest, Translation
+from poolserve.schemas.messages.validation import ValidateRequest
 
 router = APIRouter()
 
@@ -45,7 +49,7 @@ async def _backward(exchange: Exchange, query: bytes) -> Response:
 
 async def _validate(exchange: Exchange, query: bytes) -> Response:
     fields = questions.read(exchange.operator, await read_object(exchange), query)
-    request = validation.ValidateRequest.model_validate(fields)
+    request = ValidateRequest.model_validate(fields)
     on_name = assumptions.on_library(exchange.operator_as_written, exchange.operator)
     return as_json(validation.validate(exchange.operator, request, on_name))
 
@@ -61,7 +65,7 @@ two_tensor_routes = [
 ]
 
 
-@router.post("/v1/translate", response_model=translation.Translation, tags=["translate"])
+@router.post("/v1/translate", response_model=Translation, tags=["translate"])
 async def translate(request: Request) -> Response:
     """Give steps and code that compute a layer in another framework, and say how exactly they do."""
     exchange = Exchange.of(request)
@@ -71,17 +75,17 @@ async def translate(request: Request) -> Response:
     if not all(isinstance(name, str) for name in names.values()):
         raise Problem(422, 'source and target must be text, such as "torch.nn.MaxPool2d(3, 2)" and "onnx"')
     fields = questions.read(likeliest(names["source"]), body, request.scope["query_string"])
-    wanted = translation.TranslateRequest.model_validate(names | fields)
+    wanted = TranslateRequest.model_validate(names | fields)
     return as_json(await exchange.search(functools.partial(translation.translate, wanted)))
 
 
 @router.get("/v1/operators", tags=["service"])
-async def list_operators() -> catalog.OperatorList:
+async def list_operators() -> OperatorList:
     return catalog.list_operators()
 
 
 @router.get("/v1/operators/{operator}", tags=["service"])
-async def describe_operator(operator: str) -> catalog.OperatorInfo:
+async def describe_operator(operator: str) -> OperatorInfo:
     """An operator's parameters and rules."""
     return catalog.describe(operator)
 

@@ -39,7 +39,7 @@ def backward(
     """Write the gradient of a layer's input, given that of its output."""
     from poolserve.app.cli import arguments, backends, files, inputs, reports, results
     from poolserve.app.cli.formats import Expected
-    from poolserve.schemas.layers import resolve
+    from poolserve.core.layers import resolve
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
         operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))

@@ -7,8 +7,8 @@ from poolserve.app.cli.options import Json, Key, Url
 from poolserve.app.cli.terminal import Status, Stop, progress_bar, say, say_json
 
 if TYPE_CHECKING:
-    from poolserve.app.core.models.findings import Report
-    from poolserve.app.core.models.onnx_layers import Model
+    from poolserve.porting.models.onnx.layers import Model
+    from poolserve.schemas.messages.findings import Report
 
 
 def check(
@@ -27,8 +27,8 @@ def check(
 ) -> Status:
     """Validate and port each pooling layer of an ONNX model."""
     from poolserve.app.cli import backends, findings
-    from poolserve.app.core.models.checking import NEEDS_EXTRA, lacks_extra, report_on
-    from poolserve.schemas.translation.targets import find_target
+    from poolserve.porting.models.checking import NEEDS_EXTRA, lacks_extra, report_on
+    from poolserve.schemas.targets import find_target
 
     with backends.connect(url, api_key, as_json) as backend:
         if lacks_extra():
@@ -62,8 +62,8 @@ def check(
 
 def _status(report: "Report", target: str | None) -> Status:
     from poolserve.app.cli.reports import VERDICTS
-    from poolserve.app.core.models.findings import GRAPH_TARGETS
-    from poolserve.app.core.models.onnx_decomposed import is_certain
+    from poolserve.porting.models.findings import GRAPH_TARGETS
+    from poolserve.porting.models.onnx.decomposed import is_certain
 
     if report.needs_rewriting:
         return Status.INVALID
@@ -75,8 +75,9 @@ def _status(report: "Report", target: str | None) -> Status:
 
 
 def _check_output(model: Path, output: Path, target: str | None) -> None:
-    from poolserve.app.cli import files, models
-    from poolserve.app.core.models.findings import GRAPH_TARGETS
+    from poolserve.app.cli import files
+    from poolserve.porting.models.findings import GRAPH_TARGETS
+    from poolserve.porting.models.onnx import writing as models
 
     if target not in GRAPH_TARGETS:
         raise Stop(f"a model is written only with --target {' or '.join(GRAPH_TARGETS)}", Status.USAGE)
@@ -91,9 +92,9 @@ def _check_output(model: Path, output: Path, target: str | None) -> None:
 def _load(path: Path, shapes: list[str]) -> "Model":
     from poolserve.app.cli.arguments import read_shape
     from poolserve.app.cli.files import blamed_on
-    from poolserve.app.core.models.onnx_file import ModelError
-    from poolserve.app.core.models.onnx_layers import Model, ShapeError
-    from poolserve.schemas.text import fixed_shape
+    from poolserve.core.text import fixed_shape
+    from poolserve.porting.models.onnx.file import ModelError
+    from poolserve.porting.models.onnx.layers import Model, ShapeError
 
     given = [(name, read_shape(sizes, fixed_shape)) for name, _, sizes in (text.rpartition("=") for text in shapes)]
     try:
@@ -107,9 +108,9 @@ def _load(path: Path, shapes: list[str]) -> "Model":
 
 def _write(model: "Model", report: "Report", target: str, output: Path) -> int:
     """Return how many nodes were replaced."""
-    from poolserve.app.cli import models
-    from poolserve.app.core.models.onnx_file import ModelError, WriteError
-    from poolserve.app.core.models.onnx_rewriting import rewritten
+    from poolserve.porting.models.onnx import writing as models
+    from poolserve.porting.models.onnx.file import ModelError, WriteError
+    from poolserve.porting.models.onnx.rewriting import rewritten
 
     if any(finding.verdict != "exact" for finding in report.layers):
         raise Stop(f"{output} is not written, as not every layer has an exact port", _status(report, target))

@@ -20,7 +20,7 @@ from poolserve.app.cli.terminal import Status, say, say_json
 
 if TYPE_CHECKING:
     from poolserve.kernels.plan import Plan
-    from poolserve.schemas.comparison import Comparison
+    from poolserve.schemas.messages.comparison import Comparison
 
 
 def compare(
@@ -44,7 +44,7 @@ def compare(
 ) -> Status:
     """Say why another implementation's output differs. It exits with 0 only for a match."""
     from poolserve.app.cli import arguments, backends, inputs, reports
-    from poolserve.schemas.layers import resolve
+    from poolserve.core.layers import resolve
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
         operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))

@@ -12,7 +12,7 @@ def compile(
     portable: Annotated[bool, Option("--portable", help="For every level of CPU of this architecture.")] = False,
 ) -> None:
     """Compile every CPU kernel into the cache, so that no later job waits for that."""
-    from poolserve.app.core.devices.cpu import usable_cores
+    from poolserve.core.devices.cpu import usable_cores
     from poolserve.kernels.cpu import warmup
     from poolserve.kernels.cpu.jit import cache
     from poolserve.kernels.cpu.simd import target

@@ -32,7 +32,7 @@ def pool(
 ) -> None:
     """Pool a tensor from a file into a file."""
     from poolserve.app.cli import arguments, backends, inputs, reports, results
-    from poolserve.schemas.layers import resolve
+    from poolserve.core.layers import resolve
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
         operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from poolserve.app.http.memory.buffers import SMALL, Buffers
 from poolserve.app.http.pace import Pace
 from poolserve.app.http.problems import Problem
-from poolserve.schemas.tensors.elements import LimitError
+from poolserve.core.tensors.elements import LimitError
 
 _LINGER_SECONDS, _OVERSTAY_SECONDS, _REVIEW_SECONDS = 1, 10, 0.1
 _MOST_OF_LIMIT = 0.75  # that one request counts for, and that inflating ones may fill

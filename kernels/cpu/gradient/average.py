@@ -41,7 +41,7 @@ def _common_divisor(plan: Plan) -> int | None:
         return None if plan.norm else int(plan.divisor)
     for axis in plan.axes:
         before, after = (0, axis.pad_after) if plan.divisor is Divisor.PADDED else (axis.pad_before, 0)
-        if before or (axis.out - 1) * axis.stride - axis.pad_before + axis.extent > axis.size + after:
+        if before or axis.past_end > after:
             return None
     return math.prod(axis.kernel for axis in plan.axes)
 

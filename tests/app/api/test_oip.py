@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from benchmarks.messages import head, tensor
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.layers.names import spellings
+from poolserve.schemas.names import spellings
 from tests.app.wire import halved, in_chunks, problem, read_reply
+from tests.support.messages import head, tensor
 
 MODEL = "torch.nn.MaxPool2d"
 INFER = f"/v2/models/{MODEL}/infer"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from benchmarks.messages import tensor
 from poolserve.app import cli
+from tests.support.messages import tensor
 
 
 class Result(NamedTuple):

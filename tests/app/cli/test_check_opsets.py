@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
-from poolserve.app.core.models import onnx_objections, onnx_opsets, onnx_rewriting
+from poolserve.porting.models.onnx import objections as onnx_objections
+from poolserve.porting.models.onnx import opsets as onnx_opsets
+from poolserve.porting.models.onnx import rewriting as onnx_rewriting
 from tests.app.cli.test_check import HALVE, write
 from tests.app.cli.test_check_output import ASCEND, COUNTED, assert_ported, outputs
 

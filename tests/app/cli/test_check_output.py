@@ -9,10 +9,11 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from poolserve.app.core.models import onnx_ports, onnx_rewriting
-from poolserve.app.core.models.onnx_layers import Model
+from poolserve.porting.models.onnx import ports as onnx_ports
+from poolserve.porting.models.onnx import rewriting as onnx_rewriting
+from poolserve.porting.models.onnx.layers import Model
 from tests.app.cli.test_check import HALVE, write
-from tests.schemas.calls import valid_call, verdict
+from tests.support.calls import valid_call, verdict
 
 ASCEND = "check m.onnx --target ascend.onnx -o out.onnx"
 COUNTED = "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>"

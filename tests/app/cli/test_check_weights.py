@@ -12,7 +12,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from poolserve.app.cli import models
+from poolserve.porting.models.onnx import writing as models
 from tests.app.cli.test_check import write
 from tests.app.cli.test_check_output import COUNTED, assert_ported, outputs
 

@@ -4,11 +4,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from benchmarks.server import running
 from poolserve.app.cli import settings as serving
 from poolserve.app.settings import Settings
 from poolserve.schemas import OPERATORS
 from tests.app.cli.process import MAIN, command
+from tests.support.server import running
 
 MAX = "torch.nn.MaxPool2d"
 
@@ -94,7 +94,7 @@ def test_the_key_comes_from_a_flag_or_a_variable(run, tight, monkeypatch):
     ("line", "also_absent"),
     [
         ("--help", {"numpy", "pydantic"}),
-        (f"validate {MAX} kernel_size=2 --shape 1,4,4", {"poolserve.schemas.translation"}),
+        (f"validate {MAX} kernel_size=2 --shape 1,4,4", {"poolserve.porting.translation"}),
     ],
 )
 def test_quick_commands_import_nothing_slow(line, also_absent):

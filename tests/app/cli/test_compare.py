@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import poolserve
-from benchmarks.messages import tensor
-from poolserve.schemas.tensors import documents
+from poolserve.core.tensors import documents
+from tests.support.messages import tensor
 
 OPERATOR = "torch.nn.AvgPool2d"
 LAYER = {"kernel_size": 3, "stride": 2, "padding": 1}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.server import running, wait_until
 from poolserve.kernels.cpu import warmup
 from poolserve.kernels.cpu.jit import cache
 from tests.app.cli.process import command, on_terminal
+from tests.support.server import running, wait_until
 
 pytestmark = pytest.mark.slow
 HALVE = "pool torch.nn.MaxPool2d x.npy -o y.npy kernel_size=2"

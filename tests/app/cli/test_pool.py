@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import from_npy, tensor, to_npy
 from poolserve.kernels.cpu import warmup
 from tests.app.cli.process import command, on_terminal
 from tests.app.wire import halved
+from tests.support.messages import from_npy, tensor, to_npy
 
 POOL = "pool torch.nn.MaxPool2d"
 HALVE = f"{POOL} x.npy -o y.npy kernel_size=2"
@@ -123,7 +123,7 @@ def test_replacing_keeps_the_link_and_the_mode(run):
 def test_an_unfinished_write_leaves_the_old_file_and_no_litter(run, mishap, status):
     Path("y.npy").write_text("old")
     before = (
-        "import os, signal, time\nfrom poolserve.schemas.tensors import npy\n"
+        "import os, signal, time\nfrom poolserve.core.tensors import npy\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"def write(array):\n yield b'half'\n {mishap}\nnpy.write = write"
     )

@@ -8,7 +8,7 @@ from poolserve.app.http.memory.budget import Budget, Lease
 from poolserve.app.http.pace import Pace
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.turns import Turns
-from poolserve.schemas.tensors.elements import LimitError
+from poolserve.core.tensors.elements import LimitError
 
 MIB = 1 << 20
 

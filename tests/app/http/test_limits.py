@@ -8,11 +8,11 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import HALVE, POOL, from_npy, head, tensor, to_npy
-from benchmarks.server import running, wait_until
 from tests.app.api.v1.test_forms import FORMS, GZIP, as_json, output_of
 from tests.app.wire import halved, in_chunks, problem, read_reply, request
-from tests.schemas.tensors.test_files import claiming, saved
+from tests.core.tensors.test_files import claiming, saved
+from tests.support.messages import HALVE, POOL, from_npy, head, tensor, to_npy
+from tests.support.server import running, wait_until
 
 OVER = np.zeros((1, 9, 512, 512), np.float32)
 GROW = "/v1/pool/torch.nn.AdaptiveMaxPool2d?output_size="

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import from_npy, head, tensor, to_npy
-from benchmarks.server import running, wait_until
 from tests.app.wire import LONG_JOB, halved, in_chunks, problem, read_reply, request
+from tests.support.messages import from_npy, head, tensor, to_npy
+from tests.support.server import running, wait_until
 
 INPUTS = [tensor(1, planes, 32, 32, seed=n) for n, planes in enumerate([1, 5, 1, 30, 3, 200, 1])]
 

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 import poolserve
-from benchmarks.messages import tensor, to_npy
 from tests.app.playground.steps import HALVING, choose, drop, shown, to_npz, upload
 from tests.app.wire import halved
+from tests.support.messages import tensor, to_npy
 
 pytestmark = pytest.mark.slow
 

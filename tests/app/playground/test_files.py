@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from playwright.sync_api import expect
 
-from benchmarks.messages import tensor, to_npy
 from tests.app.playground.steps import (
     HALVING,
     MARKUP,
@@ -20,6 +19,7 @@ from tests.app.playground.steps import (
     upload,
 )
 from tests.app.wire import halved
+from tests.support.messages import tensor, to_npy
 
 pytestmark = pytest.mark.slow
 

@@ -3,9 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.messages import tensor, to_npy
-from benchmarks.server import running
 from tests.app.playground.steps import HALVING, MARKUP, choose
+from tests.support.messages import tensor, to_npy
+from tests.support.server import running
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.messages import tensor, to_npy
 from tests.app.playground.steps import HALVING, choose
+from tests.support.messages import tensor, to_npy
 
 pytestmark = pytest.mark.slow
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.messages import tensor, to_npy
 from tests.app.playground.steps import to_npz, upload
 from tests.app.wire import halved
+from tests.support.messages import tensor, to_npy
 
 pytestmark = pytest.mark.slow
 

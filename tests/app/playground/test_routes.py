@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.messages import from_npy, tensor, to_npy
 from poolserve.schemas import OPERATORS
 from tests.app.wire import halved, problem
+from tests.support.messages import from_npy, tensor, to_npy
 
 AWKWARD_NAME = """it's "$HOME", `a`; \\é.npy"""
 

@@ -4,9 +4,9 @@ import pytest
 import poolserve
 from poolserve.app.playground.draft import Draft
 from poolserve.app.playground.switching import switch
+from poolserve.core.text import parse_params, value_text
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.layers.names import spellings
-from poolserve.schemas.text import parse_params, value_text
+from poolserve.schemas.names import spellings
 
 MODELS = {each.model.name: each.model for each in spellings().values()}  # unlisted ones too
 TORCH = "torch.nn.MaxPool2d"

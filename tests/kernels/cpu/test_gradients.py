@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.extremes import random_plan
 from poolserve.kernels import cpu
 from poolserve.kernels.cpu import gradient, program
 from poolserve.kernels.cpu.gradient import average, blocks, tables
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError, Reduction, covering
-from tests import oracle
 from tests.kernels.cpu.test_loops import GUARD, QUICK, fenced
-from tests.strategies import (
+from tests.support import oracle
+from tests.support.extremes import random_plan
+from tests.support.strategies import (
     FLOATS,
     axes,
     fixed_axis,

@@ -6,16 +6,16 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from benchmarks.extremes import NAMED, random_plan
-from poolserve.app.core.devices.cpu import count_parts
+from poolserve.core.devices.cpu import count_parts
+from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
 from poolserve.kernels.cpu import program
 from poolserve.kernels.cpu.loops import footprint
 from poolserve.kernels.cpu.loops.cellwise import CELLWISE
 from poolserve.kernels.cpu.loops.separable import SEPARABLE
 from poolserve.kernels.plan import Axis, Divisor
-from poolserve.schemas.validation import plan_for
-from tests.strategies import fixed_axis, make_input, make_plan
+from tests.support.extremes import NAMED, random_plan
+from tests.support.strategies import fixed_axis, make_input, make_plan
 
 MIB = 1 << 20
 SECONDS_PER_CELL, READS_PER_CELL = 400e-9, 200

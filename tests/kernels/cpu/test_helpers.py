@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.server import wait_until
 from poolserve.kernels.cpu.jit.helpers import Helpers
+from tests.support.server import wait_until
 
 
 def test_a_helper_is_another_process_with_the_priority_asked_for():

@@ -18,7 +18,7 @@ from poolserve.kernels.cpu import warmup
 from poolserve.kernels.cpu.jit import routines
 from poolserve.kernels.cpu.loops.cellwise import CELLWISE
 from poolserve.kernels.cpu.simd import target
-from tests.strategies import DTYPES, FLOATS, fixed_axis, make_input, make_plan, plans
+from tests.support.strategies import DTYPES, FLOATS, fixed_axis, make_input, make_plan, plans
 
 SCRIPT = """
 import sys

@@ -20,8 +20,8 @@ from poolserve.kernels.cpu.loops.stacked import STACKED
 from poolserve.kernels.cpu.loops.wide import WIDE
 from poolserve.kernels.cpu.simd import target
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
-from tests import oracle
-from tests.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
+from tests.support import oracle
+from tests.support.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
 
 GUARD = 0xA5
 KINDS = [

@@ -17,7 +17,7 @@ from poolserve.kernels.cuda import runtime
 from poolserve.kernels.cuda.schedule import Schedule
 from poolserve.kernels.plan import Axis, Indexing, Norm
 from tests.kernels.cuda.on_device import WINDOWS
-from tests.strategies import DTYPES, FLOATS, make_plan
+from tests.support.strategies import DTYPES, FLOATS, make_plan
 
 HOPPER = (9, 0)
 

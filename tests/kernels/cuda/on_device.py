@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from poolserve.kernels.cuda import passes, runtime, schedule
 from poolserve.kernels.cuda.geometry import Divider, divide
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
-from tests import oracle
-from tests.strategies import (
+from tests.support import oracle
+from tests.support.strategies import (
     DTYPES,
     FLOATS,
     fixed_axis,

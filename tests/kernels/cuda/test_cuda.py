@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from benchmarks.server import ROOT
+from tests.support.server import ROOT
 
 pytestmark = pytest.mark.slow
 

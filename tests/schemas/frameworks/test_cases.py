@@ -5,12 +5,13 @@ import json
 import numpy as np
 import pytest
 
+from poolserve.core.validation import plan_for, validate
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Reduction
+from poolserve.schemas.messages.validation import ValidateRequest
 from poolserve.schemas.operator.rules import RuleError
-from poolserve.schemas.validation import ValidateRequest, plan_for, validate
 from tests.cases.record import FILES, decode
-from tests.oracle import TOLERANCE
+from tests.support.oracle import TOLERANCE
 
 
 def check(case):

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from poolserve.core.catalog import describe
+from poolserve.core.validation import plan_for
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.catalog import describe
 from poolserve.schemas.operator.parameters import Choice, Integers
 from poolserve.schemas.operator.rules import Level, RuleError
-from poolserve.schemas.validation import plan_for
 from tests.schemas import rule_table
-from tests.schemas.calls import verdict
+from tests.support.calls import verdict
 
 TORCH, MS, MINT, ASCEND = "torch.nn.", "mindspore.nn.", "mindspore.mint.nn.functional.", "ascend.Pooling"
 K2, K3, AVE = {"kernel_size": 2}, {"kernel_size": 3}, {"pool": 1}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import poolserve
-from benchmarks.messages import tensor, to_npy
 from poolserve.client import Client
+from tests.support.messages import tensor, to_npy
 
 OPERATOR = "torch.nn.MaxPool2d"
 PATH = f"/v1/compare/{OPERATOR}"

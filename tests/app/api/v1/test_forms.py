@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import HALVE, POOL, from_npy, tensor, to_npy
 from poolserve.app.api.v1 import multipart
-from poolserve.schemas.tensors import documents
+from poolserve.core.tensors import documents
 from tests.app.wire import halved, in_chunks, problem
-from tests.schemas.tensors.test_files import claiming, damaged, saved
+from tests.core.tensors.test_files import claiming, damaged, saved
+from tests.support.messages import HALVE, POOL, from_npy, tensor, to_npy
 
 X = tensor()
 UNPOOL = "/v1/pool/torch.nn.MaxUnpool2d?kernel_size=2"

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx.backend.test.case import node as node_cases
 
-from benchmarks.messages import from_npy
+from tests.support.messages import from_npy
 
 OPERATORS = ["MaxPool", "AveragePool", "LpPool", "GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool", "MaxUnpool"]
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import HALVE, from_npy, to_npy
-from poolserve.schemas.tensors import documents
+from poolserve.core.tensors import documents
 from tests.app.api.v1.test_forms import X, as_json
 from tests.app.wire import halved, problem
+from tests.support.messages import HALVE, from_npy, to_npy
 
 NPY, NPZ, JSON = "application/x-npy", "application/x-npz", "application/json"
 

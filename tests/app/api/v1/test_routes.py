@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from benchmarks.messages import HALVE, POOL, from_npy, tensor, to_npy
 from poolserve.app.factory import create_app
 from poolserve.app.settings import Settings
 from poolserve.schemas import OPERATORS
 from tests.app.wire import halved, in_chunks, problem
+from tests.support.messages import HALVE, POOL, from_npy, tensor, to_npy
 
 VALIDATE, INFER = "/v1/validate/ascend.Pooling", "/v2/models/ascend.Pooling/infer"
 

@@ -1,0 +1,1 @@
+"""Finds the pooling layers of a live torch module."""

@@ -1,0 +1,1 @@
+"""The requests and replies that the library, the service and the clients share."""

@@ -1,0 +1,58 @@
+import random
+
+import pytest
+
+from poolserve.core.validation import plan_for
+from poolserve.schemas import OPERATORS
+from tests.support import oracle
+from tests.support.calls import valid_call, verdict
+
+
+def last_axis(operator, shape, **params):
+    return verdict(operator, params, shape).resolved.axes[-1]
+
+
+def test_floor_leaves_the_last_cells_unread():
+    axis = last_axis("torch.nn.MaxPool2d", [1, 3, 112, 112], kernel_size=3, stride=2)
+    assert (axis.name, axis.dim, axis.formula) == ("W", 3, "floor((112 + 0 + 0 - 3) / 2) + 1 = 55")
+    assert (axis.unread.count, axis.unread.ranges, axis.overhang) == (1, [(111, 112)], 0)
+
+
+def test_ceil_overhangs_or_drops_its_last_window():
+    axis = last_axis("torch.nn.AvgPool1d", [1, 6], kernel_size=3, stride=2, ceil_mode=True)
+    assert (axis.overhang, axis.dropped_window, [window["divisor"] for window in axis.windows]) == (1, None, [3, 3, 2])
+    axis = last_axis("torch.nn.MaxPool1d", [1, 5], kernel_size=2, padding=1, ceil_mode=True)
+    assert (axis.out, axis.dropped_window) == (3, 5)
+    assert axis.formula.startswith("ceil((5 + 1 + 1 - 2) / 2) + 1 = 4, less the last window")
+
+
+def test_same_shows_the_padding_in_effect():
+    axis = last_axis("tf.nn.max_pool", [1, 6, 2], ksize=3, strides=2, padding="SAME")
+    assert (axis.dim, axis.pad_before, axis.pad_after, axis.formula) == (1, 0, 1, "ceil(6 / 2) = 3")
+
+
+@pytest.mark.parametrize("operator", [name for name, model in OPERATORS.items() if not model.operands])
+def test_windows_and_unread_cells_agree_with_the_oracle(operator):
+    rng = random.Random(operator)
+    for _ in range(60 if operator.startswith("onnx") else 10):
+        call = valid_call(rng, operator, largest=30)
+        if len(call[1]) > 5:  # the plan folds such axes together
+            continue
+        for shown, axis in zip(verdict(operator, *call).resolved.axes, plan_for(operator, *call).axes, strict=True):
+            windows = [oracle.taps(axis, window)[0] for window in range(axis.out)]
+            assert [[w["first"] + i * w["step"] for i in range(w["cells"])] for w in shown.windows] == windows, call
+            unread = sorted(set(range(axis.size)).difference(*windows))
+            assert [cell for span in shown.unread.ranges for cell in range(*span)] == unread, call
+            assert shown.unread.count == len(unread), call
+            assert shown.formula.endswith(f"= {axis.out}")
+
+
+def test_a_huge_axis_is_summarised():
+    axis = last_axis("torch.nn.MaxPool1d", [1, 10**12], kernel_size=2, stride=5)
+    assert (len(axis.windows), axis.windows_complete, axis.windows[-1]["start"]) == (64, False, 10**12 - 5)
+    assert (axis.unread.count, axis.unread.complete) == (6 * 10**11, False)
+    assert axis.unread.ranges[:2] + axis.unread.ranges[-1:] == [(2, 5), (7, 10), (10**12 - 3, 10**12)]
+    axis = last_axis("torch.nn.MaxPool1d", [1, 10**12], kernel_size=2, stride=2, dilation=2)
+    assert (axis.unread.count, axis.unread.ranges[:2]) == (None, [(1, 2), (3, 4)])
+    last = last_axis("torch.nn.AdaptiveAvgPool1d", [1, 10**12], output_size=2**31 - 1).windows[-1]
+    assert last["first"] + last["cells"] == 10**12
