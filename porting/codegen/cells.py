@@ -14,6 +14,17 @@ MOST_COPIES = 16  # of an edge that are joined on one by one; more are gathered
 Undo = Callable[[Expression], Expression]
 
 
+def gathers_edges(pad: tuple[Operand, Operand] | kinds.SamePadding, dilation: int) -> bool:
+    """Return whether an edge pad along one axis is written as a gather, and not as copies that are joined on.
+
+    This is for a target that has no edge pad of its own. A pad of (1, 2) is joined. One that is long, is dilated or
+    depends on a size that varies is gathered.
+    """
+    if dilation > 1 or isinstance(pad, kinds.SamePadding):
+        return True
+    return any(isinstance(count, Expression) or count > MOST_COPIES for count in pad)
+
+
 class CellMover:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -85,8 +96,7 @@ class CellMover:
     def _pad_one_axis(self, y: Expression, axis: int, pad: tuple[Operand, Operand], dilation: int) -> Expression:
         writer = self._writer
         before, after = pad
-        is_short = all(isinstance(count, int) and count <= MOST_COPIES for count in pad)
-        if dilation == 1 and is_short and writer.joins_edges:
+        if writer.joins_edges and not gathers_edges(pad, dilation):
             self._undos[axis].append(self._clipped(before, axis))
             return writer.apply("join_edges", y, axis=axis, before=before, after=after)
         size = writer.named(writer.name_for("size", axis), writer.size(y, axis))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from poolserve.schemas.targets import CodeWriter
+
 
 class Dialect(NamedTuple):
     """Format strings. `x` is the tensor, `flat_pads` runs from the last axis, and `index` is a subscript."""
@@ -155,5 +157,10 @@ NUMPY = Dialect(
     table="{name}.astype(y.dtype)",
 )
 
-# By the first part of an operator's name.
-DIALECTS = {"torch": _TORCH, "mindspore": _MINDSPORE, "tf": _TENSORFLOW, "keras": _KERAS, "ascend": NUMPY}
+DIALECTS = {
+    CodeWriter.TORCH: _TORCH,
+    CodeWriter.MINDSPORE: _MINDSPORE,
+    CodeWriter.TENSORFLOW: _TENSORFLOW,
+    CodeWriter.KERAS: _KERAS,
+    CodeWriter.NUMPY: NUMPY,
+}
