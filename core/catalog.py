@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.messages.catalog import ExampleCall, OperatorInfo, OperatorList, OperatorSummary, RuleInfo
 from poolserve.schemas.names import find_operator
 from poolserve.schemas.operator.model import Operator
@@ -15,7 +15,7 @@ def _summary(model: type[Operator]) -> dict[str, Any]:
 
 
 def list_operators() -> OperatorList:
-    return OperatorList(operators=[OperatorSummary(**_summary(model)) for model in OPERATORS.values()])
+    return OperatorList(operators=[OperatorSummary(**_summary(model)) for model in MENU.values()])
 
 
 def describe(operator: str) -> OperatorInfo:

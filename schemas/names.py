@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from poolserve.kernels import forking
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU, OPERATORS
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import closest, listed, show
 
@@ -55,15 +54,8 @@ class Spelling(NamedTuple):
 
 @cache
 def spellings() -> dict[str, Spelling]:
-    """The listed operators, then unlisted ones with their own parameters or ranks, and other names for either."""
-    with forking.postponed():
-        from poolserve.schemas.frameworks import (  # only needed for a name that is not listed
-            mindspore_ops,
-            mint,
-            tensorflow,
-        )
-
-    models = OPERATORS | {each.name: each for each in (*mint.UNLISTED, *tensorflow.UNLISTED, *mindspore_ops.UNLISTED)}
+    """Return every name: those in the menu, then the other operators, then further names for either."""
+    models = MENU | OPERATORS
     others = {other: model for name, model in models.items() for other in _other_names(name)}
     return {name: Spelling(name, model) for name, model in (models | others | models).items()}
 

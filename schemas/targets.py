@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.frameworks import ascend, ascend_onnx, keras, mindspore, mint, onnx, tensorflow, torch
 from poolserve.schemas.names import UnknownOperator, find_operator
 from poolserve.schemas.operator.declaration import Framework
@@ -58,7 +58,7 @@ class Target:
 
 
 def _operators_of(framework: Framework) -> tuple[type[Operator], ...]:
-    return tuple(model for model in OPERATORS.values() if model.framework.prefix == framework.prefix)
+    return tuple(model for model in MENU.values() if model.framework.prefix == framework.prefix)
 
 
 TARGETS = (
@@ -115,7 +115,7 @@ def find_target(name: str) -> Target:
     word = name.lower()
     if word in _BY_NAME:
         return _BY_NAME[word]
-    operators = tuple(model for model in OPERATORS.values() if model.name.startswith(f"{word}."))
+    operators = tuple(model for model in MENU.values() if model.name.startswith(f"{word}."))
     if operators:
         return _home_of(operators[0]).narrowed(word, operators)
     try:

@@ -18,7 +18,7 @@ from poolserve.core.tensors import documents, npy, npz
 from poolserve.core.validation import plan_for
 from poolserve.kernels.dtypes import NUMBERS
 from poolserve.porting.comparison import observation as comparison
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.messages.comparison import Comparison
 from poolserve.schemas.messages.translation import TranslateRequest
 from poolserve.schemas.messages.validation import STRICT, ValidateRequest, Verdict
@@ -74,7 +74,7 @@ class PoolReply(BaseModel):
 def describe(app: FastAPI) -> Json:
     document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     document["servers"] = [{"url": "."}]  # wherever the document was found, which may be behind a path prefix
-    requests: list[type[BaseModel]] = [*OPERATORS.values(), ValidateRequest, TranslateRequest, InferRequest]
+    requests: list[type[BaseModel]] = [*MENU.values(), ValidateRequest, TranslateRequest, InferRequest]
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
     models += [(model, "serialization") for model in (Verdict, Comparison, PoolReply, problems.ProblemDocument)]
     found, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")
@@ -88,7 +88,7 @@ def describe(app: FastAPI) -> Json:
     paths, tensor = document["paths"], inline(PoolReply)["properties"]["output"]
     paths["/v1/translate"]["post"]["requestBody"] = _json_body(links[TranslateRequest], _TRANSLATION_EXAMPLE)
     paths |= _backward(tensor, links[PoolReply]) | _compare(tensor, links[Comparison])
-    for name, model in OPERATORS.items():
+    for name, model in MENU.items():
         about = {"summary": name, "description": inspect.cleandoc(model.__doc__ or "")}
         pool = _pool(name, links[model], inline(model), tensor, links[PoolReply])
         validate = _validate(name, links[model], inline(ValidateRequest), links[Verdict])
@@ -110,7 +110,7 @@ def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Jso
     properties = dict.fromkeys(tensors, tensor) | {"params": params}
     beside = "Parameters may also stand beside `input`, and a tensor may be bare nested lists."
     schema = {"type": "object", "required": list(tensors), "properties": properties, "description": beside}
-    body = _json_body(schema, tensors | {"params": dict(OPERATORS[name].example.params)})
+    body = _json_body(schema, tensors | {"params": dict(MENU[name].example.params)})
     form = {"type": "object", "required": list(tensors), "properties": dict.fromkeys(tensors, _FILE)}
     body["content"][npz.MEDIA_TYPE if len(tensors) > 1 else npy.MEDIA_TYPE] = {"schema": _FILE}
     body["content"]["multipart/form-data"] = {"schema": form}
@@ -131,7 +131,7 @@ def _tensor_reply(reply: Json) -> Json:
 
 def _any_operator(verb: str, summary: str, body: Json, query: list[Json], result: Json) -> Json:
     """Describe one path that serves every operator, and whose parameters therefore cannot be listed."""
-    name = {"type": "string", "enum": list(OPERATORS), "default": "torch.nn.MaxPool2d"}
+    name = {"type": "string", "enum": list(MENU), "default": "torch.nn.MaxPool2d"}
     operator = {"name": "operator", "in": "path", "required": True, "schema": name}
     params = {
         "name": "params",
@@ -195,7 +195,7 @@ def _query(name: str, description: str, **constraints: Any) -> Json:
 
 
 def _example_tensors(name: str) -> Json:
-    example = OPERATORS[name].example
+    example = MENU[name].example
     counting = np.arange(math.prod(example.shape)).reshape(example.shape)
     tensors = {"input": {"dtype": np.dtype(example.dtype).name, "data": counting.tolist()}}
     for operand, cells in example.operands.items():
@@ -205,7 +205,7 @@ def _example_tensors(name: str) -> Json:
 
 
 def _validate(name: str, params: Json, request: Json, verdict: Json) -> Json:
-    example = OPERATORS[name].example
+    example = MENU[name].example
     schema = request | {"properties": request["properties"] | {"params": params}}
     tensor = {"shape": list(example.shape), "dtype": np.dtype(example.dtype).name}
     result = {"description": "The verdict, valid or not.", "content": {documents.MEDIA_TYPE: {"schema": verdict}}}

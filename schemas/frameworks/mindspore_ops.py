@@ -63,6 +63,7 @@ class Op(style.TorchStyle):
     """Read by torch's names for the parameters; `renamed` gives the operator's own."""
 
     framework = OPS
+    in_menu = False
     renamed: ClassVar[Mapping[str, str]] = {}
     rules: ClassVar[Rules] = (pads_within_kernel, output_not_empty, empty_window_value)
 
@@ -234,6 +235,7 @@ class AvgPool3D(Primitive, Average):
 
 
 class AdaptiveMaxPool2D(mindspore_sized.AdaptiveAvgPool):
+    in_menu = False
     example_params: ClassVar[Json] = {"output_size": [2, 2]}
     reductions = (Reduction.MAX,)
     roundings = ()
@@ -247,6 +249,7 @@ class AdaptiveMaxPool2D(mindspore_sized.AdaptiveAvgPool):
 class LPPool(torch.LPPool):
     summary = f"{torch.LPPool.summary} MindSpore's CPU build gives 0 for a window that holds NaN."
     framework = MINDSPORE
+    in_menu = False
     dtypes, uncomputed_dtypes = NUMPY_FLOATS, ()
     rules = (*torch.LPPool.rules, norm_is_finite, mindspore.float64_average_rounded)
 
@@ -265,7 +268,7 @@ class LPPool1d(LPPool):
     stride: Annotated[int | None, Integers(style.STRIDE_OR_KERNEL, 1, nullable=True)] = None
 
 
-UNLISTED: list[type[style.TorchStyle]] = [
+OPERATORS: list[type[style.TorchStyle]] = [
     MaxFunction.of_rank("max_pool2d", 2),
     MaxFunction.of_rank("max_pool3d", 3),
     AvgFunction1d.of_rank("avg_pool1d", 1),

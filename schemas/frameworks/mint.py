@@ -81,13 +81,9 @@ class AvgPool2d(TorchStyle):
         return super().options(x) | {"through_float16": self.atlas_precision and x.dtype == "float32"}
 
 
-OPERATORS = [
-    MaxPool2d.at_rank("mindspore.mint.nn.functional.max_pool2d", 2, ranks=(4,)),
-    AvgPool2d.at_rank("mindspore.mint.nn.functional.avg_pool2d", 2),
-]
-
-
 class MaxPoolLayer(MaxPool2d):
+    in_menu = False
+
     kernel_size: style.Kernel = 1
 
 
@@ -95,6 +91,7 @@ def _like_torch(model: type[TorchStyle], name: str, rank: int) -> type[TorchStyl
     """These have torch's parameters and arithmetic."""
     settings = {
         "framework": MINT,
+        "in_menu": False,
         "rules": (*model.rules, ascend_only),
         "dtypes": NUMPY_FLOATS,
         "uncomputed_dtypes": (),
@@ -102,7 +99,9 @@ def _like_torch(model: type[TorchStyle], name: str, rank: int) -> type[TorchStyl
     return model.at_rank(f"mindspore.mint.nn.{name}{rank}d", rank, source=f"{DOCS}/mindspore.mint.html", **settings)
 
 
-UNLISTED = [
+OPERATORS = [
+    MaxPool2d.at_rank("mindspore.mint.nn.functional.max_pool2d", 2, ranks=(4,)),
+    AvgPool2d.at_rank("mindspore.mint.nn.functional.avg_pool2d", 2),
     MaxPoolLayer.at_rank("mindspore.mint.nn.MaxPool2d", 2, ranks=(3, 4)),
     _like_torch(torch.AvgPool1d, "AvgPool", 1),
     _like_torch(torch.AvgPool, "AvgPool", 3),

@@ -325,10 +325,16 @@ class GeneralPool(Node):
         return "window_shape", kernels
 
 
-OPERATORS: list[type[Pool]] = [MaxPool.named("tf.nn.max_pool"), AvgPool.named("tf.nn.avg_pool")]
-UNLISTED: list[type[Node]] = [GeneralPool.named("tf.nn.pool")]
-UNLISTED += [
-    model.named(f"tf.nn.{name}{rank}d", ranks=(rank + 2,), example=Example(Pool.example.params, (1, *[4] * rank, 1)))
-    for name, model in (("max_pool", MaxPool), ("avg_pool", AvgPool))
-    for rank in (1, 2, 3)
+def _at_rank(model: type[Pool], name: str, rank: int) -> type[Pool]:
+    """Declare the function that takes only inputs with this many pooled axes."""
+    example = Example(Pool.example.params, (1, *[4] * rank, 1))
+    return model.named(f"tf.nn.{name}{rank}d", ranks=(rank + 2,), example=example, in_menu=False)
+
+
+OPERATORS: list[type[Node]] = [
+    MaxPool.named("tf.nn.max_pool"),
+    AvgPool.named("tf.nn.avg_pool"),
+    GeneralPool.named("tf.nn.pool", in_menu=False),
+    *(_at_rank(MaxPool, "max_pool", rank) for rank in (1, 2, 3)),
+    *(_at_rank(AvgPool, "avg_pool", rank) for rank in (1, 2, 3)),
 ]

@@ -75,7 +75,7 @@ def empty_batch_refused(op: Declaration, x: Input) -> Fault | None:
 
 def advised_cast(violations: Iterable[Violation]) -> str | None:
     """The dtype that would mend the input, for an interface to name its own option."""
-    return next((each.suggestion for each in violations if each.param == "input" and each.suggestion in NUMBERS), None)
+    return next((violation.cast_to for violation in violations if violation.cast_to), None)
 
 
 @rule("The input's rank is {ranks}.")

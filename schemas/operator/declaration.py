@@ -84,6 +84,7 @@ class Declaration(DeferredModel):
     source: ClassVar[str]
     summary: ClassVar[str]
     example: ClassVar[Example]
+    in_menu: ClassVar[bool] = True  # whether lists and menus show it; if not, it is still found by its name
     reductions: ClassVar[tuple[Reduction, ...]]
     rank: ClassVar[int] = 0  # pooled axes; 0 is all that follow the batch and the channels
     ranks: ClassVar[Sequence[int]]  # of the input

@@ -62,6 +62,11 @@ class Review:
         """Whether the call is legal, and both poolserve and the usual build get it right. It needs `advice`."""
         return not (self.violations or self.uncomputed or self.gaps)
 
+    def notes_of(self, rule: Rule) -> list[Note]:
+        """Return the notes that this rule gave."""
+        rule_id = self.operator.id_of(rule)
+        return [note for note in self.notes if note.rule == rule_id]
+
     def plan(self) -> Plan:
         if self.violations or self.uncomputed:
             raise RuleError(self.violations or self.uncomputed)

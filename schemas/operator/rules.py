@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from poolserve.kernels import forking
+from poolserve.kernels.dtypes import NUMBERS
 
 
 class DeferredModel(BaseModel):
@@ -35,6 +36,13 @@ class Violation(Record):
     error_type: str = Field(description="The exception that the framework raises.")
     message: str
     suggestion: Any = Field(None, description="The nearest legal value of `param`, where there is one.")
+
+    @property
+    def cast_to(self) -> str | None:
+        """The dtype to which a cast of the input would mend this, if there is one."""
+        if self.param == "input" and self.suggestion in NUMBERS:
+            return str(self.suggestion)
+        return None
 
 
 class Note(Record):

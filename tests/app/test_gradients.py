@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import poolserve
 from poolserve.client import AsyncClient, Client
 from poolserve.core.validation import plan_for
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.app.cli.conftest import run  # noqa: F401
 from tests.app.wire import problem
 from tests.support import oracle
@@ -28,7 +28,7 @@ def to_npz(**arrays):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", MENU)
 def test_every_operator_has_its_plans_gradient(server, operator):
     rng = random.Random(operator)
     params, shape, dtype = next(call for call in iter(lambda: valid_call(rng, operator), None) if call[2] in FLOATS)

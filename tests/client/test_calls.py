@@ -13,7 +13,7 @@ from poolserve.client.wire import IncomingReply, Request
 from poolserve.core.tensors import npz
 from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.app.wire import halved
 from tests.cases.record import FILES, decode
 from tests.support.messages import tensor
@@ -110,7 +110,7 @@ def test_questions(connect, server):
     assert not client.validate("ascend.Pooling", kernel_size=256, strict=True).valid
     found = client.translate(MAX, "onnx.MaxPool", (1, 1, 8, 8), "float32", kernel_size=2)
     assert (found.verdict, found.steps[0].params["kernel_shape"]) == ("exact", [2, 2])
-    assert [each.name for each in client.operators()] == list(OPERATORS)
+    assert [each.name for each in client.operators()] == list(MENU)
     assert "kernel_size" in client.describe(MAX).parameters["properties"]
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from poolserve.core.validation import plan_for
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.support import oracle
 from tests.support.calls import valid_call, verdict
 
@@ -31,7 +31,7 @@ def test_same_shows_the_padding_in_effect():
     assert (axis.dim, axis.pad_before, axis.pad_after, axis.formula) == (1, 0, 1, "ceil(6 / 2) = 3")
 
 
-@pytest.mark.parametrize("operator", [name for name, model in OPERATORS.items() if not model.operands])
+@pytest.mark.parametrize("operator", [name for name, model in MENU.items() if not model.operands])
 def test_windows_and_unread_cells_agree_with_the_oracle(operator):
     rng = random.Random(operator)
     for _ in range(60 if operator.startswith("onnx") else 10):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poolserve.core.text import parse_params, parse_shape, value_text
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.support.calls import verdict
 
 MAXPOOL = "torch.nn.MaxPool2d"
@@ -46,10 +46,10 @@ def test_odd_text_is_refused_by_a_rule(text):
     assert violation.param == "kernel_size"
 
 
-@given(st.data(), st.sampled_from([name for name, model in OPERATORS.items() if model.parameters()]))
+@given(st.data(), st.sampled_from([name for name, model in MENU.items() if model.parameters()]))
 def test_no_text_raises(data, operator):
     text = st.text("0123456789()[],.-e x'\ud800\u00b2\u0663") | st.text()
-    pairs = data.draw(st.lists(st.tuples(st.sampled_from([*OPERATORS[operator].parameters()]), text)))
+    pairs = data.draw(st.lists(st.tuples(st.sampled_from([*MENU[operator].parameters()]), text)))
     assert parse_params(operator, pairs).keys() == {name for name, value in pairs if value.strip()}
     assert verdict(operator, parse_params(operator, pairs)).model_dump_json()
 

@@ -7,7 +7,7 @@ import pytest
 
 from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.names import UnknownOperator, find_operator
 from poolserve.schemas.operator.rules import RuleError
 from tests.support.calls import any_call, verdict
@@ -110,7 +110,7 @@ def test_ascends_kernel_limit_binds_under_its_condition_and_always_when_strict(p
 
 
 def test_the_model_and_its_schema_hold_ascends_kernel_limit():
-    model, shape = OPERATORS[ASCEND], (1, 1, 256, 256)
+    model, shape = MENU[ASCEND], (1, 1, 256, 256)
     properties = model.model_json_schema()["properties"]
     assert {properties[name]["anyOf"][0]["maximum"] for name in ("kernel_size", "kernel_h", "kernel_w")} == {255}
     with pytest.raises(pydantic.ValidationError, match="at most 255"):
@@ -128,7 +128,7 @@ def test_strict_leaves_other_notes_as_notes():
 
 
 def test_a_model_checks_itself_and_takes_tuples_lists_and_numpy():
-    model = OPERATORS[MAXPOOL]
+    model = MENU[MAXPOOL]
     with pytest.raises(pydantic.ValidationError) as refusal:
         model(kernel_size=3, stride=0, padding=2)
     assert [error["type"] for error in refusal.value.errors()] == [
@@ -161,7 +161,7 @@ def test_documented_output_shapes(operator, params, shape, output):
 
 
 def run(operator, x, **params):
-    return cpu.run(OPERATORS[operator](**params).plan(x.shape, x.dtype), x)
+    return cpu.run(MENU[operator](**params).plan(x.shape, x.dtype), x)
 
 
 def test_the_documents_worked_examples():
@@ -216,9 +216,9 @@ ODD_VALUES += [[2**31 - 1] * 2, [[0, 0], [0, 10**5000], [0, 0], [0, 0]], ["a", 1
 ODD_SIZES = [0, -2, 1, 2**31, 10**12, 2**63, 10**5000]
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", MENU)
 def test_any_input_gets_a_short_verdict_that_computation_agrees_with(operator):
-    rng, names = random.Random(operator), [*OPERATORS[operator].parameters(), "\ud800" * 999]
+    rng, names = random.Random(operator), [*MENU[operator].parameters(), "\ud800" * 999]
     for _ in range(150):
         params, shape, dtype = any_call(rng, operator)
         params |= {rng.choice(names): rng.choice(ODD_VALUES) for _ in range(rng.choice([0, 1, 1, 2]))}

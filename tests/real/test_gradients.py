@@ -7,7 +7,7 @@ import pytest
 
 import poolserve
 from poolserve.porting.codegen import Ends, write
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
 from tests.real.runner import Refused
@@ -16,7 +16,7 @@ from tests.support.calls import SCALE, any_call, random_inputs
 pytestmark = pytest.mark.slow
 
 WITH_AUTOGRAD = [
-    name for name, model in OPERATORS.items() if model.framework.prefix in ("torch", "mindspore", "tf", "keras")
+    name for name, model in MENU.items() if model.framework.prefix in ("torch", "mindspore", "tf", "keras")
 ]
 OTHER_TIES = [
     *(f"keras.layers.GlobalMaxPooling{rank}D" for rank in (1, 2, 3)),
@@ -25,7 +25,7 @@ OTHER_TIES = [
 
 
 def calls(operator, count):
-    rng, model = random.Random(f"{operator} {SCALE}"), OPERATORS[operator]
+    rng, model = random.Random(f"{operator} {SCALE}"), MENU[operator]
     while count:
         params, shape, dtype = any_call(rng, operator)
         if operator.startswith("tf.") and len(shape) == 5:  # TensorFlow's gradient fails unless it is given
@@ -60,7 +60,7 @@ def differs(runner, operator, params, plan, ties):
 
 @pytest.mark.parametrize("operator", WITH_AUTOGRAD)
 def test_the_gradient_is_the_frameworks(runners, operator):
-    runner, other_ties = runners[OPERATORS[operator].framework.prefix], []
+    runner, other_ties = runners[MENU[operator].framework.prefix], []
     for params, plan in calls(operator, 20 * SCALE):
         assert not differs(runner, operator, params, plan, ties=False), (params, plan)
         if differs(runner, operator, params, plan, ties=True):

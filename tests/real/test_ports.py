@@ -10,7 +10,7 @@ from poolserve.core.validation import plan_for
 from poolserve.kernels.dtypes import FLOATS
 from poolserve.kernels.plan import Reduction
 from poolserve.porting import translation
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.operator.geometry import empty_window
 from tests.real.runner import FRAMEWORKS
 from tests.support.calls import SCALE, expected, random_inputs
@@ -65,16 +65,16 @@ def check_all(runner, layers):
 def test_every_operator_ports_to_the_framework(runners, framework):
     rng = random.Random(f"{framework} {SCALE}")
     # Sliding windows have the most ways to go wrong.
-    names = [name for name in OPERATORS for _ in range(SCALE * (1 if None in OPERATORS[name].roundings[-1:] else 4))]
+    names = [name for name in MENU for _ in range(SCALE * (1 if None in MENU[name].roundings[-1:] else 4))]
     check_all(runners[framework], ((name, framework, *any_layer(rng, name)) for name in names))
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_ports_to_each_of_the_frameworks_operators(runners, framework):
     rng, layers = random.Random(f"{framework} {SCALE}"), []
-    for target in (name for name, model in OPERATORS.items() if model.framework.prefix == framework):
+    for target in (name for name, model in MENU.items() if model.framework.prefix == framework):
         reductions = {Reduction.LP: [Reduction.LP], Reduction.AVG: [Reduction.AVG, Reduction.LP]}
-        alike = sources(*reductions.get(OPERATORS[target].reductions[0], OPERATORS[target].reductions))
+        alike = sources(*reductions.get(MENU[target].reductions[0], MENU[target].reductions))
         layers += [(source, target, *any_layer(rng, source)) for source in rng.choices(alike, k=3 * SCALE)]
     check_all(runners[framework], layers)
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from poolserve.porting.codegen import Ends, write
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
 from tests.real.runner import FRAMEWORKS, Refused
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 def fault(runner, operator, params, shape, dtype):
     """What the framework does that the verdict does not say, and whether it ran the call."""
-    review = Review(OPERATORS[operator], params, shape, dtype, advice=True)
+    review = Review(MENU[operator], params, shape, dtype, advice=True)
     if (
         review.violations
         or review.uncomputed
@@ -35,14 +35,12 @@ def fault(runner, operator, params, shape, dtype):
     return difference(got, expected(plan, inputs), plan), True
 
 
-@pytest.mark.parametrize(
-    "operator", [name for name, model in OPERATORS.items() if model.framework.prefix in FRAMEWORKS]
-)
+@pytest.mark.parametrize("operator", [name for name, model in MENU.items() if model.framework.prefix in FRAMEWORKS])
 def test_a_call_that_is_valid_without_a_note_runs_and_agrees(runners, operator):
     rng, faults, ran = random.Random(f"{operator} {SCALE}"), [], 0
     while ran < 25 * SCALE:
         params, shape, dtype = any_call(rng, operator)
         shape[0] *= rng.random() > 0.05
-        found, did_run = fault(runners[OPERATORS[operator].framework.prefix], operator, params, shape, dtype)
+        found, did_run = fault(runners[MENU[operator].framework.prefix], operator, params, shape, dtype)
         faults, ran = faults + [f"{params} {shape} {dtype}: {found}"] * bool(found), ran + did_run
     assert not faults, "\n".join(faults)

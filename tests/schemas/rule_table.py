@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from poolserve.kernels.dtypes import FLOATS, NUMBERS
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.operator.common_rules import known_parameters, required_parameters
 from poolserve.schemas.operator.parameters import span
 from poolserve.schemas.operator.review import joint_rules
@@ -25,18 +25,18 @@ def code(words):
 
 def brief(models):
     """The operators' names, with whole frameworks and runs of ranks folded."""
-    if len(set(models)) == len(OPERATORS):
+    if len(set(models)) == len(MENU):
         return "all"
     ranks = defaultdict(list)
     for model in dict.fromkeys(models):
-        whole = all(other in models for other in OPERATORS.values() if other.framework is model.framework)
+        whole = all(other in models for other in MENU.values() if other.framework is model.framework)
         stem, rank = re.fullmatch(r"(.*?)(\d[dD])?", model.name.rpartition(".")[2]).groups()
         ranks[f"{model.framework.prefix} {'' if whole else stem}".strip()] += [rank] if rank and not whole else []
     return ", ".join(stem + "/".join(found) for stem, found in ranks.items())
 
 
 def operators():
-    for model in OPERATORS.values():
+    for model in MENU.values():
         defaults = model.defaults()
         params = [f"{name}={defaults[name]!r}" if name in defaults else name for name in model.parameters()]
         dtypes = (
@@ -47,7 +47,7 @@ def operators():
 
 def rules_between():
     groups = defaultdict(list)
-    for model in OPERATORS.values():
+    for model in MENU.values():
         for rule in model.all_rules():
             if rule in (known_parameters, required_parameters, *joint_rules(model, advice=True)):
                 groups[rule].append(model)
@@ -61,7 +61,7 @@ def rules_between():
 
 def parameter_rules():
     groups = defaultdict(list)
-    for model in OPERATORS.values():
+    for model in MENU.values():
         for name, (_, rules) in model.parameters().items():
             groups[name, tuple((rule.name, rule.text) for rule in rules)].append(model)
     for (name, rules), models in sorted(groups.items(), key=lambda item: item[0][0]):

@@ -13,7 +13,7 @@ from poolserve.porting.codegen.dialects import NUMPY
 from poolserve.porting.codegen.python import PythonWriter
 from poolserve.porting.codegen.script import Script
 from poolserve.porting.translation import translate
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.messages.steps import CastStep, LocateStep, OperatorStep
 from poolserve.schemas.messages.translation import TranslateRequest
 from poolserve.schemas.operator.geometry import empty_window
@@ -115,4 +115,4 @@ def _samples(plan, seed, caveats):
 
 
 def sources(*reductions):
-    return [name for name, model in OPERATORS.items() if set(model.reductions) & set(reductions or Reduction)]
+    return [name for name, model in MENU.items() if set(model.reductions) & set(reductions or Reduction)]

@@ -12,10 +12,10 @@ from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.core.validation import plan_for
 from poolserve.kernels.plan import Indexing, Slot
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.names import find_operator
 
-ModelName = Annotated[str, Path(json_schema_extra={"enum": list(OPERATORS)})]
+ModelName = Annotated[str, Path(json_schema_extra={"enum": list(MENU)})]
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.names import spellings
 from tests.app.wire import halved, in_chunks, problem, read_reply
 from tests.support.messages import head, tensor
@@ -59,13 +59,13 @@ def test_health_and_server_metadata(server, client):
     assert server.http.get(f"/v2/models/{MODEL}/ready").json() == {"name": MODEL, "ready": True}
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", MENU)
 def test_each_model_does_what_its_metadata_says_and_agrees_with_v1(server, client, name):
-    example, metadata = OPERATORS[name].example, client.get_model_metadata(name, "1")
+    example, metadata = MENU[name].example, client.get_model_metadata(name, "1")
     arrays = {"input": tensor(*example.shape, dtype=example.dtype)}
     if example.operands:
         arrays["indices"] = np.reshape(example.operands["indices"], example.shape)
-    params = example.params | ({"pad_mode": "pad"} if "pad_mode" in OPERATORS[name].parameters() else {})
+    params = example.params | ({"pad_mode": "pad"} if "pad_mode" in MENU[name].parameters() else {})
     texts = {key: ",".join(map(str, value)) if isinstance(value, list) else value for key, value in params.items()}
     wanted = [triton.InferRequestedOutput(output["name"]) for output in metadata["outputs"]]
     result = client.infer(name, inputs(**arrays), outputs=wanted, parameters=texts)
@@ -125,7 +125,7 @@ def test_indices_come_on_request_and_unpool(client):
 
 def test_every_name_gives_the_indices_that_its_metadata_lists_or_refuses_them(server):
     given = set()
-    for name in {spelling.model.name for spelling in spellings().values()} - OPERATORS.keys():
+    for name in {spelling.model.name for spelling in spellings().values()} - MENU.keys():
         model = spellings()[name].model
         if model.operands:
             continue

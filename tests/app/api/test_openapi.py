@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,7 @@ def example(document, path):
     return document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"]
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", MENU)
 def test_each_operators_examples_work(server, document, name):
     pooled, verdict = (
         server.http.post(path, json=example(document, path)).raise_for_status().json()

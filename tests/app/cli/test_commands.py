@@ -6,7 +6,7 @@ import pytest
 
 from poolserve.app.cli import settings as serving
 from poolserve.app.settings import Settings
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.app.cli.process import MAIN, command
 from tests.support.server import running
 
@@ -67,7 +67,7 @@ def test_json_is_what_the_service_sends(run, server):
     assert run("operators --json").json == server.http.get("/v1/operators").json()
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", MENU)
 def test_each_printed_example_can_be_typed_back(run, operator):
     example = run(f"operators {operator}").out.split("example: ")[1].splitlines()[0]
     assert run(f"validate {example}").status == 0

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.app.playground.steps import HALVING, MARKUP, expect_form, shown
 
 pytestmark = pytest.mark.slow
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 def test_every_operator_opens_valid_with_a_labelled_field_for_each_parameter(visit):
     page = visit(**HALVING | {"shape": "1,2,8,8"})
-    for name, model in OPERATORS.items():
+    for name, model in MENU.items():
         page.get_by_label("Operator").select_option(name)
         expect(page.locator("#curl")).to_contain_text(f"/v1/pool/{name}")
         expect(page.locator("#headline")).to_contain_text("Valid")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.app.wire import halved, problem
 from tests.support.messages import from_npy, tensor, to_npy
 
@@ -145,6 +145,6 @@ def test_a_shape_of_the_wrong_rank_is_offered_in_the_right_one(server, operator,
 )
 def test_each_other_framework_gets_its_most_natural_operator(server, operator, fields, framework, code):
     found = {each["framework"]: each for each in ask(server, "counterparts", operator, fields).json()}
-    assert set(found) == {model.framework.name for model in OPERATORS.values()} - {OPERATORS[operator].framework.name}
+    assert set(found) == {model.framework.name for model in MENU.values()} - {MENU[operator].framework.name}
     assert found[framework]["verdict"] == "exact"
     assert code in found[framework]["code"]

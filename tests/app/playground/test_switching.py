@@ -5,7 +5,7 @@ import poolserve
 from poolserve.app.playground.draft import Draft
 from poolserve.app.playground.switching import switch
 from poolserve.core.text import parse_params, value_text
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.names import spellings
 
 MODELS = {each.model.name: each.model for each in spellings().values()}  # unlisted ones too
@@ -30,8 +30,8 @@ def draft_of(operator, shape, dtype="float32", file=None, **fields):
 )
 def test_where_the_windows_are_said_to_be_the_same_so_are_the_values(draft):
     x = np.random.default_rng(0).integers(0, 50, draft.sizes).astype("float32")
-    expected, source, compared = poolserve.pool(draft.operator, x, **draft.params), OPERATORS[draft.operator], 0
-    for name, target in OPERATORS.items():
+    expected, source, compared = poolserve.pool(draft.operator, x, **draft.params), MENU[draft.operator], 0
+    for name, target in MENU.items():
         found = switch(draft, name)
         if source.reductions[0] in target.reductions and target.rank in (0, 2) and "with the same" in found.remark:
             axes = found.input.axes if found.input else range(4)

@@ -6,7 +6,7 @@ import pytest
 
 from poolserve.core.catalog import describe, list_operators
 from poolserve.core.layers import resolve
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.names import UnknownOperator, spellings
 from poolserve.schemas.operator.rules import RuleError
 from tests.support.calls import verdict
@@ -107,7 +107,7 @@ def test_an_unknown_name_suggests_from_its_own_framework(typed, meant):
 
 
 def test_every_name_has_a_working_example_but_is_not_listed():
-    assert len(list_operators().operators) == len(OPERATORS) < len(spellings()) / 2
+    assert len(list_operators().operators) == len(MENU) < len(spellings()) / 2
     for name, spelling in spellings().items():
         example = describe(name).example
         assert verdict(name, example.params, example.shape, example.dtype).valid, name

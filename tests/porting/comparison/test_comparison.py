@@ -15,7 +15,7 @@ from poolserve.kernels import cpu
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.porting.comparison.comparer import Comparer, memory_needed
 from poolserve.porting.comparison.observation import Observation
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.operator.geometry import Rounding, Sliding
 from poolserve.schemas.operator.review import Review
 from tests.support import oracle
@@ -56,7 +56,7 @@ def any_port(rng, operator):
     """A float32 layer with several cells in each window, and whose windows are all on the input."""
     for _ in range(300):
         params, shape, _ = valid_call(rng, operator, 14)
-        dtype = "float32" if "float32" in OPERATORS[operator].dtypes else "float16"
+        dtype = "float32" if "float32" in MENU[operator].dtypes else "float16"
         if poolserve.validate(operator, shape, dtype, **params).valid:
             plan = plan_for(operator, params, shape, dtype)
             if is_usual(plan) and len(plan.output_shape) == len(shape) > len(plan.axes) and plan.indexing is None:
@@ -76,7 +76,7 @@ def planted(rng, operator, kinds):
     params, port = any_port(rng, operator)
     if port is None or port.plan.through_float16:
         return None
-    windows = Review(OPERATORS[operator], params, port.x.shape, port.x.dtype).x.windows
+    windows = Review(MENU[operator], params, port.x.shape, port.x.dtype).x.windows
     # Planting keeps the padding and rounds down, which would be a further mistake in other layers.
     is_fixed = all(isinstance(window, Sliding) and window.rounding is Rounding.FLOOR for window in windows)
     if "nan" in kinds:
@@ -117,9 +117,7 @@ def test_each_kind_of_mistake_is_named(kind):
     assert named >= len(cases) * 0.75 > 0  # a small input may fit four other causes as well
 
 
-@pytest.mark.parametrize(
-    "operator", [name for name in POOLING if WINDOW_PARAMETERS & OPERATORS[name].parameters().keys()]
-)
+@pytest.mark.parametrize("operator", [name for name in POOLING if WINDOW_PARAMETERS & MENU[name].parameters().keys()])
 def test_any_one_parameter_with_another_value_is_explained(operator):
     rng = random.Random(operator)
     params, port = any_port(rng, operator)
@@ -156,7 +154,7 @@ def test_two_mistakes_at_once_are_explained(first):
         assert found.causes or found.match, (operator, params, x.shape, found)
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", MENU)
 def test_a_right_output_matches_and_one_spoilt_cell_has_no_cause(operator):
     rng = random.Random(operator)
     for seed in range(3):

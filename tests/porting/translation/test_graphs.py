@@ -13,7 +13,7 @@ from poolserve.porting import codegen as code
 from poolserve.porting.translation import ends_of
 from poolserve.porting.translation.layer import Layer
 from poolserve.porting.translation.search import best_port
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.targets import find_target
 from tests.support.calls import SCALE, difference, expected, random_inputs
@@ -65,7 +65,7 @@ def asked_shape(is_fixed):
 @pytest.mark.parametrize(("source", "params"), LAYERS)
 def test_a_port_runs_at_every_opset(source, params, writer, is_fixed):
     """Ascend's steps use the most nodes, and only those pools that every opset has."""
-    layer = Layer(OPERATORS[source], params, TensorSpec(shape=asked_shape(is_fixed), dtype="float32"), strict=True)
+    layer = Layer(MENU[source], params, TensorSpec(shape=asked_shape(is_fixed), dtype="float32"), strict=True)
     port = best_port(layer, find_target("ascend.onnx"))
     runs = {opset: runner(built(code.write(port.steps, ends_of(layer, port), writer, opset))) for opset in OPSETS}
     for shape in [SHAPE] if is_fixed else [SHAPE, [1, 3, 4, 71]]:
@@ -84,7 +84,7 @@ def finite(outputs):
 @pytest.mark.parametrize("opset", [9, 18])
 def test_unpooling_to_a_size_takes_another_batch(opset):
     params = {"kernel_size": 2, "output_size": [7, 5]}
-    layer = Layer(OPERATORS["torch.nn.MaxUnpool2d"], params, TensorSpec(shape=[2, 3, 3, 2], dtype="float32"), True)
+    layer = Layer(MENU["torch.nn.MaxUnpool2d"], params, TensorSpec(shape=[2, 3, 3, 2], dtype="float32"), True)
     port = best_port(layer, find_target("onnx"))
     run = runner(built(code.write(port.steps, ends_of(layer, port), "onnx.MaxUnpool", opset)))
     plan = plan_for("torch.nn.MaxUnpool2d", params, [5, 3, 3, 2], "float32")
@@ -134,7 +134,7 @@ def test_ascend_gets_a_restricted_node_only_where_nothing_else_will_do(source, p
     assert ("restricted-node" in [caveat.id for caveat in answer.caveats]) == bool(wanted)
 
 
-@pytest.mark.parametrize("source", OPERATORS)
+@pytest.mark.parametrize("source", MENU)
 def test_at_a_fixed_size_ascend_gets_no_shape_arithmetic_and_a_caveat_for_each_restricted_node(source):
     rng = random.Random(f"{source} {SCALE}")
     for seed in range(SCALE):

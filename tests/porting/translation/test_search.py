@@ -6,7 +6,7 @@ import re
 import pytest
 
 from poolserve.kernels.plan import Reduction
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.targets import FRAMEWORKS
 from tests.support.calls import SCALE, any_call, verdict
@@ -28,16 +28,16 @@ def test_every_pool_is_exact_in_every_framework(source):
             assert answer.verdict == wanted, (params, shape, dtype, target, answer.reason)
 
 
-@pytest.mark.parametrize("source", OPERATORS)
+@pytest.mark.parametrize("source", MENU)
 def test_a_translation_to_one_operator_keeps_its_promises(source):
     rng = random.Random(f"{source} {SCALE}")
-    alike = sources(*OPERATORS[source].reductions)
-    targets = [source, *(rng.choice(alike if rng.random() < 0.9 else [*OPERATORS]) for _ in range(5 * SCALE))]
+    alike = sources(*MENU[source].reductions)
+    targets = [source, *(rng.choice(alike if rng.random() < 0.9 else [*MENU]) for _ in range(5 * SCALE))]
     answers = [check_port(source, target, *any_layer(rng, source), seed) for seed, target in enumerate(targets)]
     assert any(answer.verdict == "exact" for answer in answers)
 
 
-@pytest.mark.parametrize("source", OPERATORS)
+@pytest.mark.parametrize("source", MENU)
 def test_sizes_that_vary_get_an_answer_for_all_of_them_or_none(source):
     rng = random.Random(f"{source} {SCALE}")
     for seed in range(3 * SCALE):
@@ -79,7 +79,7 @@ def test_windows_past_ascends_limits_become_legal_steps(source, target):
     assert chains
 
 
-@pytest.mark.parametrize("source", OPERATORS)
+@pytest.mark.parametrize("source", MENU)
 def test_huge_and_empty_calls_get_short_answers(source):
     rng, answers = random.Random(source), []
     while len(answers) < 4 * SCALE:

@@ -6,7 +6,7 @@ import pytest
 
 from poolserve.core.catalog import describe
 from poolserve.core.validation import plan_for
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from poolserve.schemas.operator.parameters import Choice, Integers
 from poolserve.schemas.operator.rules import Level, RuleError
 from tests.schemas import rule_table
@@ -227,10 +227,10 @@ def parameter_boundaries(kind, rank):
             yield "length", [1] * max(lengths), [1] * (max(lengths) + 1)
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", MENU)
 def test_boundaries_of_each_parameter_dtype_and_rank_and_that_no_rule_lacks_one(operator):
     tested = {row[0] for row in BOUNDARIES + ONE_SIDED}
-    for rule, legal, illegal in own_boundaries(OPERATORS[operator]):
+    for rule, legal, illegal in own_boundaries(MENU[operator]):
         assert rule not in raised(verdict(operator, *legal)), legal
         assert rule in raised(verdict(operator, *illegal)), illegal
         tested.add(rule)
@@ -240,14 +240,14 @@ def test_boundaries_of_each_parameter_dtype_and_rank_and_that_no_rule_lacks_one(
 
 
 def test_documented_bounds_show_in_the_schema():
-    properties = OPERATORS[ASCEND].model_json_schema()["properties"]
+    properties = MENU[ASCEND].model_json_schema()["properties"]
     assert (properties["stride"]["minimum"], properties["stride"]["maximum"]) == (1, 63)
     assert (properties["pool"]["minimum"], properties["pool"]["maximum"]) == (0, 1)
     assert "twice the kernel" in properties["stride_h"]["description"]
     assert all(text in properties["kernel_size"]["description"] for text in ("1 to 255", "pool=1", "32768"))
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", MENU)
 def test_catalog_has_a_working_example_and_a_source_for_each_rule(operator):
     info = describe(operator)
     assert verdict(operator, info.example.params, info.example.shape, info.example.dtype, strict=True).valid

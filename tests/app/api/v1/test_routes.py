@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from poolserve.app.factory import create_app
 from poolserve.app.settings import Settings
-from poolserve.schemas import OPERATORS
+from poolserve.schemas import MENU
 from tests.app.wire import halved, in_chunks, problem
 from tests.support.messages import HALVE, POOL, from_npy, tensor, to_npy
 
@@ -69,7 +69,7 @@ def test_translate(server):
 
 
 def test_the_catalogue(server):
-    assert [each["name"] for each in server.http.get("/v1/operators").json()["operators"]] == list(OPERATORS)
+    assert [each["name"] for each in server.http.get("/v1/operators").json()["operators"]] == list(MENU)
     assert all(rule["source"] for rule in server.http.get("/v1/operators/ascend.Pooling").json()["rules"])
 
 
