@@ -1,5 +1,6 @@
 """What a layer can be ported to. Each target is one record, and other code asks its fields, never its name."""
 
+import itertools
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -38,6 +39,15 @@ class Quirk(Enum):
 
 
 @dataclass(frozen=True)
+class LowPrecision:
+    """The operators whose CPU builds compute in less precision than poolserve. A comparison allows for that."""
+
+    sum_in_16_bits: tuple[type[Operator], ...] = ()  # they sum float16 and bfloat16 in that dtype
+    sum_in_float32: tuple[type[Operator], ...] = ()  # even for a float64 input
+    round_each_step: tuple[type[Operator], ...] = ()  # a 16-bit norm's powers, their mean and its root
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     operators: tuple[type[Operator], ...]
@@ -45,6 +55,7 @@ class Target:
     reads: ModelFormat | None = None  # a model in this format can go to the target as it is, if no layer is refused
     opsets: range | None = None  # those of ONNX that it takes
     quirks: frozenset[Quirk] = frozenset()
+    low_precision: LowPrecision = LowPrecision()
     other_names: tuple[str, ...] = ()
     is_framework: bool = True  # false if the user asked for only some of a framework's operators
 
@@ -61,16 +72,52 @@ def _operators_of(framework: Framework) -> tuple[type[Operator], ...]:
     return tuple(model for model in MENU.values() if model.framework.prefix == framework.prefix)
 
 
+def _in_each_rank(*patterns: str) -> tuple[type[Operator], ...]:
+    """Return the operators for one, two and three axes, from names such as `torch.nn.LPPool{}d`."""
+    return tuple(find_operator(pattern.format(rank)) for pattern, rank in itertools.product(patterns, (1, 2, 3)))
+
+
+_MINDSPORE_NORMS = (find_operator("mindspore.nn.LPPool1d"), find_operator("mindspore.nn.LPPool2d"))
+
 TARGETS = (
-    Target("torch", _operators_of(torch.TORCH), CodeWriter.TORCH, other_names=("pytorch",)),
+    Target(
+        "torch",
+        _operators_of(torch.TORCH),
+        CodeWriter.TORCH,
+        low_precision=LowPrecision(
+            sum_in_16_bits=(find_operator("torch.nn.AdaptiveAvgPool3d"),),
+            round_each_step=_in_each_rank("torch.nn.LPPool{}d"),
+        ),
+        other_names=("pytorch",),
+    ),
     Target(
         "mindspore",
         _operators_of(mindspore.MINDSPORE),
         CodeWriter.MINDSPORE,
         quirks=frozenset({Quirk.REDUCE_DROPS_NAN}),
+        low_precision=LowPrecision(
+            sum_in_float32=(*_in_each_rank("mindspore.nn.AvgPool{}d"), *_MINDSPORE_NORMS),
+            round_each_step=_MINDSPORE_NORMS,
+        ),
     ),
-    Target("tf", _operators_of(tensorflow.TENSORFLOW), CodeWriter.TENSORFLOW, other_names=("tensorflow",)),
-    Target("keras", _operators_of(keras.KERAS), CodeWriter.KERAS, other_names=("tf.keras",)),
+    Target(
+        "tf",
+        _operators_of(tensorflow.TENSORFLOW),
+        CodeWriter.TENSORFLOW,
+        low_precision=LowPrecision(
+            sum_in_16_bits=(find_operator("tf.nn.avg_pool"), *_in_each_rank("tf.nn.avg_pool{}d"))
+        ),
+        other_names=("tensorflow",),
+    ),
+    Target(
+        "keras",
+        _operators_of(keras.KERAS),
+        CodeWriter.KERAS,
+        low_precision=LowPrecision(
+            sum_in_16_bits=_in_each_rank("keras.layers.AveragePooling{}D", "keras.layers.AdaptiveAveragePooling{}D")
+        ),
+        other_names=("tf.keras",),
+    ),
     Target(
         "onnx",
         _operators_of(onnx.ONNX),
@@ -128,3 +175,8 @@ def find_target(name: str) -> Target:
 def _home_of(model: type[Operator]) -> Target:
     """Return the first target with the operator's framework."""
     return next(target for target in TARGETS if target.framework.prefix == model.framework.prefix)
+
+
+def low_precision_of(model: type[Operator]) -> LowPrecision:
+    """Return what the operator's own target says about operators that compute in low precision."""
+    return _home_of(model).low_precision
