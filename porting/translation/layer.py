@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from poolserve.core.lines import Assignment, Dim, Kept, Line, division
+from poolserve.core.lines import Assignment, Dim, Kept, Line, division, shapes
 from poolserve.core.sizes import LARGEST, least_size, review_of
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Reduction, Shape
+from poolserve.porting.translation.calls import reviews
 from poolserve.schemas.messages.tensors import TensorSpec, varies
 from poolserve.schemas.operator.geometry import Sliding, Unpooling, ceil_div, empty_window
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 
 
-class Layer:
+class SourceLayer:
     """Raises `RuleError` if the call is not valid."""
 
-    def __init__(self, model: type[Operator], params: Mapping[str, Any], spec: TensorSpec, strict: bool) -> None:
+    def __init__(self, model: type[Operator], params: Mapping[str, Any], spec: TensorSpec, strict: bool = True) -> None:
         self.spec, self.review = spec, review_of(model, params, spec, strict=strict, as_source=True)
         self.plan, self.x = self.review.plan(), self.review.x
         self.divisor, self.factor = division(self.x, self.plan)
@@ -58,6 +59,14 @@ class Layer:
         usual = -np.inf if is_float(self.plan.dtype) else np.iinfo(self.plan.dtype).min
         return next(filter(None, (review.plan().empty_maximum for review in self._probes)), usual)
 
+    def probe_shapes(self) -> list[Shape]:
+        """Return the input's shape, and then others that stand for every value of its sizes that vary."""
+        return shapes(self.work(any_size=False).dims)
+
+    def check_at_probe_sizes(self, operator: type[Operator], params: Mapping[str, Any]) -> Iterator[Review]:
+        """Review a call of any operator on this layer's input, at each of `probe_shapes`."""
+        return reviews(operator, dict(params), self.work(any_size=False).dims, self.x.dtype)
+
     def work(self, any_size: bool) -> Assignment:
         dims: list[Dim] = [Kept(size, varies(given)) for size, given in zip(self.x.shape, self.spec.shape, strict=True)]
         for axis, window in zip(self.x.dims, self.x.windows, strict=True):
@@ -66,3 +75,6 @@ class Layer:
             dims[axis] = Line(window, tuple(sizes if is_free else sizes[:1]), self.divisor)
         work = Assignment(tuple(dims), self.plan.reduction, indexing=self.plan.indexing)
         return replace(work, power=self.plan.norm.power) if self.plan.norm else work
+
+
+Layer = SourceLayer

@@ -10,6 +10,7 @@ from poolserve.porting.translation.layer import Layer
 from poolserve.porting.translation.search import GREAT_GROWTH, Port, drops_signs, outgrows_float16, starts_with_padding
 from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import EDGE, IndexStep, LocateStep, PadStep
+from poolserve.schemas.messages.translation import Obstacle
 from poolserve.schemas.operator.declaration import Ties
 from poolserve.schemas.operator.rules import listed
 from poolserve.schemas.targets import Target
@@ -141,15 +142,24 @@ def _cast_loss(own: str, port: Port) -> str:
     return f"rounds {rounded} by up to {float(limits.eps) / 2:.1e} of their size{ties}{fit}"
 
 
-def obstacle(layer: Layer, target: Target, holds_at_one_size: bool) -> str:
+def obstacle(layer: Layer, target: Target, holds_at_one_size: bool) -> tuple[Obstacle, str]:
     """Why there is no translation."""
     reduction = layer.plan.reduction
     able = list(dict.fromkeys(each for operator in target.operators for each in operator.reductions))
     if holds_at_one_size:
-        return f"No steps in {target.name} hold for every size: they depend on it. Give the sizes of the input."
+        return (
+            Obstacle.NEEDS_FIXED_SIZE,
+            f"No steps in {target.name} hold for every size: they depend on it. Give the sizes of the input.",
+        )
     if reduction not in able and (reduction is not Reduction.LP or able == [Reduction.UNPOOL]):
-        return f"The source computes {NOUNS[reduction]}, but {target.name} computes {listed(map(NOUNS.get, able))}."
+        return (
+            Obstacle.OTHER_REDUCTION,
+            f"The source computes {NOUNS[reduction]}, but {target.name} computes {listed(map(NOUNS.get, able))}.",
+        )
     if layer.plan.output_size == 0:
-        return f"The output {list(layer.plan.output_shape)} is empty, which the usual build of {target.name} refuses."
+        return (
+            Obstacle.EMPTY_OUTPUT,
+            f"The output {list(layer.plan.output_shape)} is empty, which the usual build of {target.name} refuses.",
+        )
     hint = "" if target.is_framework else " Name its framework as the target, to allow any of its operators."
-    return f"No calls of {target.name} compute this {NOUNS[reduction].split()[-1]}.{hint}"
+    return Obstacle.NO_CALLS_FIT, f"No calls of {target.name} compute this {NOUNS[reduction].split()[-1]}.{hint}"

@@ -11,6 +11,7 @@ import numpy as np
 from poolserve.core.lines import Assignment
 from poolserve.kernels.dtypes import FLOATS, float_limits, holds_all, is_float
 from poolserve.kernels.plan import Indexing, Reduction
+from poolserve.porting import codegen as code
 from poolserve.porting.steps import joined, reads_sizes, repeats_cells
 from poolserve.porting.translation import exporting, routes, scaling, unpooling
 from poolserve.porting.translation.calls import Goal, Route, direct
@@ -46,6 +47,34 @@ class Port(NamedTuple):
     work: Assignment  # as it was done: its lines say which sizes may vary, and it has no indices if they are missing
     dtype: str  # in which it was done
     target: Target
+    layer: Layer
+
+    @property
+    def ends(self) -> code.Ends:
+        """The port's input and output. The batch, and each size that the port does not depend on, has a name."""
+        layer = self.layer
+        lines, inputs, outputs = self.work.lines, list[int | str](), list[int | str | None]()
+        names = {axis: layer.x.axis_name(index).lower() for index, axis in enumerate(lines)}
+        for axis, (size, given) in enumerate(zip(layer.x.shape, layer.spec.shape, strict=True)):
+            if line := lines.get(axis):
+                name, is_free = names[axis].upper(), line.varies
+            else:
+                name, is_free = f"C{axis}" if axis else "N", axis == 0 or varies(given)
+            inputs.append(size if not is_free else given if isinstance(given, str) and given not in ("", "?") else name)
+            if not line:
+                outputs.append(inputs[-1])
+            elif layer.review.operator.keeps_pooled_axes():
+                outputs.append(line.axis.out if not is_free or isinstance(line.form, Adaptive) else None)
+        index_dtype = layer.plan.index_dtype.name if layer.plan.index_dtype and self.work.indexing else None
+        return code.Ends(layer.x.dtype, inputs, outputs, "indices" in layer.plan.inputs, index_dtype, names)
+
+    def write(self, opset: int | None = None, ends: code.Ends | None = None) -> code.PortCode:
+        """Return the port as code, in `opset` or else the target's newest. `ends` may fix sizes that vary."""
+        return code.write_with_caveats(self.steps, ends or self.ends, self.target.operators[0].name, opset)
+
+    @property
+    def takes_much_memory(self) -> bool:
+        return self.growth >= GREAT_GROWTH
 
     @property
     def any_size(self) -> bool:
@@ -207,7 +236,7 @@ def _port(layer: Layer, target: Target, attempt: Attempt, dtype: str) -> Port | 
         steps.append(SqueezeStep(squeeze=list(work.lines)))
     if dtype != own:
         steps.append(CastStep(cast=own))
-    return Port(joined(steps), route.calls, work, dtype, target)
+    return Port(joined(steps), route.calls, work, dtype, target, layer)
 
 
 def outgrows_float16(step: Step) -> bool:
