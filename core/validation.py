@@ -14,6 +14,8 @@ from poolserve.schemas.names import find_operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Note
 
+SIZES_VARY = "poolserve.sizes-vary"  # the id of the note that says at which sizes the rules were checked
+
 
 def plan_for(
     operator: str, params: Mapping[str, Any], shape: Iterable[int], dtype: DTypeLike, strict: bool = True
@@ -37,7 +39,7 @@ def validate(operator: str, request: ValidateRequest, on_text: Sequence[Note] = 
     shape = output_shape(found, x)
     verdict.output = TensorSpec(shape=shape, dtype=found.operator.output_dtype(found.x))
     if any(varies(x.shape[axis]) for axis in found.x.dims):
-        verdict.notes.append(Note(rule="poolserve.sizes-vary", message=_sizes_checked(found)))
+        verdict.notes.append(Note(rule=SIZES_VARY, message=_sizes_checked(found)))
     elif not found.uncomputed:
         verdict.resolved = explain(found.x, found.plan())
     if indexing := model.reductions[0] is Reduction.MAX and found.operator.options(found.x).get("indexing"):
