@@ -77,16 +77,17 @@ def _status(report: "Report", target: str | None) -> Status:
 def _check_output(model: Path, output: Path, target: str | None) -> None:
     from poolserve.app.cli import files
     from poolserve.porting.models.findings import GRAPH_TARGETS
-    from poolserve.porting.models.onnx import writing as models
+    from poolserve.porting.models.onnx import writing
 
     if target not in GRAPH_TARGETS:
         raise Stop(f"a model is written only with --target {' or '.join(GRAPH_TARGETS)}", Status.USAGE)
     if output == files.STANDARD_STREAM:
         raise Stop("a model is not written to standard output, where the report goes; name a file", Status.USAGE)
-    models.check_binary_name(output)
-    models.check_apart(output, [model])
-    models.check_replaceable(output)
-    files.check_writable(output)
+    try:
+        with files.blamed_on(output, "write"):
+            writing.check_output(model, output)
+    except writing.OutputError as error:
+        raise Stop(str(error), Status.USAGE) from None
 
 
 def _load(path: Path, shapes: list[str]) -> "Model":
@@ -107,21 +108,22 @@ def _load(path: Path, shapes: list[str]) -> "Model":
 
 
 def _write(model: "Model", report: "Report", target: str, output: Path) -> int:
-    """Return how many nodes were replaced."""
-    from poolserve.porting.models.onnx import writing as models
+    """Write the mended model, and return how many nodes were replaced."""
+    from poolserve.app.cli.files import blamed_on
+    from poolserve.porting.models.onnx import writing
     from poolserve.porting.models.onnx.file import ModelError, WriteError
-    from poolserve.porting.models.onnx.rewriting import rewritten
+    from poolserve.schemas.targets import find_target
 
-    if any(finding.verdict != "exact" for finding in report.layers):
-        raise Stop(f"{output} is not written, as not every layer has an exact port", _status(report, target))
-    offending = [layer for layer, finding in zip(model.layers, report.layers, strict=True) if finding.objections]
     try:
-        weights = model.weight_files()
-        models.check_apart(output, list(weights.values()))
-        result = rewritten(model, offending, target)
+        with blamed_on(output, "write"):
+            return writing.write_model(model, report, find_target(target), output)
+    except writing.OutputError as error:
+        raise Stop(str(error), Status.USAGE) from None
     except ModelError as error:
         raise Stop(f"cannot read {model.path}: {error}") from None
+    except writing.NotExactError as error:
+        raise Stop(f"{output} is not written, as {error}", _status(report, target)) from None
+    except writing.TooLargeError as error:
+        raise Stop(str(error)) from None
     except WriteError as error:
         raise Stop(f"{output} is not written: {error}", Status.INVALID) from None
-    models.write(result, weights, model.path, output)
-    return len(offending)

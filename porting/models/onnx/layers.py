@@ -1,10 +1,10 @@
 """The pooling layers of an ONNX model, as calls of the `onnx.` operators."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx import NodeProto, ValueInfoProto, helper
+from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from poolserve.core.sizes import dims_text, output_shape, review_of
 from poolserve.porting.models.findings import FoundLayer
@@ -12,7 +12,7 @@ from poolserve.porting.models.onnx import decomposed as onnx_decomposed
 from poolserve.porting.models.onnx import file as onnx_file
 from poolserve.porting.models.onnx import functions as onnx_functions
 from poolserve.porting.models.onnx import weights as onnx_weights
-from poolserve.porting.models.onnx.opsets import Types
+from poolserve.porting.models.onnx.opsets import OpsetChange, OpsetError, Types
 from poolserve.porting.models.onnx.shapes import Scope
 from poolserve.porting.models.onnx.sizes import Dims, dims_of, factors, has_free_sides, sizes_of, with_sizes
 from poolserve.schemas import OPERATORS
@@ -61,7 +61,7 @@ class Model:
                 dims[0] = 1
                 self.assumed_batch.append(name)
         self._forget_doubtful_sizes()
-        self.nodes: list[TypedNode] = []  # by position
+        self.nodes: list[TypedNode] = []  # by position; other modules ask `opset_obstacles` instead
         self.layers: list[FoundLayer] = []
         self.dims: dict[str, Dims | None] = {}  # of each tensor of the outermost graph
         self._walk()
@@ -73,6 +73,17 @@ class Model:
 
     def unexamined(self) -> list[str]:
         return onnx_decomposed.find(self._model)
+
+    def opset_obstacles(self, opset: int, replaced: Collection[int]) -> Iterator[str]:
+        """Yield a message for each node that cannot go to another opset, but for those at the `replaced` positions."""
+        change = OpsetChange(self.opset, opset, onnx_file.Names(GraphProto()))
+        for position, (name, node, types) in enumerate(self.nodes):
+            if position in replaced:
+                continue
+            try:
+                change.rewrite(node, types)
+            except OpsetError as error:
+                yield change.describe(name, error)
 
     def weight_files(self) -> dict[str, Path]:
         """Return the files of external weights by their locations. Raises `ModelError` unless all of them load."""
