@@ -1,6 +1,7 @@
 """What a layer can be ported to. Each target is one record, and other code asks its fields, never its name."""
 
 import itertools
+import sys
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -36,6 +37,17 @@ class Quirk(Enum):
 
     REDUCE_DROPS_NAN = auto()  # a maximum over whole axes may ignore a NaN
     NO_GRADIENT = auto()  # it only runs models, and does not train them
+    IS_ONNX_RUNTIME = auto()  # so the installed runtime has the last word on which nodes and opsets it takes
+    REFUSES_UNREAD_OUTPUT = auto()  # a node may not list a second output, even if nothing reads that
+    EMPTY_WINDOW_UNDEFINED = auto()  # nobody knows what it gives for a window that holds no cell
+
+
+@dataclass(frozen=True)
+class MissingOperator:
+    """One of a target's operators, and the opsets in which the target lacks it."""
+
+    name: str
+    opsets: range
 
 
 @dataclass(frozen=True)
@@ -56,12 +68,18 @@ class Target:
     opsets: range | None = None  # those of ONNX that it takes
     quirks: frozenset[Quirk] = frozenset()
     low_precision: LowPrecision = LowPrecision()
+    missing_operators: tuple[MissingOperator, ...] = ()
     other_names: tuple[str, ...] = ()
     is_framework: bool = True  # false if the user asked for only some of a framework's operators
 
     @property
     def framework(self) -> Framework:
         return self.operators[0].framework
+
+    def in_opset(self, opset: int) -> "Target":
+        """Return this target with only the operators that it has in a model of this opset."""
+        missing = {operator.name for operator in self.missing_operators if opset in operator.opsets}
+        return replace(self, operators=tuple(model for model in self.operators if model.name not in missing))
 
     def narrowed(self, name: str, operators: tuple[type[Operator], ...]) -> "Target":
         """Return this target with only some of its operators. It then reads no model."""
@@ -124,7 +142,8 @@ TARGETS = (
         CodeWriter.ONNX,
         reads=ModelFormat.ONNX,
         opsets=range(7, 23),
-        quirks=frozenset({Quirk.REDUCE_DROPS_NAN, Quirk.NO_GRADIENT}),
+        quirks=frozenset({Quirk.REDUCE_DROPS_NAN, Quirk.NO_GRADIENT, Quirk.IS_ONNX_RUNTIME}),
+        missing_operators=(MissingOperator("onnx.GlobalLpPool", range(22, sys.maxsize)),),
     ),
     Target(
         "ascend.onnx",
@@ -132,7 +151,10 @@ TARGETS = (
         CodeWriter.ASCEND_ONNX,
         reads=ModelFormat.ONNX,
         opsets=ascend_onnx.OPSETS,
-        quirks=frozenset({Quirk.REDUCE_DROPS_NAN, Quirk.NO_GRADIENT}),
+        quirks=frozenset(
+            {Quirk.REDUCE_DROPS_NAN, Quirk.NO_GRADIENT, Quirk.REFUSES_UNREAD_OUTPUT, Quirk.EMPTY_WINDOW_UNDEFINED}
+        ),
+        missing_operators=(MissingOperator("ascend.onnx.LpPool", range(11)),),
     ),
     Target(
         "mindspore.mint",

@@ -1,73 +1,68 @@
-"""`poolserve.check`: every pooling layer of an ONNX file or a live torch module."""
+"""`poolserve.check`: picks the reader for a model, and reports on every pooling layer that it finds."""
 
-import importlib.util
 import os
-import sys
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
-import poolserve
-from poolserve.kernels import forking
-from poolserve.porting.models.findings import GRAPH_TARGETS, judge_all
+from poolserve.core import functions as core_functions
+from poolserve.core.typing import LiveLayer, Progress, ShapeLike, TensorLike
+from poolserve.porting import functions as porting_functions
+from poolserve.porting.models.findings import Backend, judge_layers
+from poolserve.porting.models.onnx.reader import NEEDS_EXTRA, OnnxReader, lacks_extra  # noqa: F401  TRANSITION
+from poolserve.porting.models.reader import Reader, ReadModel
+from poolserve.porting.models.torch.reader import TorchReader
 from poolserve.schemas.messages.findings import Report
-from poolserve.schemas.targets import find_target
+from poolserve.schemas.operator.rules import listed
+from poolserve.schemas.targets import ModelFormat, Target, find_target
 
-if TYPE_CHECKING:
-    from poolserve.porting.models.onnx.layers import Model
+ModelLike: TypeAlias = str | os.PathLike[str] | LiveLayer
+ExampleInput: TypeAlias = TensorLike | ShapeLike | tuple[object, ...] | Mapping[str, object]
 
-NEEDS_EXTRA = "needs the onnx extra: pip install 'poolserve[onnx]'"
+# The first reader that takes a model reads it. ONNX's takes any path, so other files' readers go before it.
+READERS: dict[ModelFormat, Reader[Any]] = {
+    ModelFormat.ONNX: OnnxReader(),
+    ModelFormat.TORCH_MODULE: TorchReader(),
+}
 
 
-def lacks_extra() -> bool:
-    return not all(map(importlib.util.find_spec, ["onnx", "onnxruntime"]))
+class _InProcess:
+    """The backend that needs no service."""
+
+    validate = staticmethod(core_functions.validate)
+    translate = staticmethod(porting_functions.translate)
 
 
-def check(model: Any, example_input: Any = None, target: str | None = None) -> Report:
-    """Validates each layer and, with a `target`, ports it.
+def check(model: ModelLike, example_input: ExampleInput | None = None, target: str | None = None) -> Report:
+    """Validate each pooling layer of an ONNX file or a live torch module and, with a `target`, port it.
 
     For a file, `example_input` is optional: a tensor or a shape, or a dict of those by input. For a module it is what
     the module is called with: a tensor, a tuple of arguments or a dict of keywords.
     """
-    target = target and find_target(target).name
-    if isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
-        with forking.postponed():
-            from poolserve.porting.models.torch.layers import layers_of
-
-        if example_input is None:
-            raise TypeError("a module is checked by running it, so give an example_input")
-        return Report(layers=judge_all(poolserve, layers_of(model, example_input), target))
-    if not isinstance(model, str | os.PathLike):
-        raise TypeError(f"model must be the path of an ONNX file or a torch.nn.Module, not a {type(model).__name__}")
-    if lacks_extra():
-        raise ImportError(f"reading a model {NEEDS_EXTRA}")
-    with forking.postponed():
-        from poolserve.porting.models.onnx.layers import Model
-
-    given = (
-        example_input if isinstance(example_input, Mapping) else {} if example_input is None else {"": example_input}
-    )
-    loaded = Model(Path(model), [(name, list(getattr(each, "shape", each))) for name, each in given.items()])
-    return report_on(loaded, poolserve, target)
+    chosen_target = find_target(target) if target else None
+    read_model = _reader_for(model).read(model, example_input)
+    return report_on(read_model, _InProcess(), chosen_target)
 
 
-def report_on(
-    model: "Model", backend: Any, target: str | None, progress: Callable[[float], object] | None = None
-) -> Report:
-    findings = judge_all(backend, model.layers, target, progress)
+def _reader_for(model: object) -> Reader[Any]:
+    for reader in READERS.values():
+        if reader.takes(model):
+            return reader
+    accepted = listed(reader.description for reader in READERS.values())
+    raise TypeError(f"model must be {accepted}, not a {type(model).__name__}")
+
+
+def report_on(model: ReadModel, backend: Backend, target: Target | None, progress: Progress | None = None) -> Report:
+    """Judge each layer of a model that has been read. A target that reads the model's format may also object to it."""
+    if isinstance(target, str):  # TRANSITION
+        target = find_target(target) if target else None
+    model_format = getattr(model, "format", ModelFormat.ONNX)  # TRANSITION
+    findings = judge_layers(backend, model.layers, target, progress)
     objections = None
-    if target in GRAPH_TARGETS:
-        with forking.postponed():
-            from poolserve.porting.models.onnx import objections as onnx_objections
-
-        if target == "onnx":
-            findings = onnx_objections.without_what_the_runtime_takes(model, findings)
-        else:
-            findings = onnx_objections.with_caveats_as_written(model, findings)
-        objections = onnx_objections.to_opset(model, findings, target)
+    if target and target.reads is model_format:
+        findings, objections = READERS[model_format].objections(model, findings, target)
     return Report(
-        inputs=model.inputs,
-        assumed_batch=model.assumed_batch,
+        inputs=dict(model.inputs),
+        assumed_batch=list(model.assumed_batch),
         layers=findings,
         unexamined=model.unexamined(),
         objections=objections,

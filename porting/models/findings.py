@@ -1,68 +1,40 @@
 """Judges the pooling layers of a model: whether each is legal, and what it becomes in a target."""
 
-import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from poolserve.core import validation
-from poolserve.porting.translation.calls import reviews
-from poolserve.porting.translation.layer import Layer
+from poolserve.core.typing import Progress
+from poolserve.porting.models import reader
+from poolserve.porting.models.onnx.node import NodeLayer as FoundLayer  # noqa: F401  TRANSITION
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.messages.findings import Finding
-from poolserve.schemas.messages.tensors import TensorSpec
-from poolserve.schemas.messages.validation import ValidateRequest
-from poolserve.schemas.operator.geometry import empty_window
-from poolserve.schemas.operator.rules import Note, RuleError
+from poolserve.schemas.messages.findings import Finding, LayerVerdict, Unknown
+from poolserve.schemas.messages.translation import Obstacle, Translation
+from poolserve.schemas.messages.validation import ValidateRequest, Verdict
+from poolserve.schemas.operator.rules import RuleError
+from poolserve.schemas.targets import Target
 
-GRAPH_TARGETS = ("onnx", "ascend.onnx")  # those that a whole model can be written for
-_FIRST_LP_POOL_ON_ASCEND = 11  # an opset
-
-
-@dataclass
-class FoundLayer:
-    name: str
-    op_type: str
-    operator: str
-    params: dict[str, Any]
-    input: TensorSpec | None
-    position: int = 0  # among all nodes of an ONNX model
-    opset: int = 0
-    may_grow: bool = False  # within a loop, whose later turns can have other sizes
-    has_fixed_batch: bool = False  # otherwise the input's first size only stands for any
-    has_unread_output: bool = False  # a MaxPool node lists its indices, but nothing uses them
-    unknown_because: str = ""
-    notes: list[Note] = field(default_factory=list)
-
-    @property
-    def key(self) -> str:
-        """Equal for layers that get the same answer."""
-        flags = [self.may_grow, self.has_fixed_batch, self.has_unread_output]
-        return json.dumps([self.op_type, self.operator, self.params, str(self.input), flags, str(self.notes)])
-
-    @property
-    def ported_input(self) -> TensorSpec:
-        """What a port has to take."""
-        assert self.input
-        shape = [None] * len(self.input.shape) if self.may_grow else self.input.shape
-        return TensorSpec(shape=list(shape), dtype=self.input.dtype)
+GRAPH_TARGETS = ("onnx", "ascend.onnx")  # TRANSITION
+_SIZES_VARY = "poolserve.sizes-vary"
 
 
-def lacks_kernel(operator: str, opset: int) -> bool:
-    """Return whether the operator's target has it only in other opsets."""
-    if operator == "ascend.onnx.LpPool":
-        return opset < _FIRST_LP_POOL_ON_ASCEND
-    return operator == "onnx.GlobalLpPool" and opset > 21
+class Backend(Protocol):
+    """What answers questions on one layer: this process, or a client of the service."""
+
+    def validate(self, operator: str, /, shape: Any = None, dtype: Any = None, **params: Any) -> Verdict: ...
+
+    def translate(self, source: str, target: str, /, shape: Any, dtype: Any = None, **params: Any) -> Translation: ...
 
 
-def judge_all(
-    backend: Any, layers: Sequence[FoundLayer], target: str | None, progress: Callable[[float], object] | None = None
+def judge_layers(
+    backend: Backend, layers: Sequence[reader.FoundLayer], target: Target | None, progress: Progress | None = None
 ) -> list[Finding]:
-    """`backend` is `poolserve` itself or a client. Layers that are alike are asked about once."""
+    """Return a finding for each layer. The backend is asked only once about layers that are alike."""
     answers: dict[str, Finding] = {}
     findings = []
     for layer in layers:
-        if (key := layer.key + layer.unknown_because) not in answers:
+        key = layer.key
+        if key not in answers:
             answers[key] = _judge(backend, layer, target)
         findings.append(answers[key].model_copy(update={"name": layer.name}))
         if progress:
@@ -70,58 +42,63 @@ def judge_all(
     return findings
 
 
-def _judge(backend: Any, layer: FoundLayer, target: str | None) -> Finding:
-    operator, params, x = layer.operator, layer.params, layer.input
-    found = Finding(name=layer.name, op_type=layer.op_type, operator=operator, params=params, input=x)
-    if layer.unknown_because or operator not in OPERATORS:
-        found.reason = layer.unknown_because or f"poolserve has no operator {operator}."
-        return found
-    if params.keys() <= OPERATORS[operator].parameters().keys():
-        verdict = backend.validate(operator, **dict(x or {}), **params)
-    else:  # as a keyword, an unknown attribute could be taken for one of the call's own options
-        verdict = validation.validate(operator, ValidateRequest(params=params, input=x))
-    notes = [note for note in verdict.notes if note.rule != "poolserve.sizes-vary"]
-    found.output, found.violations, found.notes = verdict.output, verdict.violations, layer.notes + notes
-    if not verdict.valid:
-        found.verdict = "invalid"
-    elif x is None:
-        found.reason = "Its input's rank or dtype is not known."
-    elif target:
-        return _ported(backend, layer, target, found)
-    else:
-        found.verdict = "valid"
-    return found
+def _judge(backend: Backend, layer: reader.FoundLayer, target: Target | None) -> Finding:
+    """Validate a layer and, if there is a target, port it."""
+    finding = Finding(
+        name=layer.name, op_type=layer.op_type, operator=layer.operator, params=layer.params, input=layer.input
+    )
+    if layer.unknown_because and not isinstance(layer.unknown_because, Unknown):  # TRANSITION
+        return _as_unknown(finding, Unknown.UNSUPPORTED, layer.unknown_because)
+    if layer.unknown_because:
+        return _as_unknown(finding, layer.unknown_because, layer.reason)
+    if layer.operator not in OPERATORS:
+        return _as_unknown(finding, Unknown.UNSUPPORTED, f"poolserve has no operator {layer.operator}.")
+
+    validity = _validate(backend, layer)
+    finding.output = validity.output
+    finding.violations = validity.violations
+    # A report shows the sizes that vary, so it need not say so again for each layer.
+    finding.notes = layer.notes + [note for note in validity.notes if note.rule != _SIZES_VARY]
+    if not validity.valid:
+        finding.verdict = LayerVerdict.INVALID
+        return finding
+    if layer.input is None:
+        return _as_unknown(finding, Unknown.INPUT_TYPE, "Its input's rank or dtype is not known.")
+    if target is None:
+        finding.verdict = LayerVerdict.VALID
+        return finding
+    return _with_port(finding, backend, layer, target)
 
 
-def _ported(backend: Any, layer: FoundLayer, target: str, found: Finding) -> Finding:
+def _validate(backend: Backend, layer: reader.FoundLayer) -> Verdict:
+    if layer.params.keys() - OPERATORS[layer.operator].parameters().keys():
+        # As a keyword, an unknown attribute such as `strict` could be taken for an option of `validate` itself.
+        return validation.validate(layer.operator, ValidateRequest(params=layer.params, input=layer.input))
+    if layer.input is None:
+        return backend.validate(layer.operator, **layer.params)
+    return backend.validate(layer.operator, layer.input.shape, layer.input.dtype, **layer.params)
+
+
+def _with_port(finding: Finding, backend: Backend, layer: reader.FoundLayer, target: Target) -> Finding:
+    """Return the finding on a valid layer with its translation added."""
+    spec = layer.ported_input
     try:
-        port = backend.translate(layer.operator, target, **dict(layer.ported_input), **layer.params)
+        port = backend.translate(layer.operator, target.name, spec.shape, spec.dtype, **layer.params)
     except RuleError as error:  # the call is valid, so it is poolserve that lacks something
-        found.reason = f"It cannot be ported: {error}."
-        return found
-    found = found.model_copy(update=dict(port) | {"notes": layer.notes + port.notes})
-    if target in GRAPH_TARGETS and layer.operator.startswith("onnx."):
-        found.objections = _objections(layer, target)
-        if not found.objections:
-            return found.as_it_is()
-    if port.verdict == "impossible" and "every size" in port.reason and not layer.may_grow:
-        found.verdict = "unknown"
-    return found
+        return _as_unknown(finding, Unknown.UNSUPPORTED, f"It cannot be ported: {error}.")
+
+    finding.verdict = LayerVerdict(port.verdict)
+    finding.steps = port.steps
+    finding.reason = port.reason
+    finding.code = port.code
+    finding.any_size = port.any_size
+    finding.caveats = port.caveats
+    finding.notes = layer.notes + port.notes
+    # The user can give the sizes of the model's input, but not those of a loop's later turns.
+    if port.obstacle is Obstacle.NEEDS_FIXED_SIZE and not layer.may_grow:
+        return _as_unknown(finding, Unknown.INPUT_SIZE, port.reason)
+    return finding
 
 
-def _objections(layer: FoundLayer, target: str) -> list[Note]:
-    """At any size that the layer can have."""
-    if not layer.operator.endswith(f".{layer.op_type}"):
-        return []  # a reduction, which is no pooling node
-    name = f"{target}.{layer.op_type}"
-    if name not in OPERATORS or lacks_kernel(name, layer.opset):
-        return [Note(rule=f"{target}.no-such-operator", message=f"{target} has no {layer.op_type} here")]
-    if layer.has_unread_output and target != "onnx":
-        return [Note(rule=f"{target}.one-output", message="it has a second output, although nothing reads that")]
-    source = Layer(OPERATORS[layer.operator], layer.params, layer.ported_input, strict=True)
-    for review in reviews(OPERATORS[name], layer.params, source.work(any_size=False).dims, source.x.dtype):
-        if not review.runs:
-            return [Note(rule=each.rule, message=each.message) for each in review.violations] + review.gaps
-        if target != "onnx" and "Unpool" not in name and any(empty_window(each) is not None for each in review.x.axes):
-            return [note for note in review.notes if note.rule.endswith("empty-window-value")]
-    return []
+def _as_unknown(finding: Finding, cause: Unknown, reason: str) -> Finding:
+    return finding.model_copy(update={"verdict": LayerVerdict.UNKNOWN, "unknown_because": cause, "reason": reason})

@@ -1,5 +1,6 @@
 """The reply of `check`."""
 
+from enum import StrEnum
 from typing import Any
 
 from pydantic import Field
@@ -10,14 +11,37 @@ from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.operator.rules import Note, Record, Violation
 
 
+class LayerVerdict(StrEnum):
+    """What `check` says of one layer, from the best to the worst."""
+
+    VALID = "valid"  # and no target was named
+    EXACT = "exact"
+    APPROXIMATE = "approximate"
+    UNKNOWN = "unknown"
+    IMPOSSIBLE = "impossible"
+    INVALID = "invalid"
+
+
+class Unknown(StrEnum):
+    """Why a layer's verdict is `unknown`."""
+
+    INPUT_TYPE = "input-type"  # its input's rank or dtype cannot be worked out
+    INPUT_SIZE = "input-size"  # its input's sizes vary, and its port depends on them
+    RUN_TIME_PARAMETER = "run-time-parameter"  # a parameter is not stored with the layer
+    UNSUPPORTED = "unsupported"  # poolserve lacks the operator, or this use of it
+
+
 class Finding(Record):
+    """One pooling layer of a model, with its verdict and its port."""
+
     name: str
     op_type: str
     operator: str
     params: dict[str, Any]
     input: TensorSpec | None
     output: TensorSpec | None = None
-    verdict: str = "unknown"
+    verdict: LayerVerdict = LayerVerdict.UNKNOWN
+    unknown_because: Unknown | None = None
     steps: list[Step] = Field(default_factory=list)
     reason: str = ""
     code: str | None = None
@@ -25,23 +49,20 @@ class Finding(Record):
     caveats: list[Caveat] = Field(default_factory=list)
     violations: list[Violation] = Field(default_factory=list)
     notes: list[Note] = Field(default_factory=list)
-    objections: list[Note] | None = Field(None, description="For an ONNX target: why the node cannot stay as it is.")
-
-    def as_it_is(self) -> "Finding":
-        """Return the finding for a node that its target takes without a port."""
-        kept = {"verdict": "exact", "reason": "The target takes it as it is.", "steps": [], "objections": []}
-        caveats = [each for each in self.caveats if each.id == "width"]  # the one that is about the node itself
-        code = self.code if self.verdict == "exact" else None
-        return self.model_copy(update=kept | {"caveats": caveats, "code": code})
+    objections: list[Note] | None = Field(
+        None, description="For a target that reads the model's format: why the layer cannot stay as it is."
+    )
 
 
 class Report(Record):
+    """Every pooling layer of a model, in the order in which they run."""
+
     inputs: dict[str, list[int | None] | None] = Field(default_factory=dict)
     assumed_batch: list[str] = Field(default_factory=list)
     layers: list[Finding]
     unexamined: list[str] = Field(default_factory=list, description="What may be pooling, but is in no pooling node.")
     objections: list[Note] | None = Field(
-        None, description="For an ONNX target: what it has against the model as a whole, such as its opset."
+        None, description="For a target that reads the model's format: what it has against the whole model."
     )
 
     @property

@@ -1,38 +1,160 @@
-"""Why an ONNX model cannot go to a target that reads ONNX as it is."""
-
-import contextlib
+"""Why an ONNX model cannot go, as it is, to a target that reads ONNX: for its pooling nodes, or for its opset."""
 
 from onnx import GraphProto
 
+from poolserve.kernels.plan import Reduction
 from poolserve.porting.codegen.graph import RANGE
 from poolserve.porting.models.onnx.file import Names, WriteError
 from poolserve.porting.models.onnx.layers import Model
+from poolserve.porting.models.onnx.node import NodeLayer
 from poolserve.porting.models.onnx.opsets import OpsetChange, OpsetError
 from poolserve.porting.models.onnx.ports import NodePort
 from poolserve.porting.models.onnx.runtime import newest_opset
-from poolserve.schemas.frameworks import ascend_onnx
-from poolserve.schemas.messages.caveats import Caveat
-from poolserve.schemas.messages.findings import Finding
+from poolserve.porting.models.reader import Objections
+from poolserve.porting.translation import SourceLayer
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.frameworks.onnx import ONNX
+from poolserve.schemas.messages.caveats import Caveat, CaveatKind
+from poolserve.schemas.messages.findings import Finding, LayerVerdict, Unknown
+from poolserve.schemas.operator.common_rules import empty_window_value
+from poolserve.schemas.operator.geometry import empty_window
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Note
+from poolserve.schemas.targets import Quirk, Target, find_target
 
-_RESTRICTED = "restricted-node"
-_MOST_NAMED = 10  # nodes that cannot change opset
-
-
-def nearest_opset(target: str, opset: int) -> int:
-    """Return the opset itself if the target takes it, and otherwise the nearest that it does."""
-    if target == "ascend.onnx":
-        return min(max(opset, ascend_onnx.OPSETS[0]), ascend_onnx.OPSETS[-1])
-    return min(opset, newest_opset())
+_MOST_NAMED = 10  # nodes that cannot change their opset
 
 
-def to_opset(model: Model, findings: list[Finding], target: str) -> list[Note]:
+def find_objections(model: Model, findings: list[Finding], target: Target) -> Objections:
+    """Return the findings with the target's objections to each node, and its objections to the model's opset."""
+    answers: dict[str, Finding] = {}
+    settled = []
+    for layer, finding in zip(model.layers, findings, strict=True):
+        key = layer.key
+        if key not in answers:
+            answers[key] = _with_objections(finding, layer, target)
+        settled.append(answers[key].model_copy(update={"name": finding.name}))
+    return Objections(settled, to_model=_objections_to_opset(model, settled, target))
+
+
+def nearest_opset(target: Target, opset: int) -> int:
+    """Return the opset nearest to this one that the target takes: for opsets 8 to 18, 7 gives 8 and 11 gives 11."""
+    if isinstance(target, str):  # TRANSITION
+        target = find_target(target)
+    if Quirk.IS_ONNX_RUNTIME in target.quirks:
+        return min(opset, newest_opset())
+    assert target.opsets
+    return min(max(opset, target.opsets[0]), target.opsets[-1])
+
+
+def _with_objections(finding: Finding, layer: NodeLayer, target: Target) -> Finding:
+    """Return the finding with `objections` filled in, unless too little is known of the node to have any."""
+    if not _is_valid_standard_node(finding):
+        return finding
+    objections = _objections_to_node(layer, target)
+    if not objections:
+        return _as_it_is(finding)
+    finding = finding.model_copy(update={"objections": objections})
+    if finding.verdict is not LayerVerdict.EXACT:
+        return finding
+    if Quirk.IS_ONNX_RUNTIME not in target.quirks:
+        return _with_caveats_as_written(finding, layer, target)
+    if not NodePort(layer, target).runtime_takes_original():
+        return finding
+    # The model is used to the runtime's result, even where that departs from the definition. So the node stays.
+    notes_by_message = {note.message: note for note in finding.notes + objections}
+    return _as_it_is(finding).model_copy(update={"notes": list(notes_by_message.values())})
+
+
+def _is_valid_standard_node(finding: Finding) -> bool:
+    """Return whether the node is a valid call of one of ONNX's own operators. Only its sizes may be unknown."""
+    if finding.verdict is LayerVerdict.INVALID:
+        return False
+    if finding.unknown_because not in (None, Unknown.INPUT_SIZE):
+        return False
+    return OPERATORS[finding.operator].framework is ONNX
+
+
+def _as_it_is(finding: Finding) -> Finding:
+    """Return the finding on a node that the target takes without a port."""
+    changes = {
+        "verdict": LayerVerdict.EXACT,
+        "unknown_because": None,
+        "reason": "The target takes it as it is.",
+        "steps": [],
+        "objections": [],
+        # A limit on the width binds the node itself. Every other caveat is about the port.
+        "caveats": [caveat for caveat in finding.caveats if caveat.id is CaveatKind.WIDTH],
+    }
+    if finding.verdict is not LayerVerdict.EXACT:
+        changes["code"] = None
+    return finding.model_copy(update=changes)
+
+
+def _objections_to_node(layer: NodeLayer, target: Target) -> list[Note]:
+    """Return what the target has against the node, at the first of its possible sizes at which there is anything."""
+    if layer.is_reduction:
+        return []
+    operator = _counterpart(layer, target)
+    if operator is None:
+        return [Note(rule=f"{target.name}.no-such-operator", message=f"{target.name} has no {layer.op_type} here")]
+    if layer.has_unread_output and Quirk.REFUSES_UNREAD_OUTPUT in target.quirks:
+        return [Note(rule=f"{target.name}.one-output", message="it has a second output, although nothing reads that")]
+
+    source = SourceLayer(OPERATORS[layer.operator], layer.params, layer.ported_input)
+    for review in source.check_at_probe_sizes(operator, layer.params):
+        if not review.runs:
+            broken_rules = [Note(rule=violation.rule, message=violation.message) for violation in review.violations]
+            return broken_rules + review.gaps
+        if Quirk.EMPTY_WINDOW_UNDEFINED in target.quirks and _pools_an_empty_window(review):
+            return review.notes_of(empty_window_value)
+    return []
+
+
+def _counterpart(layer: NodeLayer, target: Target) -> type[Operator] | None:
+    """Return the target's version of the node's operator: that operator itself, or a subclass with more rules."""
+    standard = OPERATORS[layer.operator]
+    for operator in target.in_opset(layer.opset).operators:
+        if issubclass(operator, standard):
+            return operator
+    return None
+
+
+def _pools_an_empty_window(review: Review) -> bool:
+    if Reduction.UNPOOL in review.operator.reductions:
+        return False
+    return any(empty_window(axis) is not None for axis in review.x.axes)
+
+
+def _with_caveats_as_written(finding: Finding, layer: NodeLayer, target: Target) -> Finding:
+    """Return the finding with the caveat on restricted nodes that holds for its port in this very model.
+
+    `translate` writes for the newest opset and any batch. A port in an old opset may need a restricted node where that
+    one does not, and a port for a fixed batch may do without.
+    """
+    opset = nearest_opset(target, layer.opset)
+    if opset >= RANGE and not _on_restricted_nodes(finding.caveats):
+        return finding
+    try:
+        as_written = NodePort(layer, target).caveats(opset)
+    except WriteError:  # which is reported if the model is written
+        return finding
+    others = [caveat for caveat in finding.caveats if caveat.id is not CaveatKind.RESTRICTED_NODE]
+    return finding.model_copy(update={"caveats": others + _on_restricted_nodes(as_written)})
+
+
+def _on_restricted_nodes(caveats: list[Caveat]) -> list[Caveat]:
+    return [caveat for caveat in caveats if caveat.id is CaveatKind.RESTRICTED_NODE]
+
+
+def _objections_to_opset(model: Model, findings: list[Finding], target: Target) -> list[Note]:
     """Return a note if the target does not take the model's opset, and one for each node that cannot leave it."""
     opset = nearest_opset(target, model.opset)
     if opset == model.opset:
         return []
-    message = f"the model has opset {model.opset}, and the nearest that {target} takes is {opset}"
-    notes = [Note(rule=f"{target}.opset", message=message)]
+    message = f"the model has opset {model.opset}, and the nearest that {target.name} takes is {opset}"
+    notes = [Note(rule=f"{target.name}.opset", message=message)]
     change = OpsetChange(model.opset, opset, Names(GraphProto()))
     replaced = {layer.position for layer, finding in zip(model.layers, findings, strict=True) if finding.objections}
     for position, (name, node, types) in enumerate(model.nodes):
@@ -41,41 +163,5 @@ def to_opset(model: Model, findings: list[Finding], target: str) -> list[Note]:
         try:
             change.rewrite(node, types)
         except OpsetError as error:
-            notes.append(Note(rule=f"{target}.node-needs-its-opset", message=change.describe(name, error)))
+            notes.append(Note(rule=f"{target.name}.node-needs-its-opset", message=change.describe(name, error)))
     return notes
-
-
-def without_what_the_runtime_takes(model: Model, findings: list[Finding]) -> list[Finding]:
-    """Let a node stay if ONNX Runtime runs it, even against its definition: the model is used to that result."""
-    is_taken: dict[str, bool] = {}
-    settled = []
-    for layer, finding in zip(model.layers, findings, strict=True):
-        if finding.objections and finding.verdict == "exact":
-            if layer.key not in is_taken:
-                is_taken[layer.key] = NodePort(layer, "onnx").runtime_takes_original()
-            if is_taken[layer.key]:
-                notes = list({note.message: note for note in finding.notes + finding.objections}.values())
-                finding = finding.as_it_is().model_copy(update={"notes": notes})
-        settled.append(finding)
-    return settled
-
-
-def with_caveats_as_written(model: Model, findings: list[Finding]) -> list[Finding]:
-    """Give ports for Ascend the caveat on restricted nodes that holds in this model.
-
-    `translate` writes for the newest opset and any batch. An old opset may need such a node, a fixed batch not.
-    """
-    opset = nearest_opset("ascend.onnx", model.opset)
-    as_written: dict[str, list[Caveat]] = {}
-    settled = []
-    for layer, finding in zip(model.layers, findings, strict=True):
-        others = [each for each in finding.caveats if each.id != _RESTRICTED]
-        may_differ = opset < RANGE or others != finding.caveats
-        if finding.objections and finding.verdict == "exact" and may_differ:
-            with contextlib.suppress(WriteError):  # writing reports that
-                if layer.key not in as_written:
-                    as_written[layer.key] = NodePort(layer, "ascend.onnx").caveats(opset)
-                own = [each for each in as_written[layer.key] if each.id == _RESTRICTED]
-                finding = finding.model_copy(update={"caveats": others + own})
-        settled.append(finding)
-    return settled

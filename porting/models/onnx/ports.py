@@ -1,78 +1,75 @@
 """One node's port as a model of its own, tried against that node in ONNX Runtime."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import ModelProto
 
 from poolserve.core import functions
-from poolserve.core.lines import shapes
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array, Plan, Reduction, Shape
-from poolserve.porting import codegen as code
+from poolserve.porting.codegen import Ends, PortCode, write_code
 from poolserve.porting.codegen.graph import OPSET
-from poolserve.porting.models.findings import FoundLayer, lacks_kernel
+from poolserve.porting.models.onnx.comparing import TOLERANCES
 from poolserve.porting.models.onnx.file import WriteError
-from poolserve.porting.models.onnx.runtime import LoadedModel, RuntimeRefusal
-from poolserve.porting.translation import ends_of
-from poolserve.porting.translation.layer import Layer
-from poolserve.porting.translation.search import GREAT_GROWTH, best_port
+from poolserve.porting.models.onnx.node import NodeLayer
+from poolserve.porting.models.onnx.runtime import Feeds, LoadedModel, RuntimeRefusal
+from poolserve.porting.translation import SourceLayer, best_port
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.caveats import Caveat
-from poolserve.schemas.messages.steps import OperatorStep, Step
+from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.targets import find_target
+from poolserve.schemas.targets import Quirk, Target, find_target
 
-_TOLERANCE = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 1e-4, "float64": 1e-9}
-# Cells of a port's largest tensor.
-_SMALL_TRIAL = 1 << 22
-_LARGEST_GATHERING = 1 << 26  # if it is many times the input
-_LARGEST_TRIAL = 1 << 29
-_MOST_TAPS = 1 << 32  # for ONNX Runtime, which visits each tap of each window
+# These count the cells of the largest tensor within a port.
+_SMALL_TRIAL = 2**22  # a trial up to this size is always run
+_LARGEST_TRIAL = 2**29
+_LARGEST_BLOW_UP = 2**26  # for a port that takes many times the memory of its input
+
+_MOST_TAPS = 2**32  # ONNX Runtime visits each tap of each window, and would take minutes for more
+_LARGEST_VALUE = 4  # above the size of any float in a trial
+
+
+class _Trial(NamedTuple):
+    plan: Plan  # the node's, for this input
+    feeds: Feeds
 
 
 class NodePort:
-    def __init__(self, found: FoundLayer, target: str) -> None:
-        self.found, whole = found, find_target(target)
-        usable = (each for each in whole.operators if not lacks_kernel(each.name, found.opset))
-        self._target = replace(whole, operators=tuple(usable))
-        self._layer = Layer(OPERATORS[found.operator], found.params, found.ported_input, strict=True)
-        port = best_port(self._layer, self._target)
-        if not port:
-            raise WriteError(f"{found.name} has no port in opset {found.opset}")
-        self._port = port
-        self._ends = ends_of(self._layer, port)
-        # Indices count over the whole tensor, so with a fixed batch their arithmetic can be folded into constants.
-        has_indices = bool(self._ends.index_dtype or self._ends.takes_indices)
-        if folds_batch := has_indices and found.has_fixed_batch:
-            batch = self._layer.x.shape[0]
-            self._ends = self._ends._replace(
-                input=[batch, *self._ends.input[1:]], output=[batch, *self._ends.output[1:]]
-            )
-        self._keeps_batch = folds_batch or "output_shape" in found.params
+    """The port of one node to a target that reads ONNX. Raises `WriteError` if there is none in the node's opset."""
 
-    def _build(self, steps: list[Step], opset: int) -> ModelProto:
-        """Runs code that was written just now, from validated parameters."""
-        names: dict[str, Any] = {}
-        exec(code.write(steps, self._ends, self._target.operators[0].name, min(opset, OPSET)), names)
-        model: ModelProto = names["model"]
-        return model
+    def __init__(self, node: NodeLayer, target: Target) -> None:
+        if isinstance(target, str):  # TRANSITION
+            target = find_target(target)
+        self._node = node
+        self._target = target.in_opset(node.opset)
+        self._source = SourceLayer(OPERATORS[node.operator], node.params, node.ported_input)
+        port = best_port(self._source, self._target)
+        if port is None:
+            raise WriteError(f"{node.name} has no port in opset {node.opset}")
+        self._port = port
+
+        # Indices count over the whole tensor, so with a fixed batch their arithmetic can be folded into constants.
+        self._ends = port.ends
+        has_indices = bool(self._ends.index_dtype) or self._ends.takes_indices
+        folds_batch = has_indices and node.has_fixed_batch
+        if folds_batch:
+            self._ends = _with_batch(self._ends, self._source.x.shape[0])
+        self._takes_any_batch = not folds_batch and "output_shape" not in node.params
 
     def caveats(self, opset: int) -> list[Caveat]:
-        """Return those that depend on how the steps are written in this opset."""
-        return list(
-            code.write_with_caveats(self._port.steps, self._ends, self._target.operators[0].name, opset).caveats
-        )
+        """Return the caveats that come from how the port has to be written in this opset."""
+        return self._port.write(opset, self._ends).caveats
 
     def at_opset(self, opset: int) -> ModelProto | None:
-        """Return None if that opset lacks a node, an attribute or a dtype that the port needs."""
-        self._check_size()
-        model = self._build(self._port.steps, opset)
+        """Return the port as a model, or None if the opset is too new for the target or lacks what the port needs."""
+        self._refuse_if_huge()
+        if Quirk.IS_ONNX_RUNTIME not in self._target.quirks and opset not in (self._target.opsets or ()):
+            return None
+        model = _model_from(self._port.write(min(opset, OPSET), self._ends))
         try:
             onnx.checker.check_model(model)
             onnx.shape_inference.infer_shapes(_without_output_shapes(model), check_type=True, strict_mode=True)
@@ -81,83 +78,127 @@ class NodePort:
         return model
 
     def runtime_takes_original(self) -> bool:
-        if max(map(math.prod, self._trial_shapes())) > _LARGEST_TRIAL:
+        """Return whether ONNX Runtime runs the node itself in every trial. One that is too large to try does not."""
+        if any(math.prod(shape) > _LARGEST_TRIAL for shape in self._trial_shapes()):
             return False
-        original = _runner(self._original())
-        return all(original(feeds) is not None for _, feeds in self._trials())
+        original = _TrialModel(self._original())
+        return all(original.outputs(trial.feeds) is not None for trial in self._trials())
 
     def verify(self, port: ModelProto) -> None:
-        """Hold the port to the original node in ONNX Runtime, or to poolserve if that refuses it or would be slow."""
-        ported = _runner(port)
-        original = _runner(self._original())
-        for plan, feeds in self._trials():
-            where = f"on {plan.dtype} {list(plan.input_shape)}"
-            if (got := ported(feeds)) is None:
-                raise WriteError(f"the port of {self.found.name} does not run in ONNX Runtime, {where}")
-            judge = "ONNX Runtime's result for the node"
-            is_quick = plan.output_size * math.prod(axis.most_taps for axis in plan.axes) <= _MOST_TAPS
-            if not is_quick or (wanted := original(feeds)) is None:
-                judge = "the node's definition"
-                result = functions.pool(self.found.operator, *feeds.values(), **self._params(plan))
-                wanted = list(result) if isinstance(result, tuple) else [result]
-            if not self._agrees(got, wanted, plan):
-                raise WriteError(f"the port of {self.found.name} differs from {judge}, {where}")
+        """Raise `WriteError` unless the model from `at_opset` gives the node's result in every trial.
+
+        That result is ONNX Runtime's. It is poolserve's where the runtime refuses the node, or would be slow.
+        """
+        ported = _TrialModel(port)
+        original = _TrialModel(self._original())
+        for trial in self._trials():
+            where = f"on {trial.plan.dtype} {list(trial.plan.input_shape)}"
+            outputs = ported.outputs(trial.feeds)
+            if outputs is None:
+                raise WriteError(f"the port of {self._node.name} does not run in ONNX Runtime, {where}")
+            reference = "ONNX Runtime's result for the node"
+            expected = original.outputs(trial.feeds) if _is_quick(trial.plan) else None
+            if expected is None:
+                reference = "the node's definition"
+                expected = self._defined_outputs(trial)
+            if not self._agree(outputs, expected, trial.plan):
+                raise WriteError(f"the port of {self._node.name} differs from {reference}, {where}")
 
     def _original(self) -> ModelProto:
-        step = OperatorStep(operator=self.found.operator, params=self.found.params)
-        return _without_output_shapes(self._build([step], self.found.opset))
+        """Return the node itself as a model, with the same inputs as its port."""
+        step = OperatorStep(operator=self._node.operator, params=self._node.params)
+        code = write_code([step], self._ends, self._target, min(self._node.opset, OPSET))
+        return _without_output_shapes(_model_from(code))
 
-    def _params(self, plan: Plan) -> dict[str, Any]:
-        return self.found.params | ({"output_shape": plan.output_shape} if "output_shape" in self.found.params else {})
+    def _defined_outputs(self, trial: _Trial) -> list[Array]:
+        """Compute the node's outputs with poolserve."""
+        params = dict(self._node.params)
+        if "output_shape" in params:
+            params["output_shape"] = trial.plan.output_shape
+        result = functions.pool(self._node.operator, trial.feeds["x"], trial.feeds.get("indices"), **params)
+        return list(result) if isinstance(result, tuple) else [result]
 
-    def _trial_shapes(self) -> list[Shape]:
-        """Return each size that the search looked at, and a batch of 2, as far as those are small enough."""
-        own, *others = shapes(self._layer.work(any_size=False).dims)
-        if self._keeps_batch:
-            candidates = [own, *others]
-            smallest = own
-        else:
-            candidates = [(2, *own[1:]), *others]
-            smallest = (1, *own[1:])
-        small = [shape for shape in dict.fromkeys(candidates) if self._cells_needed(shape) <= _SMALL_TRIAL]
-        return small or [smallest]
-
-    def _cells_needed(self, shape: Shape) -> float:
-        return math.prod(shape) * self._port.growth
-
-    def _check_size(self) -> None:
-        """Refuse a port that nobody could use, before its tables are made."""
-        growth = self._port.growth
-        cells = max(map(self._cells_needed, self._trial_shapes()))
-        if growth >= GREAT_GROWTH and cells > _LARGEST_GATHERING:
-            raise WriteError(f"the port of {self.found.name} would take {growth:.0f} times the memory of its input")
-        if cells > _LARGEST_TRIAL:
-            raise WriteError(f"the port of {self.found.name} has over {_LARGEST_TRIAL:,} cells, too many to try it")
-
-    def _trials(self) -> Iterator[tuple[Plan, dict[str, Array]]]:
-        rng = np.random.default_rng(0)
-        for shape in self._trial_shapes():
-            plan = Review(OPERATORS[self.found.operator], self.found.params, shape, self._layer.x.dtype).plan()
-            # Mostly negative, so that padding with zeros shows, and exact in float16.
-            low = 0 if plan.dtype.kind == "u" else -100
-            x = rng.integers(low, low + 127, shape, np.int8).astype(plan.dtype)
-            feeds = {"x": x / plan.dtype.type(32) if is_float(plan.dtype) else x}
-            if plan.reduction is Reduction.UNPOOL:
-                plane, cells = plan.output_size // plan.outer, np.arange(x.size).reshape(plan.outer, -1)
-                feeds["indices"] = (cells % cells.shape[1] % plane + cells // cells.shape[1] * plane).reshape(shape)
-            yield plan, feeds
-
-    def _agrees(self, got: list[Array], wanted: list[Array], plan: Plan) -> bool:
-        if [each.shape for each in got] != [each.shape for each in wanted]:
+    def _agree(self, outputs: list[Array], expected: list[Array], plan: Plan) -> bool:
+        """Return whether maxima and indices are equal, and sums close in the narrowest dtype that they went through."""
+        if [array.shape for array in outputs] != [array.shape for array in expected]:
             return False
         if plan.reduction in (Reduction.MAX, Reduction.UNPOOL):
-            return all(map(np.array_equal, got, wanted))
-        tolerance = max(_TOLERANCE[name] for name in (plan.dtype.name, self._port.dtype))
-        return bool(np.allclose(got[0], wanted[0], tolerance, 4 * tolerance))
+            return all(map(np.array_equal, outputs, expected))
+        tolerance = max(TOLERANCES[plan.dtype.name].node, TOLERANCES[self._port.dtype].node)
+        return bool(np.allclose(outputs[0], expected[0], rtol=tolerance, atol=_LARGEST_VALUE * tolerance))
+
+    def _trials(self) -> Iterator[_Trial]:
+        rng = np.random.default_rng(0)
+        for shape in self._trial_shapes():
+            plan = Review(OPERATORS[self._node.operator], self._node.params, shape, self._source.x.dtype).plan()
+            feeds = {"x": _random_input(rng, shape, plan.dtype)}
+            if plan.reduction is Reduction.UNPOOL:
+                feeds["indices"] = _unpooling_indices(plan).reshape(shape)
+            yield _Trial(plan, feeds)
+
+    def _trial_shapes(self) -> list[Shape]:
+        """Return the shapes that the search for the port looked at, as far as they are small, or else just one.
+
+        A port for any batch is tried with a batch of 2, which shows images that are mixed up.
+        """
+        own_shape, *other_shapes = self._source.probe_shapes()
+        first_choice = own_shape
+        last_resort = own_shape
+        if self._takes_any_batch:
+            first_choice = (2, *own_shape[1:])
+            last_resort = (1, *own_shape[1:])
+        candidates = dict.fromkeys([first_choice, *other_shapes])
+        small_shapes = [shape for shape in candidates if self._cells_needed(shape) <= _SMALL_TRIAL]
+        return small_shapes or [last_resort]
+
+    def _cells_needed(self, shape: Shape) -> float:
+        """Return the size of the port's largest tensor for an input of this shape."""
+        return math.prod(shape) * self._port.growth
+
+    def _refuse_if_huge(self) -> None:
+        """Raise `WriteError` for a port that nobody could use, before its tables of indices are made."""
+        name = self._node.name
+        cells = max(map(self._cells_needed, self._trial_shapes()))
+        if self._port.takes_much_memory and cells > _LARGEST_BLOW_UP:
+            raise WriteError(f"the port of {name} would take {self._port.growth:.0f} times the memory of its input")
+        if cells > _LARGEST_TRIAL:
+            raise WriteError(f"the port of {name} has over {_LARGEST_TRIAL:,} cells, too many to try it")
+
+
+class _TrialModel:
+    """A model that ONNX Runtime may well refuse, when it loads it or when it runs it."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self._loaded: LoadedModel | None
+        try:
+            self._loaded = LoadedModel(model)
+        except RuntimeRefusal:
+            self._loaded = None
+
+    def outputs(self, feeds: Feeds) -> list[Array] | None:
+        """Run the model, or return None if the runtime refuses."""
+        if self._loaded is None:
+            return None
+        try:
+            return self._loaded.run(feeds)
+        except RuntimeRefusal:
+            return None
+
+
+def _with_batch(ends: Ends, batch: int) -> Ends:
+    return ends._replace(input=[batch, *ends.input[1:]], output=[batch, *ends.output[1:]])
+
+
+def _model_from(code: PortCode) -> ModelProto:
+    """Run code that defines `model`. poolserve wrote it just now, from validated parameters."""
+    namespace: dict[str, Any] = {}
+    exec(code.text, namespace)
+    model: ModelProto = namespace["model"]
+    return model
 
 
 def _without_output_shapes(model: ModelProto) -> ModelProto:
-    """Return a copy that is not held to its shapes, which ONNX's inference gets wrong under `ceil_mode`."""
+    """Return a copy that is not held to its outputs' shapes, which ONNX's inference gets wrong under `ceil_mode`."""
     copy = ModelProto()
     copy.CopyFrom(model)
     for output in copy.graph.output:
@@ -165,16 +206,27 @@ def _without_output_shapes(model: ModelProto) -> ModelProto:
     return copy
 
 
-def _runner(model: ModelProto) -> Callable[[dict[str, Array]], list[Array] | None]:
-    """Return a function that runs the model, and gives None where ONNX Runtime refuses."""
-    try:
-        session = LoadedModel(model)
-    except RuntimeRefusal:
-        return lambda feeds: None
+def _is_quick(plan: Plan) -> bool:
+    """Return whether ONNX Runtime would pool this in seconds."""
+    taps_per_window = math.prod(axis.most_taps for axis in plan.axes)
+    return plan.output_size * taps_per_window <= _MOST_TAPS
 
-    def run(feeds: dict[str, Array]) -> list[Array] | None:
-        with contextlib.suppress(RuntimeRefusal):
-            return session.run(feeds)
-        return None
 
-    return run
+def _random_input(rng: np.random.Generator, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Return values that are mostly negative, so that padding with zeros shows, and that float16 holds exactly."""
+    lowest = 0 if dtype.kind == "u" else -100
+    cells = rng.integers(lowest, lowest + 127, shape, np.int8).astype(dtype)
+    if is_float(dtype):
+        cells /= dtype.type(32)
+    return cells
+
+
+def _unpooling_indices(plan: Plan) -> Array:
+    """Return indices that send the cells of each plane, in order, to the start of the same plane of the output.
+
+    Two planes of 2 cells, each unpooled to 4, get [[0, 1], [4, 5]].
+    """
+    cells_in = math.prod(plan.input_shape) // plan.outer
+    cells_out = plan.output_size // plan.outer
+    plane_starts = np.arange(plan.outer)[:, None] * cells_out
+    return plane_starts + np.arange(cells_in) % cells_out

@@ -1,11 +1,9 @@
 """Runs a model in ONNX Runtime, quietly and in any dtype."""
 
-import contextlib
 import ctypes
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -13,7 +11,11 @@ from onnx import ModelProto, TensorProto, defs, helper
 
 from poolserve.kernels.plan import Array
 
-_ONLY_FATAL_ERRORS = 4
+Feeds = Mapping[str, Array]  # a model's inputs by their names
+
+ALL_CORES = 0  # as a number of threads
+_ONLY_FATAL_ERRORS = 4  # as a level of logging
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class RuntimeRefusal(Exception):
@@ -21,49 +23,56 @@ class RuntimeRefusal(Exception):
 
 
 class LoadedModel:
-    """`folder` holds the model's external weights. With `threads` of 0, it uses every core."""
+    """A model that is ready to run on the CPU. `folder` holds its external weights. Raises `RuntimeRefusal`."""
 
     def __init__(self, model: ModelProto, folder: Path = Path(), threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ONLY_FATAL_ERRORS
         options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.absolute()))
+        options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder.absolute()))
         onnxruntime.set_seed(0)  # so that two models with random nodes can be compared
         try:
             self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no other base
             raise RuntimeRefusal(str(error).strip()) from None
 
-    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+    def run(self, feeds: Feeds) -> list[Array]:
+        """Return the model's outputs, or raise `RuntimeRefusal`."""
         options = onnxruntime.RunOptions()
         options.log_severity_level = _ONLY_FATAL_ERRORS
         try:
             # The plain `run` takes and gives only the dtypes that NumPy has itself, which leaves out bfloat16.
-            values = {name: _as_value(array) for name, array in feeds.items()}
-            return list(map(_from_value, self._session.run_with_ort_values(None, values, options)))
+            inputs = {name: _as_runtime_value(array) for name, array in feeds.items()}
+            outputs = self._session.run_with_ort_values(None, inputs, options)
+            return [_as_array(output) for output in outputs]
         except Exception as error:
             raise RuntimeRefusal(str(error).strip()) from None
 
 
 @functools.cache
 def newest_opset() -> int:
-    """Return the newest that the installed ONNX Runtime loads, which it does not state."""
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    """Return the newest opset that the installed ONNX Runtime loads. It does not say, so a tiny model is tried."""
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [1])
     graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
     for opset in range(defs.onnx_opset_version(), 0, -1):
-        with contextlib.suppress(RuntimeRefusal):
-            LoadedModel(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8))
-            return opset
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+        try:
+            LoadedModel(model)
+        except RuntimeRefusal:
+            continue
+        return opset
     raise RuntimeRefusal("it loads no model at all")
 
 
-def _as_value(array: Array) -> Any:
+def _as_runtime_value(array: Array) -> onnxruntime.OrtValue:
     element = helper.np_dtype_to_tensor_dtype(array.dtype)
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element)
 
 
-def _from_value(value: Any) -> Array:
+def _as_array(value: onnxruntime.OrtValue) -> Array:
     if not value.is_tensor():
         raise TypeError("one of its outputs is not a tensor")
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(data, helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
+    dtype = helper.tensor_dtype_to_np_dtype(value.element_type())
+    return np.frombuffer(data, dtype).reshape(value.shape())

@@ -17,10 +17,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from poolserve.core.layers.parsing import WrittenCall
-from poolserve.porting.models.findings import FoundLayer
+from poolserve.porting.models.reader import FoundLayer
 from poolserve.porting.models.torch.copying import Copier
 from poolserve.porting.models.torch.writes import memories_in, written_by
 from poolserve.schemas.dtype_names import dtype_name
+from poolserve.schemas.messages.findings import Unknown
 from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.names import spellings
 from poolserve.schemas.operator.parameters import plain
@@ -103,7 +104,7 @@ class _Recorder(TorchFunctionMode):
             layer = _as_layer(self._name(function), function, args, kwargs, result)
             if isinstance(func, OpOverload | OpOverloadPacket) and "unpool" in function:
                 layer.params = {}
-                layer.unknown_because = f"{func} is not told the kernel and the stride."
+                layer.mark_unknown(Unknown.RUN_TIME_PARAMETER, f"{func} is not told the kernel and the stride.")
             self.layers.append(layer)
         return result
 
@@ -183,7 +184,9 @@ def _as_layer(name: str, function: str, args: Any, kwargs: Mapping[str, Any], re
     operator = f"torch.nn.functional.{function}"
     if x.is_quantized:
         reason = "poolserve does not compute torch's quantised pooling."
-        return FoundLayer(name, function, operator, params={}, input=spec, unknown_because=reason)
+        return FoundLayer(
+            name, function, operator, params={}, input=spec, unknown_because=Unknown.UNSUPPORTED, reason=reason
+        )
     spelling = spellings().get(operator)
     if not spelling:
         return FoundLayer(name=name, op_type=function, operator=operator, params={}, input=spec)
