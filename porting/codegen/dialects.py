@@ -1,108 +1,123 @@
-"""How each Python framework spells the operations around a pooling call."""
+"""How each Python framework spells the operations around a pooling call.
 
-from typing import NamedTuple
+A template's fields are `{x}` and the arguments that `Operation` lists, as Python literals. Some have one more:
 
+    PAD, PAD_EDGES   {flat_pads}   the counts in one tuple, from the last axis: (left, right, top, bottom)
+    JOIN_EDGES       {parts}       the list to join: [x[:, :1], x, x[:, -1:]]
+    TAKE, SLICE      {index}       the subscript: `:, :, ::2`
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from poolserve.porting.codegen.operations import Operation, check_spellings
 from poolserve.schemas.targets import CodeWriter
 
 
-class Dialect(NamedTuple):
-    """Format strings. `x` is the tensor, `flat_pads` runs from the last axis, and `index` is a subscript."""
-
-    module: str
-    cast: str
-    transpose: str
-    reshape: str
-    unsqueeze: str
-    squeeze: str
-    pad: str
-    join_edges: str
-    take: str
-    clip: str
-    where: str
-    arange: str
-    ones_like: str
-    max: str
-    mean: str
-    sum: str
-    index_table: str = "{name}"
-    table: str = "{name}"
-    size: str = "{x}.shape[{axis}]"
-    not_negative: str = "max({x}, 0)"  # of a size
-    slice: str = "{x}[{index}]"
-    is_maximum: str = "({x} == {other})"
-    nonzero: str = "{x} != 0"
-    pad_edges: str = ""
-    pad_zeros: str = ""  # in place of `pad`
-    abs: str = "abs({x})"
-    integer_transpose: str = ""  # what must follow a transpose of integers
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    module: str  # what follows `import`
+    templates: Mapping[Operation, str]
+    index_table: str = "{name}"  # turns a NumPy array of positions into a tensor
+    value_table: str = "{name}"  # turns a NumPy array into a tensor like `y`, which an earlier step has set
+    zero_pad: str | None = None  # in place of the template for PAD, if the value is 0
+    integer_transpose: str | None = None  # in place of the template for TRANSPOSE, if the tensor holds integers
+    has_gradient: bool = True
     pads_by_size: bool = True  # whether a pad's counts may be worked out at run time
-    layer_dtype: bool = False  # whether a layer must be told its input's dtype
-    counting_pool: str = ""  # defines `pool` by a function `at_run_time`, which works out sizes or indices
+    pools_with_poolserve: bool = False  # whether operators are called through `poolserve.pool`
+    layers_take_dtype: bool = False  # whether a layer must be told its input's dtype
+    # For a port that works out sizes or indices: code that defines `pool` by a function `at_run_time`.
+    layer_wrapper: str | None = None
 
+    def __post_init__(self) -> None:
+        check_spellings(self.templates, self.has_gradient)
+
+
+_USUAL_TEMPLATES = {
+    Operation.SLICE: "{x}[{index}]",
+    Operation.ABS: "abs({x})",
+    Operation.IS_MAXIMUM: "({x} == {maximum})",
+    Operation.NONZERO: "{x} != 0",
+    Operation.SIZE: "{x}.shape[{axis}]",
+    Operation.NOT_NEGATIVE: "max({x}, 0)",
+}
 
 _TORCH = Dialect(
-    "torch",
-    cast="{x}.to(torch.{dtype})",
-    transpose="{x}.permute{order}",
-    reshape="{x}.reshape({shape})",
-    unsqueeze="{x}.unsqueeze({axis})",
-    squeeze="{x}.squeeze({axes})",
-    pad="torch.nn.functional.pad({x}, {flat_pads}, value={value})",
-    pad_edges='torch.nn.functional.pad({x}, {flat_pads}, mode="replicate")',
-    join_edges="torch.cat({parts}, {axis})",
-    take="{x}[{index}]",
-    clip="{x}.clamp(min={low}).clamp(max={high})",
-    where="torch.where({condition}, {x}, {otherwise})",
-    arange="torch.arange({x}, device=x.device)",
-    ones_like="torch.ones_like({x})",
-    max="{x}.amax({axes}, keepdim={keepdims})",
-    mean="{x}.mean({axes}, keepdim={keepdims})",
-    sum="{x}.sum({axes}, keepdim={keepdims})",
+    module="torch",
+    templates={
+        **_USUAL_TEMPLATES,
+        Operation.CAST: "{x}.to(torch.{dtype})",
+        Operation.TRANSPOSE: "{x}.permute{order}",
+        Operation.RESHAPE: "{x}.reshape({shape})",
+        Operation.UNSQUEEZE: "{x}.unsqueeze({axis})",
+        Operation.SQUEEZE: "{x}.squeeze({axes})",
+        Operation.PAD: "torch.nn.functional.pad({x}, {flat_pads}, value={value})",
+        Operation.PAD_EDGES: 'torch.nn.functional.pad({x}, {flat_pads}, mode="replicate")',
+        Operation.JOIN_EDGES: "torch.cat({parts}, {axis})",
+        Operation.TAKE: "{x}[{index}]",
+        Operation.CLIP: "{x}.clamp(min={low}).clamp(max={high})",
+        Operation.WHERE: "torch.where({condition}, {x}, {otherwise})",
+        Operation.ARANGE: "torch.arange({x}, device=x.device)",
+        Operation.ONES_LIKE: "torch.ones_like({x})",
+        Operation.MAX: "{x}.amax({axes}, keepdim={keepdims})",
+        Operation.MEAN: "{x}.mean({axes}, keepdim={keepdims})",
+        Operation.SUM: "{x}.sum({axes}, keepdim={keepdims})",
+    },
     index_table="torch.as_tensor({name}, device=x.device)",
-    table="y.new_tensor({name})",
-    integer_transpose=".contiguous()",  # or its maximum counts cells in the tensor's own small dtype, and refuses
+    value_table="y.new_tensor({name})",
+    # torch's maximum of integers that are not contiguous counts cells in their own small dtype, and refuses many.
+    integer_transpose="{x}.permute{order}.contiguous()",
 )
+
 _MINDSPORE = Dialect(
-    "mindspore",
-    cast="{x}.astype(mindspore.{dtype})",
-    transpose="{x}.permute{order}",
-    reshape="{x}.reshape({shape})",
-    unsqueeze="{x}.unsqueeze({axis})",
-    squeeze="{x}.squeeze({axes})",
-    pad="mindspore.ops.pad({x}, {flat_pads}, value={value})",
-    pad_zeros="mindspore.ops.Pad({pads})({x})",  # unlike the function, it exports to ONNX
-    join_edges="mindspore.ops.cat({parts}, {axis})",
-    take="mindspore.ops.gather({x}, {cells}, {axis})",
-    clip="mindspore.ops.minimum(mindspore.ops.maximum({x}, {low}), {high})",
-    where="mindspore.ops.where({condition}, {x}, {otherwise})",
-    arange="mindspore.ops.arange({x})",
-    ones_like="mindspore.ops.ones_like({x})",
-    max="mindspore.ops.amax({x}, {axes}, {keepdims})",
-    mean="mindspore.ops.mean({x}, {axes}, {keepdims})",
-    sum="mindspore.ops.sum({x}, {axes}, {keepdims})",
+    module="mindspore",
+    templates={
+        **_USUAL_TEMPLATES,
+        Operation.CAST: "{x}.astype(mindspore.{dtype})",
+        Operation.TRANSPOSE: "{x}.permute{order}",
+        Operation.RESHAPE: "{x}.reshape({shape})",
+        Operation.UNSQUEEZE: "{x}.unsqueeze({axis})",
+        Operation.SQUEEZE: "{x}.squeeze({axes})",
+        Operation.PAD: "mindspore.ops.pad({x}, {flat_pads}, value={value})",
+        Operation.JOIN_EDGES: "mindspore.ops.cat({parts}, {axis})",
+        Operation.TAKE: "mindspore.ops.gather({x}, {cells}, {axis})",
+        Operation.CLIP: "mindspore.ops.minimum(mindspore.ops.maximum({x}, {low}), {high})",
+        Operation.WHERE: "mindspore.ops.where({condition}, {x}, {otherwise})",
+        Operation.ARANGE: "mindspore.ops.arange({x})",
+        Operation.ONES_LIKE: "mindspore.ops.ones_like({x})",
+        Operation.MAX: "mindspore.ops.amax({x}, {axes}, {keepdims})",
+        Operation.MEAN: "mindspore.ops.mean({x}, {axes}, {keepdims})",
+        Operation.SUM: "mindspore.ops.sum({x}, {axes}, {keepdims})",
+    },
+    zero_pad="mindspore.ops.Pad({pads})({x})",  # unlike `ops.pad`, it exports to ONNX
     index_table="mindspore.Tensor({name})",
-    table="mindspore.Tensor({name}, y.dtype)",
+    value_table="mindspore.Tensor({name}, y.dtype)",
 )
+
 _TENSORFLOW = Dialect(
-    "tensorflow as tf",
-    cast="tf.cast({x}, tf.{dtype})",
-    transpose="tf.transpose({x}, {order})",
-    reshape="tf.reshape({x}, {shape})",
-    unsqueeze="tf.expand_dims({x}, {axis})",
-    squeeze="tf.squeeze({x}, {axes})",
-    pad="tf.pad({x}, {pads}, constant_values={value})",
-    join_edges="tf.concat({parts}, {axis})",
-    take="tf.gather({x}, {cells}, axis={axis})",
-    clip="tf.minimum(tf.maximum({x}, {low}), {high})",
-    where="tf.where({condition}, {x}, {otherwise})",
-    arange="tf.range({x})",
-    ones_like="tf.ones_like({x})",
-    max="tf.reduce_max({x}, {axes}, keepdims={keepdims})",
-    mean="tf.reduce_mean({x}, {axes}, keepdims={keepdims})",
-    sum="tf.reduce_sum({x}, {axes}, keepdims={keepdims})",
-    size="tf.shape({x}, tf.int64)[{axis}]",
-    not_negative="tf.maximum({x}, 0)",
+    module="tensorflow as tf",
+    templates={
+        **_USUAL_TEMPLATES,
+        Operation.CAST: "tf.cast({x}, tf.{dtype})",
+        Operation.TRANSPOSE: "tf.transpose({x}, {order})",
+        Operation.RESHAPE: "tf.reshape({x}, {shape})",
+        Operation.UNSQUEEZE: "tf.expand_dims({x}, {axis})",
+        Operation.SQUEEZE: "tf.squeeze({x}, {axes})",
+        Operation.PAD: "tf.pad({x}, {pads}, constant_values={value})",
+        Operation.JOIN_EDGES: "tf.concat({parts}, {axis})",
+        Operation.TAKE: "tf.gather({x}, {cells}, axis={axis})",
+        Operation.CLIP: "tf.minimum(tf.maximum({x}, {low}), {high})",
+        Operation.WHERE: "tf.where({condition}, {x}, {otherwise})",
+        Operation.ARANGE: "tf.range({x})",
+        Operation.ONES_LIKE: "tf.ones_like({x})",
+        Operation.MAX: "tf.reduce_max({x}, {axes}, keepdims={keepdims})",
+        Operation.MEAN: "tf.reduce_mean({x}, {axes}, keepdims={keepdims})",
+        Operation.SUM: "tf.reduce_sum({x}, {axes}, keepdims={keepdims})",
+        Operation.SIZE: "tf.shape({x}, tf.int64)[{axis}]",
+        Operation.NOT_NEGATIVE: "tf.maximum({x}, 0)",
+    },
 )
+
 _KERAS_LAYER = '''class Pool(keras.layers.Layer):
     """Sizes and indices are worked out in a layer, as a `keras.Input` has no values yet."""
 
@@ -111,50 +126,60 @@ _KERAS_LAYER = '''class Pool(keras.layers.Layer):
 
 
 pool = Pool(autocast=False)'''
+
 _KERAS = Dialect(
-    "keras",
-    cast='keras.ops.cast({x}, "{dtype}")',
-    transpose="keras.ops.transpose({x}, {order})",
-    reshape="keras.ops.reshape({x}, {shape})",
-    unsqueeze="keras.ops.expand_dims({x}, {axis})",
-    squeeze="keras.ops.squeeze({x}, {axes})",
-    pad="keras.ops.pad({x}, {pads}, constant_values={value})",
-    join_edges="keras.ops.concatenate({parts}, {axis})",
-    take="keras.ops.take({x}, {cells}, axis={axis})",
-    clip="keras.ops.minimum(keras.ops.maximum({x}, {low}), {high})",
-    where="keras.ops.where({condition}, {x}, {otherwise})",
-    arange='keras.ops.arange({x}, dtype="int64")',
-    ones_like="keras.ops.ones_like({x})",
-    max="keras.ops.max({x}, {axes}, keepdims={keepdims})",
-    mean="keras.ops.mean({x}, {axes}, keepdims={keepdims})",
-    sum="keras.ops.sum({x}, {axes}, keepdims={keepdims})",
-    table="keras.ops.convert_to_tensor({name}, y.dtype)",
-    size='keras.ops.cast(keras.ops.shape({x})[{axis}], "int64")',
-    not_negative="keras.ops.maximum({x}, 0)",
-    is_maximum="keras.ops.equal({x}, {other})",
-    nonzero="keras.ops.not_equal({x}, 0)",
+    module="keras",
+    templates={
+        **_USUAL_TEMPLATES,
+        Operation.CAST: 'keras.ops.cast({x}, "{dtype}")',
+        Operation.TRANSPOSE: "keras.ops.transpose({x}, {order})",
+        Operation.RESHAPE: "keras.ops.reshape({x}, {shape})",
+        Operation.UNSQUEEZE: "keras.ops.expand_dims({x}, {axis})",
+        Operation.SQUEEZE: "keras.ops.squeeze({x}, {axes})",
+        Operation.PAD: "keras.ops.pad({x}, {pads}, constant_values={value})",
+        Operation.JOIN_EDGES: "keras.ops.concatenate({parts}, {axis})",
+        Operation.TAKE: "keras.ops.take({x}, {cells}, axis={axis})",
+        Operation.CLIP: "keras.ops.minimum(keras.ops.maximum({x}, {low}), {high})",
+        Operation.WHERE: "keras.ops.where({condition}, {x}, {otherwise})",
+        Operation.ARANGE: 'keras.ops.arange({x}, dtype="int64")',
+        Operation.ONES_LIKE: "keras.ops.ones_like({x})",
+        Operation.MAX: "keras.ops.max({x}, {axes}, keepdims={keepdims})",
+        Operation.MEAN: "keras.ops.mean({x}, {axes}, keepdims={keepdims})",
+        Operation.SUM: "keras.ops.sum({x}, {axes}, keepdims={keepdims})",
+        Operation.SIZE: 'keras.ops.cast(keras.ops.shape({x})[{axis}], "int64")',
+        Operation.NOT_NEGATIVE: "keras.ops.maximum({x}, 0)",
+        Operation.IS_MAXIMUM: "keras.ops.equal({x}, {maximum})",
+        Operation.NONZERO: "keras.ops.not_equal({x}, 0)",
+    },
+    value_table="keras.ops.convert_to_tensor({name}, y.dtype)",
     pads_by_size=False,  # after such a pad, Keras would no longer know the number of channels
-    layer_dtype=True,
-    counting_pool=_KERAS_LAYER,
+    layers_take_dtype=True,
+    layer_wrapper=_KERAS_LAYER,
 )
-NUMPY = Dialect(
-    "poolserve",
-    cast='{x}.astype("{dtype}")',
-    transpose="{x}.transpose{order}",
-    reshape="{x}.reshape({shape})",
-    unsqueeze="np.expand_dims({x}, {axis})",
-    squeeze="{x}.squeeze({axes})",
-    pad="np.pad({x}, {pads}, constant_values={value})",
-    join_edges="np.concatenate({parts}, {axis})",
-    take="{x}.take({cells}, axis={axis})",
-    clip="np.clip({x}, {low}, {high})",
-    where="np.where({condition}, {x}, {otherwise})",
-    arange="np.arange({x})",
-    ones_like="np.ones_like({x})",
-    max="{x}.max({axes}, keepdims={keepdims})",
-    mean="{x}.mean({axes}, keepdims={keepdims})",
-    sum="{x}.sum({axes}, keepdims={keepdims})",
-    table="{name}.astype(y.dtype)",
+
+_NUMPY = Dialect(
+    module="poolserve",
+    templates={
+        **_USUAL_TEMPLATES,
+        Operation.CAST: '{x}.astype("{dtype}")',
+        Operation.TRANSPOSE: "{x}.transpose{order}",
+        Operation.RESHAPE: "{x}.reshape({shape})",
+        Operation.UNSQUEEZE: "np.expand_dims({x}, {axis})",
+        Operation.SQUEEZE: "{x}.squeeze({axes})",
+        Operation.PAD: "np.pad({x}, {pads}, constant_values={value})",
+        Operation.JOIN_EDGES: "np.concatenate({parts}, {axis})",
+        Operation.TAKE: "{x}.take({cells}, axis={axis})",
+        Operation.CLIP: "np.clip({x}, {low}, {high})",
+        Operation.WHERE: "np.where({condition}, {x}, {otherwise})",
+        Operation.ARANGE: "np.arange({x})",
+        Operation.ONES_LIKE: "np.ones_like({x})",
+        Operation.MAX: "{x}.max({axes}, keepdims={keepdims})",
+        Operation.MEAN: "{x}.mean({axes}, keepdims={keepdims})",
+        Operation.SUM: "{x}.sum({axes}, keepdims={keepdims})",
+    },
+    value_table="{name}.astype(y.dtype)",
+    has_gradient=False,
+    pools_with_poolserve=True,
 )
 
 DIALECTS = {
@@ -162,5 +187,5 @@ DIALECTS = {
     CodeWriter.MINDSPORE: _MINDSPORE,
     CodeWriter.TENSORFLOW: _TENSORFLOW,
     CodeWriter.KERAS: _KERAS,
-    CodeWriter.NUMPY: NUMPY,
+    CodeWriter.NUMPY: _NUMPY,
 }

@@ -2,84 +2,99 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from poolserve.porting.codegen.writer import Ends, call_text, file_text, literal
+from poolserve.porting.codegen.text import INDENT, call_text, collection_text, file_text, literal
+from poolserve.porting.codegen.writer import INDICES, INPUT, OUTPUT, Ends
 
-IR_VERSION = 10
-_FLOATS = {"float32": "FLOAT", "float64": "DOUBLE"}
+_IR_VERSION = 10
+_FLOAT_TYPES = {"float32": "FLOAT", "float64": "DOUBLE"}  # every other type has its dtype's name, in capitals
+_MAKE_INITIALIZERS = "initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]"
 
 
 @dataclass
-class GraphNode:
-    kind: str
+class Node:
+    op_type: str
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, str]  # as source text
 
 
-class NodeList:
+class Graph:
     def __init__(self) -> None:
-        self.nodes: list[GraphNode] = []
-        self._constants: dict[str, str] = {}  # names by their text
-        self._uses = Counter(["x", "y", "indices"])
+        self.nodes: list[Node] = []
+        self._constant_names: dict[str, str] = {}  # by their NumPy formulas
+        self._name_uses = Counter([INPUT, OUTPUT, INDICES])
 
     def new_name(self, name: str) -> str:
-        self._uses[name] += 1
-        return name if self._uses[name] == 1 else f"{name}_{self._uses[name]}"
+        """Return a name that no value has yet: `pad`, then `pad_2`."""
+        self._name_uses[name] += 1
+        uses = self._name_uses[name]
+        if uses == 1:
+            return name
+        return f"{name}_{uses}"
 
-    def constant(self, name: str, text: str) -> str:
-        """Return the name of the constant that this NumPy expression gives."""
-        if text not in self._constants:
-            self._constants[text] = self.new_name(name)
-        return self._constants[text]
+    def constant(self, name: str, formula: str) -> str:
+        """Return the name of the constant that a NumPy formula gives. Equal formulas share one constant."""
+        if formula not in self._constant_names:
+            self._constant_names[formula] = self.new_name(name)
+        return self._constant_names[formula]
 
     def source(self, ends: Ends, opset: int, definitions: Sequence[str], outputs: Sequence[str]) -> str:
-        """Return the whole file. The graph's outputs are renamed to `y` and `indices`."""
-        names = dict(zip(outputs, ("y", "indices"), strict=False))
-        inputs = [declared("x", ends.dtype, ends.input)]
-        if ends.takes_indices:
-            inputs.append(declared("indices", "int64", ends.input))
-        results = [declared("y", ends.dtype, ends.output)]
-        if len(outputs) > 1:
-            results.append(declared("indices", str(ends.index_dtype), ends.output))
-        imports = "from onnx import TensorProto, helper"
-        graph = 'nodes, "pool", inputs, outputs'
+        """Return the whole file. The values named in `outputs` are renamed to `y` and `indices`."""
+        import_line = "from onnx import TensorProto, helper"
+        graph_arguments = 'nodes, "pool", inputs, outputs'
         blocks = list(definitions)
-        if self._constants:
-            constants = [f'"{name}": {text}' for text, name in self._constants.items()]
-            blocks.append(_listing("constants = {", constants, "}"))
-            blocks.append("initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]")
-            imports += ", numpy_helper"
-            graph += ", initializers"
+        if self._constant_names:
+            import_line += ", numpy_helper"
+            graph_arguments += ", initializers"
+            constants = [f'"{name}": {formula}' for formula, name in self._constant_names.items()]
+            blocks.append(collection_text("constants = {", constants, "}"))
+            blocks.append(_MAKE_INITIALIZERS)
+
+        new_names = dict(zip(outputs, (OUTPUT, INDICES), strict=False))
+        nodes = [_node_text(node, new_names) for node in self.nodes]
         opsets = f'[helper.make_opsetid("", {opset})]'
         blocks += [
-            _listing("nodes = [", [_node_text(node, names) for node in self.nodes], "]"),
-            _listing("inputs = [", inputs, "]"),
-            _listing("outputs = [", results, "]"),
-            f"graph = helper.make_graph({graph})",
-            f"model = helper.make_model(graph, opset_imports={opsets}, ir_version={IR_VERSION})",
+            collection_text("nodes = [", nodes, "]"),
+            collection_text("inputs = [", _declared_inputs(ends), "]"),
+            collection_text("outputs = [", _declared_outputs(ends, has_indices=len(outputs) > 1), "]"),
+            f"graph = helper.make_graph({graph_arguments})",
+            f"model = helper.make_model(graph, opset_imports={opsets}, ir_version={_IR_VERSION})",
         ]
-        return file_text([imports], blocks)
+        return file_text(import_line, blocks)
 
 
-def element(dtype: str) -> str:
-    return f"TensorProto.{_FLOATS.get(dtype, dtype.upper())}"
+def element_type(dtype: str) -> str:
+    """Return ONNX's name for a dtype as source text, such as `TensorProto.FLOAT`."""
+    return f"TensorProto.{_FLOAT_TYPES.get(dtype, dtype.upper())}"
 
 
-def declared(name: str, dtype: str, shape: Sequence[int | str | None]) -> str:
-    return f'helper.make_tensor_value_info("{name}", {element(dtype)}, [{", ".join(map(literal, shape))}])'
+def _declared_inputs(ends: Ends) -> list[str]:
+    inputs = [_declaration(INPUT, ends.dtype, ends.input)]
+    if ends.takes_indices:
+        inputs.append(_declaration(INDICES, "int64", ends.input))
+    return inputs
 
 
-def _node_text(node: GraphNode, names: dict[str, str]) -> str:
-    inputs = json.dumps([names.get(name, name) for name in node.inputs])
-    outputs = json.dumps([names.get(name, name) for name in node.outputs])
-    keywords = [f"{name}={text}" for name, text in node.attributes.items()]
-    return call_text("helper.make_node", [f'"{node.kind}"', inputs, outputs, *keywords], "    ").lstrip()
+def _declared_outputs(ends: Ends, has_indices: bool) -> list[str]:
+    outputs = [_declaration(OUTPUT, ends.dtype, ends.output)]
+    if has_indices:
+        assert ends.index_dtype
+        outputs.append(_declaration(INDICES, ends.index_dtype, ends.output))
+    return outputs
 
 
-def _listing(start: str, items: Sequence[str], end: str) -> str:
-    if len(items) == 1 and "\n" not in items[0] and len(items[0]) < 90:
-        return f"{start}{items[0]}{end}"
-    return "".join([start, *(f"\n    {item}," for item in items), "\n", end])
+def _declaration(name: str, dtype: str, shape: Sequence[int | str | None]) -> str:
+    sizes = ", ".join(map(literal, shape))
+    return f'helper.make_tensor_value_info("{name}", {element_type(dtype)}, [{sizes}])'
+
+
+def _node_text(node: Node, new_names: Mapping[str, str]) -> str:
+    inputs = [new_names.get(name, name) for name in node.inputs]
+    outputs = [new_names.get(name, name) for name in node.outputs]
+    arguments = [f'"{node.op_type}"', json.dumps(inputs), json.dumps(outputs)]
+    for name, text in node.attributes.items():
+        arguments.append(f"{name}={text}")
+    return call_text("helper.make_node", arguments, INDENT)

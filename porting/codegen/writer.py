@@ -1,19 +1,25 @@
-"""The operations that code for any target is made of, and that each writer must spell."""
+"""What the steps may ask of a writer, and what each writer must provide."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from poolserve.porting.codegen.expressions import ATOM, Expression, Operand, bracketed, is_constant
+from poolserve.porting.codegen.expressions import Expression, Operand, bracketed, constant, is_constant
+from poolserve.porting.codegen.operations import Operation, Sign
 from poolserve.porting.codegen.shapes import known_sizes
+from poolserve.porting.codegen.text import literal as literal
 from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import OperatorStep
 
-LINE_LENGTH = 110
+# The names of a port's input, its output, and the indices that it takes or returns.
+INPUT = "x"
+OUTPUT = "y"
+INDICES = "indices"
 
 Function = Callable[[Expression], Expression]
-Pads = Sequence[tuple[Operand, Operand]]  # for each axis, the cells to add before and after
+Pad = tuple[Operand, Operand]  # the cells to add before and after an axis
+Pads = Sequence[Pad]  # one for each axis
+NO_PAD = (0, 0)
 Value = TypeVar("Value", Expression, Operand)
 
 
@@ -25,163 +31,177 @@ class Ends(NamedTuple):
     output: Sequence[int | str | None]
     takes_indices: bool = False
     index_dtype: str | None = None  # of the indices that it returns
-    axis_names: Mapping[int, str] = {}  # of the pooled axes
+    axis_names: Mapping[int, str] = {}  # of the pooled axes, such as {2: "h", 3: "w"}
+
+
+class CallResult(NamedTuple):
+    output: Expression
+    indices: Expression | None = None
 
 
 class Writer(ABC):
     """Collects one port's code. Whatever depends only on fixed sizes is folded into numbers and NumPy constants."""
 
     counting_dtype = "int64"  # of sizes and positions at run time
-    has_gradient = False
+    has_gradient = False  # whether the code may be trained
     pads_by_size = True  # whether a pad's counts may be worked out at run time
-    joins_edges = False  # whether it spells `join_edges`
 
     def __init__(self, ends: Ends) -> None:
         self.ends = ends
-        self.input = Expression(self, "x", shape=known_sizes(ends.input))
+        self.input = Expression(self, INPUT, shape=known_sizes(ends.input))
         self.dtype = ends.dtype  # of the tensor at the current step
-        self.definitions: dict[str, None] = {}  # source text for the top of the file, in order
-        self._globals: dict[str, str] = {}  # names by what they stand for
+        self._definitions: list[str] = []  # source text for the top of the file
+        self._global_names: dict[str, str] = {}  # by what they stand for
 
-    def define(self, text: str) -> None:
-        self.definitions[text] = None
+    # What each writer provides.
 
-    def define_first(self, text: str) -> None:
-        self.definitions = {text: None} | self.definitions
+    @abstractmethod
+    def spells(self, operation: Operation) -> bool:
+        """Return whether `apply` takes this operation."""
 
-    def _global(self, name: str, key: str, definition: Callable[[str], str]) -> str:
-        """Define a name at the top of the file. Equal keys share a name, and different ones are numbered."""
-        if key not in self._globals:
-            earlier = sum(each.startswith(name) for each in self._globals.values())
-            self._globals[key] = f"{name}_{earlier + 1}" if earlier else name
-            self.define(definition(self._globals[key]))
-        return self._globals[key]
+    @abstractmethod
+    def apply(self, operation: Operation, x: Expression, **arguments: object) -> Expression:
+        """Write an operation on `x`. `Operation` lists the arguments of each."""
 
-    def _formula(self, name: str, formula: str) -> str:
-        """Return a global name for a NumPy formula."""
-        if formula.isidentifier():
-            return formula
-        return self._global(name, formula, lambda chosen: f"{chosen} = {formula}")
+    @abstractmethod
+    def arithmetic(self, left: Operand, sign: Sign, right: Operand) -> Expression:
+        """Write arithmetic on sizes and indices. `//` and `%` are given no negative number."""
 
-    def name_for(self, name: str, axis: int) -> str:
-        return f"{name}_{self.ends.axis_names[axis]}"
+    @abstractmethod
+    def combine(self, x: Expression, sign: Sign, other: Expression | str) -> Expression:
+        """Write arithmetic on the tensor's own values. Text is a number as Python writes it, such as "1 / 9"."""
+
+    @abstractmethod
+    def index_table(self, name: str, formula: str) -> Expression:
+        """Return a constant tensor of positions, which a NumPy formula gives."""
+
+    @abstractmethod
+    def value_table(self, name: str, formula: str) -> Expression:
+        """Return a constant tensor in the current `dtype`, which a NumPy formula gives."""
+
+    @abstractmethod
+    def call(self, step: OperatorStep, operands: Sequence[Expression]) -> CallResult:
+        """Write a call of a pooling operator."""
+
+    @abstractmethod
+    def function(self, name: str, body: Function) -> Function:
+        """Return `body` in a form that can be applied to several tensors."""
+
+    @abstractmethod
+    def can_pad_edges(self, pads: Pads) -> bool:
+        """Return whether `Operation.PAD_EDGES` can add these cells."""
+
+    @abstractmethod
+    def source(self, outputs: Sequence[Expression]) -> str:
+        """Return the whole file, for a port that returns `outputs`."""
+
+    @abstractmethod
+    def _assign(self, name: str, value: Expression) -> Expression:
+        """Keep a value that is worked out at run time under a name."""
+
+    # What a writer may override.
+
+    def can_skip_cells(self, is_last_axis: bool) -> bool:
+        """Return whether `Operation.SLICE` takes a skip over 1 on an axis."""
+        return True
+
+    def widened(self, index: Expression) -> Expression:
+        """Convert indices within a plane from the `counting_dtype` to int64."""
+        return index
+
+    def caveats(self) -> list[Caveat]:
+        """Return the caveats that the code so far has earned."""
+        return []
+
+    # Operations that write no code for run time if their operands are constants.
+
+    def size(self, x: Expression, axis: int) -> Operand:
+        """Return the size of an axis, as an int if it is fixed."""
+        size = x.shape[axis]
+        if size is None:
+            return self.apply(Operation.SIZE, x, axis=axis)
+        return size
+
+    def arange(self, count: Operand) -> Expression:
+        """Return the vector 0, 1, ..., count - 1."""
+        if isinstance(count, int):
+            return constant(f"np.arange({count})")
+        return self.apply(Operation.ARANGE, count)
+
+    def clip(self, x: Expression, low: Operand, high: Operand) -> Expression:
+        """Bound integers from below, and then from above."""
+        if is_constant(x) and is_constant(low) and is_constant(high):
+            return constant(f"np.clip({x}, {low}, {high})")
+        return self.apply(Operation.CLIP, x, low=low, high=high)
+
+    def along(self, vector: Expression, axis: int) -> Expression:
+        """Reshape a vector so that it broadcasts along one of the input's axes: to (-1, 1) for the H of NCHW."""
+        later_axes = len(self.ends.input) - 1 - axis
+        if later_axes == 0:
+            return vector
+        if is_constant(vector):
+            new_axes = ", None" * later_axes
+            return constant(f"{bracketed(vector)}[:{new_axes}]")
+        return self.apply(Operation.RESHAPE, vector, shape=[-1] + [1] * later_axes)
+
+    # Operations that make a tensor of a constant.
+
+    def take(self, x: Expression, cells: Expression, axis: int) -> Expression:
+        """Gather the cells at these positions of an axis."""
+        return self.apply(Operation.TAKE, self._as_tensor(x), cells=self._as_tensor(cells), axis=axis)
+
+    def as_values(self, name: str, integers: Expression) -> Expression:
+        """Convert integers to the current `dtype`, and name them."""
+        if is_constant(integers):
+            return self.value_table(name, integers.text)
+        return self.named(name, self.apply(Operation.CAST, integers, dtype=self.dtype))
+
+    def _as_tensor(self, value: Value) -> Value:
+        """Turn a NumPy constant of integers into a tensor of the target. Leave any other value as it is."""
+        if isinstance(value, Expression) and is_constant(value):
+            return self.index_table("cells", value.text)
+        return value
+
+    # Names and definitions.
 
     def named(self, name: str, value: Value) -> Value:
         """Keep a value under a name. A name that is used again may replace its earlier value."""
         if isinstance(value, int):
             return value
         if is_constant(value):
-            return Expression(None, self._formula(name, value.text))
-        return self._name(name, value)
+            return constant(self._define_formula(name, value.text))
+        return self._assign(name, value)
 
-    def size(self, x: Expression, axis: int) -> Operand:
-        size = x.shape[axis]
-        return self.apply("size", x, axis=axis) if size is None else size
+    def named_for_axis(self, name: str, axis: int, value: Value) -> Value:
+        """Keep a value under a name that ends in that of a pooled axis, such as `pad_h`."""
+        return self.named(f"{name}_{self.ends.axis_names[axis]}", value)
 
-    def arange(self, count: Operand) -> Expression:
-        if isinstance(count, int):
-            return Expression(None, f"np.arange({count})")
-        return self.apply("arange", count)
+    def define_helper(self, text: str) -> None:
+        """Put a function at the very top of the file, above the constants that may call it."""
+        if text in self._definitions:
+            self._definitions.remove(text)
+        self._definitions.insert(0, text)
 
-    def clip(self, x: Expression, low: Operand, high: Operand) -> Expression:
-        """Bound integers from below, and then from above."""
-        if all(map(is_constant, (x, low, high))):
-            return Expression(None, f"np.clip({x}, {low}, {high})")
-        return self.apply("clip", x, low=low, high=high)
+    def _define(self, text: str) -> None:
+        """Add a definition below the earlier ones, unless it is among them."""
+        if text not in self._definitions:
+            self._definitions.append(text)
 
-    def along(self, vector: Expression, axis: int) -> Expression:
-        """Reshape a vector so that it broadcasts along one of the input's axes."""
-        trailing = len(self.ends.input) - 1 - axis
-        if not trailing:
-            return vector
-        if is_constant(vector):
-            return Expression(None, f"{bracketed(vector, ATOM)}[:{', None' * trailing}]")
-        return self.apply("reshape", vector, shape=[-1, *[1] * trailing])
+    def _define_global(self, name: str, meaning: str, definition: Callable[[str], str]) -> str:
+        """Return the global name for `meaning`. If it is new, add `definition(name)` to the top of the file.
 
-    def take(self, x: Expression, cells: Expression, axis: int) -> Expression:
-        return self.apply("take", self._tensor(x), cells=self._tensor(cells), axis=axis)
+        Different meanings that ask for one name are numbered: `layer`, then `layer_2`.
+        """
+        if meaning not in self._global_names:
+            namesakes = [taken for taken in self._global_names.values() if taken.startswith(name)]
+            if namesakes:
+                name = f"{name}_{len(namesakes) + 1}"
+            self._global_names[meaning] = name
+            self._define(definition(name))
+        return self._global_names[meaning]
 
-    def _tensor(self, value: Value) -> Value:
-        """Turn a NumPy constant of integers into a tensor of the target."""
-        if isinstance(value, Expression) and is_constant(value):
-            return self.table("cells", value.text, is_index=True)
-        return value
-
-    def as_values(self, name: str, integers: Expression) -> Expression:
-        """Convert integers to the dtype of the tensor."""
-        if is_constant(integers):
-            return self.table(name, integers.text, is_index=False)
-        return self.named(name, self.apply("cast", integers, dtype=self.dtype))
-
-    def widened(self, index: Expression) -> Expression:
-        """Convert indices within a plane from the `counting_dtype` to int64."""
-        return index
-
-    def slices_with_step(self, is_last_axis: bool) -> bool:
-        """Return whether `slice` can skip cells on an axis."""
-        return True
-
-    def caveats(self) -> list[Caveat]:
-        """Return the caveats that the code so far has earned."""
-        return []
-
-    @abstractmethod
-    def pads_edges(self, pads: Pads) -> bool:
-        """Return whether the operation `pad_edges` can add these cells."""
-
-    @abstractmethod
-    def source(self, outputs: Sequence[Expression]) -> str:
-        """Return the whole file."""
-
-    @abstractmethod
-    def _name(self, name: str, value: Expression) -> Expression:
-        """Keep a value of run time under a name."""
-
-    @abstractmethod
-    def arithmetic(self, left: Operand, sign: str, right: Operand) -> Expression:
-        """Write arithmetic on sizes and indices. `//` and `%` are given no negative number."""
-
-    @abstractmethod
-    def combine(self, x: Expression, sign: str, other: Expression | str) -> Expression:
-        """On the tensor's own values. Text is a number, as Python writes it."""
-
-    @abstractmethod
-    def table(self, name: str, formula: str, is_index: bool) -> Expression:
-        """A constant tensor that NumPy works out once."""
-
-    @abstractmethod
-    def apply(self, operation: str, x: Expression, **arguments: Any) -> Expression:
-        """One of the operations in `dialects.Dialect`."""
-
-    @abstractmethod
-    def call(self, step: OperatorStep, operands: Sequence[Expression]) -> list[Expression]:
-        """The operator's output, and its indices if it returns them."""
-
-    @abstractmethod
-    def function(self, name: str, body: Function) -> Function:
-        """Steps that are applied to more than one tensor."""
-
-
-def literal(value: Any) -> str:
-    """As Python source. Lists become tuples, which every framework takes."""
-    if isinstance(value, list | tuple):
-        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
-    if value in ("Infinity", "-Infinity"):
-        return f'float("{value[:-5].lower()}")'
-    # A size's name is a user's text, which must stay within its quotes.
-    return f'"{value}"' if isinstance(value, str) and re.fullmatch(r"[\w.]+", value, re.ASCII) else ascii(value)
-
-
-def call_text(start: str, arguments: Sequence[str], indent: str = "") -> str:
-    """`start(arguments)`, with the arguments on a line of their own if it would be long."""
-    line = f"{indent}{start}({', '.join(arguments)})"
-    return line if len(line) <= LINE_LENGTH else f"{indent}{start}(\n{indent}    {', '.join(arguments)}\n{indent})"
-
-
-def file_text(imports: Sequence[str], blocks: Sequence[str]) -> str:
-    """Functions get two blank lines around them, and NumPy is imported if it is used."""
-    text = previous = "\n".join([*["import numpy as np"] * any("np." in block for block in blocks), *imports])
-    for number, block in enumerate(blocks):
-        is_apart = block.startswith("def ") or previous.startswith("def ")
-        text, previous = text + "\n" * (3 if is_apart else 1 if number else 2) + block, block
-    return text + "\n"
+    def _define_formula(self, name: str, formula: str) -> str:
+        """Return a global name for a NumPy formula."""
+        if formula.isidentifier():
+            return formula
+        return self._define_global(name, formula, lambda free_name: f"{free_name} = {formula}")
