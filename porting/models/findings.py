@@ -15,7 +15,6 @@ from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.targets import Target
 
 GRAPH_TARGETS = ("onnx", "ascend.onnx")  # TRANSITION
-_SIZES_VARY = "poolserve.sizes-vary"
 
 
 class Backend(Protocol):
@@ -58,7 +57,7 @@ def _judge(backend: Backend, layer: reader.FoundLayer, target: Target | None) ->
     finding.output = validity.output
     finding.violations = validity.violations
     # A report shows the sizes that vary, so it need not say so again for each layer.
-    finding.notes = layer.notes + [note for note in validity.notes if note.rule != _SIZES_VARY]
+    finding.notes = layer.notes + [note for note in validity.notes if note.rule != validation.SIZES_VARY]
     if not validity.valid:
         finding.verdict = LayerVerdict.INVALID
         return finding

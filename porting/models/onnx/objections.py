@@ -1,13 +1,12 @@
 """Why an ONNX model cannot go, as it is, to a target that reads ONNX: for its pooling nodes, or for its opset."""
 
-from onnx import GraphProto
+import itertools
 
 from poolserve.kernels.plan import Reduction
 from poolserve.porting.codegen.graph import RANGE
-from poolserve.porting.models.onnx.file import Names, WriteError
+from poolserve.porting.models.onnx.file import WriteError
 from poolserve.porting.models.onnx.layers import Model
 from poolserve.porting.models.onnx.node import NodeLayer
-from poolserve.porting.models.onnx.opsets import OpsetChange, OpsetError
 from poolserve.porting.models.onnx.ports import NodePort
 from poolserve.porting.models.onnx.runtime import newest_opset
 from poolserve.porting.models.reader import Objections
@@ -155,13 +154,7 @@ def _objections_to_opset(model: Model, findings: list[Finding], target: Target) 
         return []
     message = f"the model has opset {model.opset}, and the nearest that {target.name} takes is {opset}"
     notes = [Note(rule=f"{target.name}.opset", message=message)]
-    change = OpsetChange(model.opset, opset, Names(GraphProto()))
     replaced = {layer.position for layer, finding in zip(model.layers, findings, strict=True) if finding.objections}
-    for position, (name, node, types) in enumerate(model.nodes):
-        if position in replaced or len(notes) > _MOST_NAMED:
-            continue
-        try:
-            change.rewrite(node, types)
-        except OpsetError as error:
-            notes.append(Note(rule=f"{target.name}.node-needs-its-opset", message=change.describe(name, error)))
+    for obstacle in itertools.islice(model.opset_obstacles(opset, replaced), _MOST_NAMED):
+        notes.append(Note(rule=f"{target.name}.node-needs-its-opset", message=obstacle))
     return notes

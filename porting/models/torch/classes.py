@@ -1,6 +1,8 @@
 """Tells the user's own code from a library's, and makes the subclasses that stand in for the user's classes in a copy.
 
-A stand-in comes just before its original in the order of lookup, and so do those of its bases.
+A class can hold state too, in its attributes and in what its methods refer to. So an object's copy belongs to a
+*stand-in*: a subclass that holds copies of both. Each stand-in comes just before its original in the order of lookup.
+For `Derived(Base)` that order is: Derived's stand-in, Derived, Base's stand-in, Base.
 """
 
 import abc
@@ -15,59 +17,73 @@ import torch
 
 _LIBRARIES = {"poolserve", "torch", *sys.stdlib_module_names}
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
-_ORIGINAL = "_poolserve_original"
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_EXTENSION_SUFFIXES = (".so", ".pyd")
+_PLAIN_METACLASSES = (type, abc.ABCMeta)
+_PLAIN_BASES = (object, abc.ABC, typing.Generic)
+_ORIGINAL = "_poolserve_original"  # the attribute in which a stand-in keeps its original
 
 
 def is_own_code(module_name: object, file: str) -> bool:
     """Return whether code is the user's own, rather than Python's or that of an installed package."""
-    if str(module_name).partition(".")[0] in _LIBRARIES or file.startswith(_STANDARD_FOLDER):
+    package = str(module_name).partition(".")[0]
+    if package in _LIBRARIES or file.startswith(_STANDARD_FOLDER):
         return False
-    return {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts)
+    return _PACKAGE_FOLDERS.isdisjoint(PurePath(file).parts)
 
 
-def needs_stand_in(kind: type) -> bool:
+def needs_stand_in(cls: type) -> bool:
     """Return True for the user's modules and plain classes. Others, such as exceptions, must keep their identity."""
-    if issubclass(kind, torch.nn.Module):
-        return any(map(_is_own_class, kind.__mro__))
-    if type(kind) not in (type, abc.ABCMeta) or not _is_own_class(kind):
+    if issubclass(cls, torch.nn.Module):
+        return any(_is_own_class(base) for base in cls.__mro__)
+    if type(cls) not in _PLAIN_METACLASSES or not _is_own_class(cls):
         return False
-    return all(_is_own_class(base) or base in (object, abc.ABC, typing.Generic) for base in kind.__mro__)
+    return all(_is_own_class(base) or base in _PLAIN_BASES for base in cls.__mro__)
 
 
-def _is_own_class(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    return not file.endswith((".so", ".pyd")) and is_own_code(kind.__module__, file)
+def _is_own_class(cls: type) -> bool:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    return not file.endswith(_EXTENSION_SUFFIXES) and is_own_code(cls.__module__, file)
 
 
-def stand_in_for(kind: type, base_stand_ins: list[type]) -> type:
+def stand_in_for(cls: type, base_stand_ins: list[type]) -> type:
     """Return an empty subclass. Neither a metaclass nor `__init_subclass__` is told, as they may keep a registry."""
+    # Python calls only the first `__init_subclass__` among the bases.
     silencer = type("Silencer", (), {"__init_subclass__": lambda _: None})
-    members = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, _ORIGINAL: kind}
-    maker: Any = abc.ABCMeta if isinstance(kind, abc.ABCMeta) else type
-    stand_in: type = maker.__new__(type(kind), kind.__name__, (silencer, kind, *base_stand_ins), members)
+    bases = (silencer, cls, *base_stand_ins)
+    members = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, _ORIGINAL: cls}
+    # The stand-in has the user's metaclass, but only Python's own part of that builds it.
+    builder: Any = abc.ABCMeta if isinstance(cls, abc.ABCMeta) else type
+    stand_in: type = builder.__new__(type(cls), cls.__name__, bases, members)
     return stand_in
 
 
-def _original(kind: Any) -> Any:
-    """`kind` is a class, or a tuple or a union of them."""
-    if isinstance(kind, UnionType):
-        kind = kind.__args__
-    if isinstance(kind, tuple):
-        return tuple(map(_original, kind))
-    return getattr(kind, "__dict__", {}).get(_ORIGINAL, kind)
+def _originals(classes: Any) -> Any:
+    """Replace each stand-in by its original: in a single class, or in a tuple or a union of them."""
+    if isinstance(classes, UnionType):
+        classes = classes.__args__
+    if isinstance(classes, tuple):
+        return tuple(_originals(cls) for cls in classes)
+    return getattr(classes, "__dict__", {}).get(_ORIGINAL, classes)
 
 
 def _super(*arguments: Any) -> Any:
-    """Go on after the original class, whose method has just run as a copy."""
-    if not arguments:
+    """Act as `super`, but go on after the original class, as a copy of its method is the one that is running."""
+    if not arguments:  # find them as `super()` does
         caller = sys._getframe(1)
-        arguments = (caller.f_locals["__class__"], caller.f_locals[caller.f_code.co_varnames[0]])
-    return super(_original(arguments[0]), *arguments[1:])
+        first_parameter = caller.f_code.co_varnames[0]
+        arguments = (caller.f_locals["__class__"], caller.f_locals[first_parameter])
+    cls, *instance = arguments
+    return super(_originals(cls), *instance)
+
+
+def _isinstance(value: object, classes: Any) -> bool:
+    return isinstance(value, _originals(classes))
+
+
+def _issubclass(cls: type, classes: Any) -> bool:
+    return issubclass(cls, _originals(classes))
 
 
 # Copied functions get these, so that naming a stand-in means the same as naming its original.
-BUILTINS = {
-    "super": _super,
-    "isinstance": lambda value, kind: isinstance(value, _original(kind)),
-    "issubclass": lambda value, kind: issubclass(value, _original(kind)),
-}
+STAND_IN_BUILTINS = {"super": _super, "isinstance": _isinstance, "issubclass": _issubclass}
