@@ -20,9 +20,15 @@ GRAPH_TARGETS = ("onnx", "ascend.onnx")  # TRANSITION
 class Backend(Protocol):
     """What answers questions on one layer: this process, or a client of the service."""
 
-    def validate(self, operator: str, /, shape: Any = None, dtype: Any = None, **params: Any) -> Verdict: ...
+    def validate(
+        self, operator: str, shape: Any = None, dtype: Any = None, *, strict: bool = True, **params: Any
+    ) -> Verdict:
+        """Answer as `poolserve.validate` does."""
 
-    def translate(self, source: str, target: str, /, shape: Any, dtype: Any = None, **params: Any) -> Translation: ...
+    def translate(
+        self, source: str, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
+    ) -> Translation:
+        """Answer as `poolserve.translate` does."""
 
 
 def judge_layers(
