@@ -60,7 +60,8 @@ class WrittenCall(NamedTuple):
 
 
 def _without_variables(params: dict[str, Any], spelling: Spelling) -> dict[str, Any]:
-    if params.get("pad_mode") == Variable("PAD") and "padding" not in params:
+    is_mindspore = spelling.model.framework.prefix == "mindspore"
+    if is_mindspore and params.get("pad_mode") == Variable("PAD") and "padding" not in params:
         example = f"{spelling.name}(3, 2, 'pad', padding=1)"
         message = f"MindSpore does not print a layer's padding and its other options; write the call, such as {example}"
         raise refusal("layer-text", message, "padding")

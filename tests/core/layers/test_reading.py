@@ -73,7 +73,7 @@ def test_more_parameters_add_to_a_call_and_fill_its_variables():
         ("torch.nn.MaxPool2d(3", "not a whole Python call"),
         ("(" * 900 + ")" * 900, "not a whole Python call"),
         ("F.max_pool2d(F.avg_pool2d(x, 2), 2)", "2 pooling calls"),
-        ("MaxPool2d(kernel_size=3, stride=2, pad_mode=PAD)", "does not print"),
+        ("MaxPool2d(kernel_size=3, stride=2, pad_mode=PAD)", r"does not print.* such as mindspore.nn.MaxPool2d\(3"),
         ("torch.nn.MaxPool2d(2, stride=1, stride=2)", "given twice"),
         ("F.max_pool2d(*args, 2)", "not evaluated"),
         ("nn.MaxUnpool2d(2)(x, i, output_size=y.size())", r"'y.size\(\)', which is not evaluated"),
