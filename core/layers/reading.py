@@ -1,107 +1,144 @@
-"""Choose what a layer means. Where frameworks read the same text differently, it is refused."""
+"""Choose the operator that a text means. If frameworks read the same text differently, it is refused."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-from poolserve.core.layers import assumptions, live, parsing
-from poolserve.core.layers.assumptions import Sizes
-from poolserve.core.layers.source import refusal
-from poolserve.core.sizes import review_of
+from poolserve.core.layers import assumptions, parsing, prints
+from poolserve.core.layers.arguments import WrittenCall
+from poolserve.core.layers.refusals import ambiguous
+from poolserve.core.sizes import Sizes, review_at_any_size
 from poolserve.kernels import forking
-from poolserve.schemas.messages.tensors import TensorSpec
-from poolserve.schemas.names import Spelling, readings, spellings
+from poolserve.schemas.names import Spelling, readings
 from poolserve.schemas.operator.parameters import Json, plain
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Note, RuleError, listed, show
 
 
-class Reading(NamedTuple):
+class TextReading(NamedTuple):
+    """A text, and the operator that was chosen for it."""
+
+    parsed: parsing.ParsedText
+    could_be_printed: bool
     spelling: Spelling
     params: Json
 
+    @property
+    def operator(self) -> str:
+        return self.spelling.model.name
 
-def of_object(layer: object, params: Mapping[str, Any]) -> tuple[str, Json]:
-    name, own = live.read(layer)
-    return name, parsing.WrittenCall(name, (), plain(own)).params(spellings()[name], plain(params))
-
-
-def of_text(text: str, params: Mapping[str, Any]) -> tuple[str, Json, Callable[[Sizes | None], list[Note]]]:
-    parsed = parsing.parse(text)
-    is_printed = assumptions.is_printed(parsed)
-    call = _without_added_axis(parsed.call) if is_printed else parsed.call
-    chosen = _choose(text, call, plain(params))
-    model = chosen.spelling.model
-
-    def notes_for(shape: Sizes | None) -> list[Note]:
-        notes = [*parsed.notes, *assumptions.on_library(call.name, chosen.spelling.name)]
-        if is_printed:
-            notes += assumptions.on_unprinted_options(model, chosen.params, shape)
+    def notes_for(self, shape: Sizes | None) -> list[Note]:
+        """Return the notes on what was left out of the text, or assumed about it, for an input of this shape."""
+        notes = [*self.parsed.notes, *assumptions.on_library(self.parsed.call.name, self.spelling.name)]
+        if self.could_be_printed:
+            notes += assumptions.on_unprinted_options(self.spelling.model, self.params, shape)
         return notes
 
-    return model.name, chosen.params, notes_for
+
+class _Candidate(NamedTuple):
+    """One operator that a call could mean."""
+
+    spelling: Spelling
+    params: Json
+    broken_rules: int
 
 
-def _without_added_axis(printed: parsing.WrittenCall) -> parsing.WrittenCall:
-    """Return a print of MindSpore's 1-D layer as it was made: it shows `kernel_size=3` as `(1, 3)`."""
-    if not printed.name.endswith("1d") or "pad_mode" not in printed.keywords:
-        return printed
-    keywords = dict(printed.keywords)
-    for name, value in printed.keywords.items():
-        if isinstance(value, list) and len(value) > 1 and all(size == 1 for size in value[:-1]):
-            keywords[name] = value[-1]
-    return printed._replace(keywords=keywords)
+class _Meaning(NamedTuple):
+    """What a candidate computes at any size."""
+
+    identity: Hashable  # equal for candidates that give the same results
+    description: str
 
 
-def _choose(text: str, call: parsing.WrittenCall, params: Json) -> Reading:
-    """Return the reading that breaks the fewest rules. Those that break none must agree."""
-    found = []
+def read_text(text: str, further_params: Mapping[str, Any]) -> TextReading:
+    """Read a name, a line of code or a print. Raises `UnknownOperator` or `RuleError`."""
+    parsed = parsing.parse(text)
+    could_be_printed = prints.could_be_printed(parsed)
+    call = parsed.call
+    if could_be_printed:
+        call = prints.as_it_was_made(call)
+    chosen = _choose(text, call, plain(further_params))
+    return TextReading(parsed, could_be_printed, chosen.spelling, chosen.params)
+
+
+def _choose(text: str, call: WrittenCall, further_params: Json) -> _Candidate:
+    """Return the first candidate that breaks the fewest rules. All that break none must agree.
+
+    Both torch and MindSpore have `nn.MaxPool2d`. With `(3, 2, "same")` only MindSpore's is valid, and with `(3, 2)`
+    both are and agree. With `(3)` their default strides differ, so that is refused.
+    """
+    candidates = []
     errors = []
     for spelling in readings(call.name):
         try:
-            found.append(Reading(spelling, call.params(spelling, params)))
+            params = call.params(spelling, further_params)
         except RuleError as error:
             errors.append(error)
-    faults = [len(Review(each.spelling.model, each.params).violations) for each in found]
-    if errors and 0 not in faults:
+            continue
+        violations = Review(spelling.model, params).violations
+        candidates.append(_Candidate(spelling, params, len(violations)))
+
+    valid = [candidate for candidate in candidates if candidate.broken_rules == 0]
+    if errors and not valid:
         raise errors[0]
-    takers = [each for each, count in zip(found, faults, strict=True) if count == 0]
-    if len(takers) > 1:
-        _check_agreement(text, takers)
-    return found[faults.index(min(faults))]
+    if len(valid) > 1:
+        _check_agreement(text, valid)
+    return min(candidates, key=lambda candidate: candidate.broken_rules)
 
 
-def _check_agreement(text: str, takers: list[Reading]) -> None:
-    meanings: dict[Hashable, tuple[Reading, str]] = {}
-    for reading in takers:
-        meaning, words = _meaning(reading)
-        meanings.setdefault(meaning, (reading, words))
-    if len(meanings) > 1:
-        ways = listed((f"{reading.spelling.name} has {words}" for reading, words in meanings.values()), "and")
-        arguments = ", ".join(f"{name}={show(value)}" for name, value in takers[0].params.items())
-        example = f"{takers[0].spelling.name}({arguments})"
-        raise refusal("layer-ambiguous", f"{show(text)} is ambiguous: {ways}. Name one, such as {example}")
+def _check_agreement(text: str, candidates: list[_Candidate]) -> None:
+    """Refuse the text unless all candidates compute the same."""
+    descriptions: dict[Hashable, str] = {}
+    for candidate in candidates:
+        meaning = _meaning_of(candidate)
+        descriptions.setdefault(meaning.identity, f"{candidate.spelling.name} has {meaning.description}")
+    if len(descriptions) == 1:
+        return
+    first = candidates[0]
+    arguments = ", ".join(f"{name}={show(value)}" for name, value in first.params.items())
+    raise ambiguous(
+        f"{show(text)} is ambiguous: {listed(descriptions.values(), 'and')}."
+        f" Name one, such as {first.spelling.name}({arguments})"
+    )
 
 
-def _meaning(reading: Reading) -> tuple[Hashable, str]:
-    """What it computes at any size, and that in words."""
-    with forking.postponed():
-        from poolserve.core.lines import (
-            Line,  # slow to import, and seldom needed
-            division,
-        )
-
-    model = reading.spelling.model
-    rank = model.rank or len(model.example.shape) - 2
-    # An `output_size` is the same in every reading, and would fit only one size of input.
-    params = {name: value for name, value in reading.params.items() if name not in model.call_parameters}
-    review = review_of(model, params, TensorSpec(shape=[None] * (rank + 2), dtype=model.example.dtype), True)
+def _meaning_of(candidate: _Candidate) -> _Meaning:
+    model = candidate.spelling.model
+    # An `output_size` is the same for every candidate, and would fit only one size of input.
+    params = {name: value for name, value in candidate.params.items() if name not in model.call_parameters}
+    review = review_at_any_size(model, params)
     if review.violations:
-        return model.name, "other rules"
-    x, plan = review.x, review.plan()
-    divisor, factor = division(x, plan)
-    lines = [Line(window, (size, size), divisor) for window, size in zip(x.windows, x.sizes, strict=True)]
-    weights = [line.weight for line in lines] if divisor else None
-    meaning = plan.channels_last, plan.indexing is None, factor, str(weights), *(line.form for line in lines)
-    sizes = {name: "x".join(str(getattr(axis, name)) for axis in x.axes) for name in ("kernel", "stride", "pad_before")}
-    words = f"kernel {sizes['kernel']}, stride {sizes['stride']}, padding {sizes['pad_before']}"
-    return meaning, words + ", channels last" * plan.channels_last + ", indices" * bool(plan.indexing)
+        return _Meaning(model.name, "other rules")
+    return _Meaning(_identity_of(review), _description_of(review))
+
+
+def _identity_of(review: Review) -> Hashable:
+    """Return what a valid call computes, free of how its parameters spell that."""
+    with forking.postponed():
+        from poolserve.core import lines  # slow to import, and seldom needed
+
+    plan = review.plan()
+    divisor, factor = lines.division(review.x, plan)
+    forms = []
+    weights = []
+    for window, size in zip(review.x.windows, review.x.sizes, strict=True):
+        axis = lines.Line(window, (size, size), divisor)  # with more than one size, it stands for every size
+        forms.append(axis.form)
+        if divisor:
+            weights.append(axis.weight)
+    return plan.channels_last, plan.indexing is None, factor, tuple(weights), tuple(forms)
+
+
+def _description_of(review: Review) -> str:
+    """Describe a valid call, such as "kernel 3x3, stride 2x2, padding 0x0, channels last"."""
+    axes = review.x.axes
+    plan = review.plan()
+    parts = [
+        "kernel " + "x".join(str(axis.kernel) for axis in axes),
+        "stride " + "x".join(str(axis.stride) for axis in axes),
+        "padding " + "x".join(str(axis.pad_before) for axis in axes),
+    ]
+    if plan.channels_last:
+        parts.append("channels last")
+    if plan.indexing:
+        parts.append("indices")
+    return ", ".join(parts)
