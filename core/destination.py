@@ -1,14 +1,14 @@
 """`out=`: a caller's own tensors that receive the result of a call."""
 
-from typing import Any
-
 from poolserve.core.call import Call, Tensors
 from poolserve.core.tensors import arrays, overlap
+from poolserve.core.typing import Writable
+from poolserve.kernels.plan import Array
 
 _SMALL_BYTES = 16 << 10  # copying these takes less time than finding out whether it is needed
 
 
-def open_out(call: Call, out: Any) -> Tensors:
+def open_out(call: Call, out: Writable | tuple[Writable, ...]) -> Tensors:
     """Return views of a tensor, or of a tuple of them, by the name of the output that each is about to receive.
 
     Raises `ValueError` if they cannot hold the result. Otherwise autograd is told that they change.
@@ -19,14 +19,12 @@ def open_out(call: Call, out: Any) -> Tensors:
         raise _misfit(call)
     views = {}
     for position, name in enumerate(slots):
-        view = views[name] = arrays.writable_view(tensors[position])
-        if (view.shape, view.dtype) != slots[name]:
+        view = arrays.writable_view(tensors[position])
+        slot = slots[name]
+        if view.shape != slot.shape or view.dtype != slot.dtype:
             raise _misfit(call)
-        flags = view.flags
-        if not flags.c_contiguous and overlap.overlaps_itself(view):
-            raise ValueError("out has cells that share memory, as an expanded tensor has, so it cannot hold the result")
-        if not flags.writeable:
-            raise ValueError("out is read-only")
+        _check_each_cell_is_writable(view)
+        views[name] = view
     if len(views) > 1 and overlap.share_cells(*views.values()):
         raise ValueError("the two tensors of out share memory, so they cannot hold the result")
     for tensor in tensors:
@@ -35,12 +33,20 @@ def open_out(call: Call, out: Any) -> Tensors:
 
 
 def _misfit(call: Call) -> ValueError:
-    wanted = (f"{dtype} {list(shape)}" for shape, dtype in call.plan.outputs.values())
+    wanted = [f"{slot.dtype} {list(slot.shape)}" for slot in call.plan.outputs.values()]
     return ValueError(f"out must be {' and '.join(wanted)}")
 
 
+def _check_each_cell_is_writable(view: Array) -> None:
+    flags = view.flags
+    if not flags.c_contiguous and overlap.overlaps_itself(view):
+        raise ValueError("out has cells that share memory, as an expanded tensor has, so it cannot hold the result")
+    if not flags.writeable:
+        raise ValueError("out is read-only")
+
+
 def writes_in_place(call: Call, views: Tensors) -> bool:
-    """Return whether to fill the views while the inputs are still being read, or else to copy the result at the end."""
+    """Return whether to fill the views while the inputs are still being read. If not, copy into them at the end."""
     if call.plan.output_bytes <= _SMALL_BYTES:
         return False
     for view in views.values():
@@ -51,5 +57,6 @@ def writes_in_place(call: Call, views: Tensors) -> bool:
 
 
 def copy_into(views: Tensors, outputs: Tensors) -> None:
+    """Copy each finished output into the caller's tensor for it."""
     for name, view in views.items():
         view[...] = outputs[name]

@@ -1,11 +1,12 @@
 """The requests of `validate` and `translate`, from Python's arguments or from JSON as people write it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from poolserve.core.layers import resolve
 from poolserve.core.tensors import nested
 from poolserve.core.text import parse_shape
+from poolserve.core.typing import DTypeSpec, LayerLike, ShapeLike
 from poolserve.kernels import forking
 from poolserve.schemas.dtype_names import dtype_name
 from poolserve.schemas.messages.validation import ValidateRequest
@@ -17,49 +18,90 @@ if TYPE_CHECKING:
     from poolserve.schemas.messages.translation import TranslateRequest
 
 
+class ValidateQuestion(NamedTuple):
+    operator: str
+    request: ValidateRequest
+    notes: list[Note]  # on how the layer was read, which belong first among the answer's
+
+
+class TranslateQuestion(NamedTuple):
+    request: "TranslateRequest"  # its source is an operator's name
+    notes: list[Note]  # on how the layer was read, which belong first among the answer's
+
+
 def validate_request(
-    layer: Any, shape: Any, dtype: Any, strict: bool, params: Json
-) -> tuple[str, ValidateRequest, list[Note]]:
-    """Return the arguments of `validate`."""
-    operator, params, notes_for = resolve(layer, params)
-    spec = None if shape is None and dtype is None else _from_python(operator, shape, dtype)
-    request = ValidateRequest.model_validate({"params": plain(params), "input": spec, "strict": strict})
-    return operator, request, notes_for(request.input.shape if request.input else None)
+    layer: LayerLike, shape: ShapeLike | None, dtype: DTypeSpec | None, strict: bool, params: Json
+) -> ValidateQuestion:
+    """Turn the arguments of `poolserve.validate` into a request."""
+    operator, all_params, notes_for = resolve(layer, params)
+    if shape is None and dtype is None:
+        x = None
+    else:
+        x = _input_from_python(operator, shape, dtype)
+    request = ValidateRequest.model_validate({"params": plain(all_params), "input": x, "strict": strict})
+    sizes = request.input.shape if request.input else None
+    return ValidateQuestion(operator, request, notes_for(sizes))
+
+
+def translate_question(
+    layer: LayerLike, target: str, shape: ShapeLike, dtype: DTypeSpec | None, strict: bool, params: Json
+) -> TranslateQuestion:
+    """Turn the arguments of `poolserve.translate` into a request."""
+    with forking.postponed():  # these are slow to import, and validation does without them
+        from poolserve.schemas.messages.translation import TranslateRequest
+        from poolserve.schemas.targets import find_target
+
+    operator, all_params, notes_for = resolve(layer, params)
+    fields = {
+        "source": operator,
+        "target": find_target(target).name,
+        "params": plain(all_params),
+        "input": _input_from_python(operator, shape, dtype),
+        "strict": strict,
+    }
+    request = TranslateRequest.model_validate(fields)
+    return TranslateQuestion(request, notes_for(request.input.shape))
 
 
 def translate_request(
-    layer: Any, target: str, shape: Any, dtype: Any, strict: bool, params: Json
+    layer: LayerLike, target: str, shape: ShapeLike, dtype: DTypeSpec | None, strict: bool, params: Json
 ) -> "TranslateRequest":
-    with forking.postponed():
-        from poolserve.schemas.messages.translation import (
-            TranslateRequest,  # slow to import, and validation does without
-        )
-        from poolserve.schemas.targets import find_target
-
-    operator, all_params, _ = resolve(layer, params)
+    """Return a request that keeps a layer's text, so that the service gives the notes on it."""
+    request = translate_question(layer, target, shape, dtype, strict, params).request
     if isinstance(layer, str):
-        source = layer  # translation reads the text again, and so has the notes on it
-    else:
-        source = operator
-        params = all_params
-    fields = {"source": source, "target": find_target(target).name, "params": plain(params), "strict": strict}
-    return TranslateRequest.model_validate(fields | {"input": _from_python(operator, shape, dtype)})
+        return request.model_copy(update={"source": layer, "params": plain(params)})
+    return request
 
 
-def _from_python(operator: str, shape: Any, dtype: Any) -> Json:
-    """`shape` may also be a tensor, which then has the dtype if none is given."""
+def _input_from_python(operator: str, shape: Any, dtype: DTypeSpec | None) -> Json:
+    """Return the fields of a `TensorSpec`. `shape` may be a tensor, whose dtype then holds unless another is given."""
     if shape is None:
         raise TypeError("a dtype is checked only together with a shape")
-    if getattr(shape, "ndim", 0) > 1:
-        shape, dtype = shape.shape, shape.dtype if dtype is None else dtype
-    sizes = parse_shape(shape) if isinstance(shape, str) else plain(list(shape))
+    if getattr(shape, "ndim", 0) > 1:  # an array with one axis is a list of sizes
+        if dtype is None:
+            dtype = shape.dtype
+        shape = shape.shape
+    if isinstance(shape, str):
+        sizes = parse_shape(shape)
+    else:
+        sizes = plain(list(shape))
     return input_fields(operator, {"shape": sizes, "dtype": None if dtype is None else dtype_name(dtype)})
 
 
-def input_fields(operator: str, given: Mapping[str, Any]) -> Json:
-    """Without a dtype it is the operator's usual one. Nested lists of numbers stand for their own shape."""
-    others = {name: value for name, value in given.items() if name != "data"}
-    shape = given.get("shape") or given.get("data", given.get("shape"))
+def input_fields(operator: str, written: Mapping[str, Any]) -> Json:
+    """Complete the fields of a `TensorSpec`, which are not checked yet.
+
+    A missing dtype is the operator's usual one. Nested lists of numbers, as `shape` or as `data`, stand for their own
+    shape: `{"data": [[1, 2, 3]]}` gives `{"shape": [1, 3], "dtype": "float32"}`.
+    """
+    fields = dict(written)
+    data = fields.pop("data", None)
+    shape = fields.get("shape")
+    if not shape and "data" in written:
+        shape = data
     if isinstance(shape, list) and shape and isinstance(shape[0], list):
-        shape = list(nested.flatten(shape)[0])
-    return others | {"shape": shape, "dtype": usual_dtype(operator) if given.get("dtype") is None else given["dtype"]}
+        shape = list(nested.flatten(shape).shape)
+    fields["shape"] = shape
+    if fields.get("dtype") is None:
+        fields["dtype"] = usual_dtype(operator)
+    return fields

@@ -29,23 +29,29 @@ __all__ = [
     "translate",
     "validate",
 ]
-_ELSEWHERE = {
-    "check": "porting.models.checking",
-    "compare": "porting.functions",
-    "translate": "porting.functions",
+# Names are imported at their first use, so that the command line and the client load only what they need.
+_MODULE_OF = {
     "LayerWarning": "core.call",
     "RuleError": "schemas.operator.rules",
     "UnknownOperator": "schemas.names",
+    "backward": "core.functions",
+    "check": "porting.models.checking",
+    "compare": "porting.functions",
+    "describe": "core.functions",
+    "operators": "core.functions",
+    "pool": "core.functions",
+    "translate": "porting.functions",
+    "validate": "core.functions",
 }
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> Any:
-        """Names are imported at their first use, so that the command line and the client load only what they need."""
-        if name not in __all__:
+        """Import a public name, and keep it so that Python does not ask again."""
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'poolserve' has no attribute {name!r}")
         with forking.postponed():
-            module = importlib.import_module(f"poolserve.{_ELSEWHERE.get(name, 'core.functions')}")
+            module = importlib.import_module(f"poolserve.{_MODULE_OF[name]}")
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ from poolserve.core import questions
 from poolserve.core.call import Call
 from poolserve.core.functions import shared_device
 from poolserve.core.job import Job
+from poolserve.core.typing import DTypeSpec, LayerLike, ObservedLike, ShapeLike, TensorLike
 from poolserve.kernels import forking
 from poolserve.porting.comparison.observation import Observation
 from poolserve.schemas.messages.comparison import Comparison
@@ -13,25 +14,26 @@ from poolserve.schemas.messages.translation import Translation
 
 
 def compare(
-    operator: Any,
-    x: Any,
-    observed: Any,
-    observed_indices: Any = None,
+    operator: LayerLike,
+    x: TensorLike,
+    observed: ObservedLike | tuple[ObservedLike, ObservedLike],
+    observed_indices: ObservedLike | None = None,
     *,
-    indices: Any = None,
+    indices: TensorLike | None = None,
     rtol: float | None = None,
     atol: float | None = None,
-    cast: Any = None,
+    cast: DTypeSpec | None = None,
     strict: bool = True,
     **params: Any,
 ) -> Comparison:
-    """Whether `observed` is the layer's output for `x` and, if not, which change of convention gives it."""
+    """Say whether `observed` is the layer's output for `x` and, if not, which change of convention gives it."""
     with forking.postponed():
         from poolserve.porting.comparison.comparer import Comparer  # this loads Numba
 
     call = Call.from_python(operator, params, x, cast, strict, indices=indices)
     observation = Observation.from_python(call, observed, observed_indices, rtol, atol)
-    shared_device("cpu").run_blocking(job := Job(call), None, None)
+    job = Job(call)
+    shared_device("cpu").run_blocking(job, threads=None, progress=None)
     comparer = Comparer(call.signature, job, observation)
     while comparer.advance():
         pass
@@ -39,10 +41,19 @@ def compare(
 
 
 def translate(
-    source: Any, target: str, shape: Any, dtype: Any = None, *, strict: bool = True, **params: Any
+    source: LayerLike,
+    target: str,
+    shape: ShapeLike,
+    dtype: DTypeSpec | None = None,
+    *,
+    strict: bool = True,
+    **params: Any,
 ) -> Translation:
-    """Steps and code that give the result of `source` in `target`, which is a framework or an operator."""
+    """Return steps and code that give the result of `source` in `target`, which is a framework or an operator."""
     with forking.postponed():
         from poolserve.porting import translation  # slow to import
 
-    return translation.translate(questions.translate_request(source, target, shape, dtype, strict, params))
+    question = questions.translate_question(source, target, shape, dtype, strict, params)
+    answer = translation.translate(question.request)
+    answer.notes = question.notes + answer.notes
+    return answer

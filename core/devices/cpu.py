@@ -1,8 +1,8 @@
 """The CPU as a device."""
 
-import contextlib
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from poolserve.core.devices.base import Device, DeviceOptions
@@ -11,28 +11,47 @@ from poolserve.kernels import cpu
 from poolserve.kernels.plan import Plan
 
 _INSTANT_SECONDS = 150e-6  # below this, waking a thread and being woken by it costs more than the job
-_SPLIT_SECONDS = 500e-6
+_SPLIT_SECONDS = 500e-6  # the least that is worth splitting in two
 _PART_SECONDS = 10e-3  # about the longest that a small job waits for a worker
 _LONE_PART_SECONDS = 0.2  # about the longest that Ctrl-C or a progress bar waits
 _MAX_PARTS = 1024
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The cores that affinity allows, or fewer under the quota of this process's cgroup or of one above it."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    """Return the cores that affinity allows, or fewer under the quota of this process's cgroup or of one above it."""
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    if not membership.exists():
+        return cores
+    return min([cores, *_cgroup_quotas(cgroups, membership)])
+
+
+def _cgroup_quotas(cgroups: Path, membership: Path) -> Iterator[int]:
+    """Yield, in whole cores, the quota of each cgroup that the process is in. 250 ms in every 100 ms counts as 3."""
+    for line in membership.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # version 1 or 2
+        if controllers:  # version 1 of cgroups
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            files = ["cpu.max"]
         group = Path(path.lstrip("/"))
         for folder in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):  # no such file, or no quota
+            try:
                 text = " ".join((cgroups / controllers / folder / name).read_text() for name in files)
                 quota, period = map(int, text.split())
-                limits += [math.ceil(quota / period)] if quota > 0 else []
-    return min(limits)
+            except (OSError, ValueError):  # no such file, or no quota
+                continue
+            if quota > 0:
+                yield math.ceil(quota / period)
 
 
 def count_parts(plan: Plan, threads: int, part_seconds: float = _PART_SECONDS) -> int:
+    """Return into how many parts to split a job, so that all threads are used and no part takes over `part_seconds`.
+
+    With 2 threads and parts of 10 ms, a job of 0.1 ms has 1 part, one of 5 ms has 2, and one of 50 ms has 6.
+    """
     seconds = cpu.estimate_seconds(plan)
     if seconds < _SPLIT_SECONDS:
         return 1
@@ -48,7 +67,8 @@ class CpuDevice(Device):
     runs_on_any_thread = True
 
     def __init__(self, options: DeviceOptions) -> None:
-        super().__init__("cpu", options.cpu_threads or max(usable_cores() // options.workers, 1), options)
+        threads = options.cpu_threads or max(usable_cores() // options.workers, 1)
+        super().__init__("cpu", threads, options)
 
     def estimate_seconds(self, plan: Plan) -> float:
         return cpu.estimate_seconds(plan) / min(self.parts(plan), self.workers.count)

@@ -17,6 +17,7 @@ from poolserve.kernels import cpu
 from poolserve.kernels.cuda import costs, runtime
 from poolserve.kernels.cuda.schedule import Schedule
 from poolserve.kernels.plan import Plan, PositionError
+from poolserve.schemas.operator.geometry import ceil_div
 
 _PART_BYTES = 16 << 20
 _MARGIN = 2  # estimates are rough, so `auto` leaves the CPU only for a clear gain
@@ -28,10 +29,13 @@ class CudaDevice(Device):
 
     def __init__(self, number: int, options: DeviceOptions) -> None:
         super().__init__(f"cuda:{number}", options.cuda_streams, options)
-        self._gpu, self._local = cuda.gpus[number], threading.local()
+        self._gpu = cuda.gpus[number]
+        self._local = threading.local()  # has each thread's `runtime.Worker`
         self._background = ThreadPoolExecutor(1, f"{self.name}-background")
+        # `warm_up` measures these.
         self._costs: costs.Costs | None = None
-        self._stream_budget, self._handicap = 0, math.inf
+        self._stream_budget = 0  # the bytes of the GPU's memory that each thread may use
+        self._handicap = math.inf  # makes its seconds comparable with the CPU's estimates
 
     def warm_up(self) -> None:
         with self._gpu:
@@ -40,11 +44,12 @@ class CudaDevice(Device):
             self._stream_budget = budget // self._options.workers // self.workers.count
             self._costs = costs.Costs.of(runtime.Worker(costs.PROBE_BYTES).fill)
         # `auto` compares with the CPU's estimates, so allow for how far off those are on this machine.
-        probes = costs.COPYING, costs.COMPUTING
-        self._handicap = _MARGIN * max(cpu.estimate_seconds(plan) / costs.measure(cpu.fill, plan) for plan in probes)
+        probes = (costs.COPYING, costs.COMPUTING)
+        overestimates = [cpu.estimate_seconds(plan) / costs.measure(cpu.fill, plan) for plan in probes]
+        self._handicap = _MARGIN * max(overestimates)
 
     def estimate_seconds(self, plan: Plan) -> float:
-        """Infinite for a job that could not start at once. One that would gain is compiled for next time."""
+        """Return infinity for a job that could not start at once. If it would gain, compile it for next time."""
         if self._costs is None or cpu.estimate_seconds(plan) < self._handicap * self._costs.seconds_per_launch:
             return math.inf
         if any(schedule.nbytes > self._stream_budget for schedule in self._schedules(plan)):
@@ -61,7 +66,8 @@ class CudaDevice(Device):
 
     def parts(self, plan: Plan) -> int:
         needed = runtime.schedule_for(plan, plan.outer).nbytes
-        return min(-(-needed // min(_PART_BYTES, self._stream_budget // 2 + 1)), runtime.most_parts(plan))
+        part_bytes = min(_PART_BYTES, self._stream_budget // 2 + 1)
+        return min(ceil_div(needed, part_bytes), runtime.most_parts(plan))
 
     def is_compiled(self, plan: Plan) -> bool:
         return all(map(runtime.is_compiled, self._schedules(plan)))
@@ -75,7 +81,8 @@ class CudaDevice(Device):
         if self._costs is None:
             raise DeviceUnavailable(f"{self.name} is still starting")
         # The CPU's estimate admitted the job, but here a window's cost grows with its sides.
-        seconds, allowed = self._costs.seconds(job.plan), self._options.max_work_seconds
+        seconds = self._costs.seconds(job.plan)
+        allowed = self._options.max_work_seconds
         if seconds > allowed:
             raise LimitError(f"the estimated work on {self.name} in seconds", "max_work_seconds", allowed, seconds)
         with self._errors_explained(), self._gpu:
@@ -93,12 +100,17 @@ class CudaDevice(Device):
         self._background.shutdown(cancel_futures=True)
 
     def _schedules(self, plan: Plan) -> list[Schedule]:
+        """Return the schedules of a job's parts. There are two if the parts cannot all have equally many planes."""
         parts = self.parts(plan)
-        return [runtime.schedule_for(plan, planes) for planes in {plan.outer // parts, -(-plan.outer // parts)}]
+        plane_counts = {plan.outer // parts, ceil_div(plan.outer, parts)}
+        return [runtime.schedule_for(plan, planes) for planes in plane_counts]
 
     @contextlib.contextmanager
     def _errors_explained(self) -> Iterator[None]:
-        """No request can disable the device: it has failed only if it cannot run a trivial job either."""
+        """Turn the driver's errors into ours. The device has failed only if it cannot run a trivial job either.
+
+        So no request can disable it.
+        """
         try:
             yield
         except PositionError:

@@ -14,12 +14,12 @@ from poolserve.kernels.plan import Plan
 
 
 def find_devices(options: DeviceOptions) -> list[Device]:
-    """The CPU comes first, so that it wins ties."""
+    """Return all devices. The CPU comes first, so that it wins ties."""
     return [CpuDevice(options), *_find_gpus(options)]
 
 
 def start_one(name: str) -> Device:
-    """For a program that calls directly. There `auto` is the CPU, as starting a GPU takes longer than most jobs."""
+    """Start a device for a program that calls directly. `auto` is the CPU, as starting a GPU outlasts most jobs."""
     if name in ("auto", "cpu"):
         return CpuDevice(DeviceOptions())
     gpus = {gpu.name: gpu for gpu in _find_gpus(DeviceOptions())}
@@ -30,6 +30,7 @@ def start_one(name: str) -> Device:
 
 
 def pick_device(devices: Mapping[str, Device], name: str, plan: Plan) -> Device:
+    """Return the device of this name or, for `auto`, the real and healthy one that should finish the job first."""
     if name == "auto":
         usable = [device for device in devices.values() if device.healthy and not device.simulated]
         if len(usable) > 1:
@@ -47,14 +48,18 @@ def _unknown(name: str, known: Iterable[str]) -> UnknownDevice:
 
 
 def _find_gpus(options: DeviceOptions) -> list[Device]:
-    """numba-cuda is slow to import, so that waits until there is something for it to drive."""
-    if not importlib.util.find_spec("numba_cuda") or not (config.ENABLE_CUDASIM or _has_driver()):
+    """Return a device for each GPU. numba-cuda is slow to import, so it is not imported without a driver."""
+    if not importlib.util.find_spec("numba_cuda"):
+        return []
+    if not config.ENABLE_CUDASIM and not _has_driver():
         return []
     from numba import cuda
 
     from poolserve.core.devices.cuda import CudaDevice
 
-    return [CudaDevice(number, options) for number in range(len(cuda.gpus) if cuda.is_available() else 0)]
+    if not cuda.is_available():
+        return []
+    return [CudaDevice(number, options) for number in range(len(cuda.gpus))]
 
 
 def _has_driver() -> bool:

@@ -2,7 +2,7 @@
 
 
 class UnknownDevice(ValueError):
-    pass
+    """No device has the name that was asked for."""
 
 
 class DeviceUnavailable(RuntimeError):
@@ -10,7 +10,7 @@ class DeviceUnavailable(RuntimeError):
 
 
 class OutOfMemory(DeviceUnavailable):
-    """Only this job fails."""
+    """The job does not fit in the device's memory. Other jobs still may."""
 
 
 class DeviceFailure(DeviceUnavailable):
@@ -18,4 +18,4 @@ class DeviceFailure(DeviceUnavailable):
 
 
 class QueueFull(DeviceUnavailable):
-    pass
+    """Too many jobs are waiting for the device."""

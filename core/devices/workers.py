@@ -9,17 +9,25 @@ import threading
 import time
 from collections.abc import Callable
 
-RunPart = Callable[[int], object]
+from poolserve.core.typing import Progress
+
+RunPart = Callable[[int], object]  # computes the part with this number
+
+_PROGRESS_SECONDS = 0.1
 
 
 class _SplitWork:
     """Parts that any threads may take. `on_end` is called once no part is running and none is left."""
 
     def __init__(self, run_part: RunPart, parts: int, seconds: float, on_end: Callable[[], object]) -> None:
-        self._run_part: RunPart | None = run_part
-        self._parts, self._seconds, self._on_end = parts, seconds, on_end
-        self._lock, self._begun, self._running = threading.Lock(), 0, 0
-        self.started = math.inf
+        self._run_part: RunPart | None = run_part  # None once no more parts may begin
+        self._parts = parts
+        self._seconds = seconds
+        self._on_end = on_end
+        self._lock = threading.Lock()
+        self._begun = 0
+        self._running = 0
+        self.started = math.inf  # when the first part began
         self.error: Exception | None = None
 
     @property
@@ -31,48 +39,58 @@ class _SplitWork:
         return self._seconds * (1 - self.share_begun)
 
     def run_next(self) -> bool:
-        """Returns whether parts are left."""
+        """Run the next part, if there is one. Return whether any is left."""
         with self._lock:
-            run_part, part = self._run_part, self._begun
+            run_part = self._run_part
             if run_part is None:
                 return False
-            self._begun, self._running, self.started = (
-                part + 1,
-                self._running + 1,
-                min(self.started, time.perf_counter()),
-            )
-            self._run_part = run_part if self._begun < self._parts else None
+            part = self._begun
+            if part == 0:
+                self.started = time.perf_counter()
+            self._begun += 1
+            self._running += 1
+            if self._begun >= self._parts:
+                self._run_part = None
         try:
             run_part(part)
         except Exception as error:
-            self.error, self._run_part = error, None
+            self.error = error
+            self._run_part = None
         finally:
             del run_part  # it holds the tensors, which whoever waits for the end is about to free
             with self._lock:
                 self._running -= 1
-                has_ended = not (self._running or self._run_part)
+                has_ended = self._running == 0 and self._run_part is None
         if has_ended:
             self._on_end()
         return self._run_part is not None
 
     def drop(self) -> bool:
-        """Begin no more parts. Returns whether some are still running."""
+        """Begin no more parts. Return whether some are still running."""
         with self._lock:
             self._run_part = None
             return self._running > 0
 
 
 class Workers:
+    """A fixed number of threads. With `waits_for_parts`, a cancelled `run` waits for the parts that have begun."""
+
     def __init__(self, name: str, count: int, waits_for_parts: bool = True) -> None:
-        self.count, self._waits_for_parts = count, waits_for_parts
+        self.count = count
+        self._waits_for_parts = waits_for_parts
+        # Each item has its earliest finish, a number that breaks ties, and its work. None ends a thread.
         self._queue: queue.PriorityQueue[tuple[float, int, _SplitWork | None]] = queue.PriorityQueue()
         self._order = itertools.count()
         for number in range(count):
-            threading.Thread(target=self._work, name=f"{name}-{number}", daemon=True).start()
+            threading.Thread(target=self._serve, name=f"{name}-{number}", daemon=True).start()
 
     async def run(self, run_part: RunPart, parts: int, seconds: float, threads: float = math.inf) -> float:
-        """Run every part and return when the first began. Cancelling, or an error, drops those not yet begun."""
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        """Run every part, and return the time at which the first began. `seconds` estimates all parts together.
+
+        Cancelling, or an error, drops the parts that have not begun.
+        """
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
 
         def on_end() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -91,15 +109,21 @@ class Workers:
         return work.started
 
     def run_blocking(
-        self, run_part: RunPart, parts: int, threads: int, takes_part: bool, progress: Callable[[float], object] | None
+        self, run_part: RunPart, parts: int, threads: int, takes_part: bool, progress: Progress | None
     ) -> None:
-        """The same without an event loop. If the calling thread `takes_part`, it counts among the `threads`."""
+        """Run every part without an event loop. If the calling thread `takes_part`, it counts among the `threads`."""
         ended = threading.Event()
         work = _SplitWork(run_part, parts, 0, ended.set)
-        for _ in range(min(parts, self.count, threads) - takes_part):
+        helpers = min(parts, self.count, threads)
+        if takes_part:
+            helpers -= 1
+        for _ in range(helpers):
             self._put(work)
         try:
-            while (takes_part and work.run_next()) or not ended.wait(0.1):
+            while takes_part and work.run_next():
+                if progress:
+                    progress(work.share_begun)
+            while not ended.wait(_PROGRESS_SECONDS):
                 if progress:
                     progress(work.share_begun)
         finally:
@@ -108,7 +132,7 @@ class Workers:
             raise work.error
 
     def close(self) -> None:
-        """Waits for nothing: a warm-up that is under way must not delay the process's exit."""
+        """Tell the threads to end, but do not wait: a warm-up that is under way must not delay the process's exit."""
         for _ in range(self.count):
             self._queue.put((math.inf, next(self._order), None))
 
@@ -116,8 +140,11 @@ class Workers:
         # The earliest possible finish goes first: short work overtakes long work, but never for ever.
         self._queue.put((time.perf_counter() + work.seconds_left, next(self._order), work))
 
-    def _work(self) -> None:
-        while work := self._queue.get()[2]:
+    def _serve(self) -> None:
+        while True:
+            _, _, work = self._queue.get()
+            if work is None:
+                return
             if work.run_next():
                 self._put(work)
             del work  # or its error would keep a finished job's tensors alive while this thread waits

@@ -3,12 +3,14 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+from poolserve.core import canonical
 from poolserve.core.layers import assumptions, parsing, prints
 from poolserve.core.layers.arguments import WrittenCall
 from poolserve.core.layers.refusals import ambiguous
 from poolserve.core.sizes import Sizes, review_at_any_size
-from poolserve.kernels import forking
+from poolserve.kernels.plan import Plan
 from poolserve.schemas.names import Spelling, readings
+from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Json, plain
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Note, RuleError, listed, show
@@ -108,34 +110,16 @@ def _meaning_of(candidate: _Candidate) -> _Meaning:
     review = review_at_any_size(model, params)
     if review.violations:
         return _Meaning(model.name, "other rules")
-    return _Meaning(_identity_of(review), _description_of(review))
-
-
-def _identity_of(review: Review) -> Hashable:
-    """Return what a valid call computes, free of how its parameters spell that."""
-    with forking.postponed():
-        from poolserve.core import lines  # slow to import, and seldom needed
-
     plan = review.plan()
-    divisor, factor = lines.division(review.x, plan)
-    forms = []
-    weights = []
-    for window, size in zip(review.x.windows, review.x.sizes, strict=True):
-        axis = lines.Line(window, (size, size), divisor)  # with more than one size, it stands for every size
-        forms.append(axis.form)
-        if divisor:
-            weights.append(axis.weight)
-    return plan.channels_last, plan.indexing is None, factor, tuple(weights), tuple(forms)
+    return _Meaning(canonical.meaning_of(review.x, plan), _description_of(review.x, plan))
 
 
-def _description_of(review: Review) -> str:
+def _description_of(x: Input, plan: Plan) -> str:
     """Describe a valid call, such as "kernel 3x3, stride 2x2, padding 0x0, channels last"."""
-    axes = review.x.axes
-    plan = review.plan()
     parts = [
-        "kernel " + "x".join(str(axis.kernel) for axis in axes),
-        "stride " + "x".join(str(axis.stride) for axis in axes),
-        "padding " + "x".join(str(axis.pad_before) for axis in axes),
+        "kernel " + "x".join(str(axis.kernel) for axis in x.axes),
+        "stride " + "x".join(str(axis.stride) for axis in x.axes),
+        "padding " + "x".join(str(axis.pad_before) for axis in x.axes),
     ]
     if plan.channels_last:
         parts.append("channels last")

@@ -16,26 +16,54 @@ _torch_allocations: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDiction
 
 
 def is_torch(value: object) -> bool:
-    return type(value) is not np.ndarray and isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    """Return whether the value is a torch tensor. None can exist before torch is imported."""
+    if type(value) is np.ndarray:
+        return False
+    tensor_class = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor_class is not None and isinstance(value, tensor_class)
 
 
 def as_array(value: Any, usual: str) -> Array:
-    """A view wherever that is possible. A torch tensor may need a gradient, or lie on another device.
+    """Return any tensor as an array, which is a view wherever that is possible.
 
     Lists of numbers are read as in JSON, in the `usual` dtype.
     """
     if type(value) in (list, tuple) and type(_first_cell(value)) in (int, float):
         return nested.read(_plain_lists(value), find_dtype(usual), keeps_integers=True)
-    if not is_torch(value):
-        cells = np.asarray(value)
-        return cells.view(BFLOAT16) if cells.dtype == SAVED_BFLOAT16 else cells
+    if is_torch(value):
+        return _torch_cells(value)
+    cells = np.asarray(value)
+    if cells.dtype == SAVED_BFLOAT16:
+        return cells.view(BFLOAT16)
+    return cells
+
+
+def _first_cell(value: Any) -> Any:
+    if type(value) in (list, tuple) and value:
+        return _first_cell(value[0])
+    return value
+
+
+def _plain_lists(value: Any) -> Any:
+    """Return nested sequences as lists of Python's own numbers. They may hold tuples, arrays and NumPy's scalars."""
+    if type(value) in (list, tuple):
+        return list(map(_plain_lists, value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value
+
+
+def _torch_cells(tensor: Any) -> Array:
+    """Return the cells of a torch tensor, even of one that needs a gradient or lies on another device."""
+    if _is_bfloat16(tensor):
+        return _bfloat16_cells(tensor)
     try:
-        array: Array = _bfloat16_cells(value) if _is_bfloat16(value) else value.numpy(force=True)
-    except TypeError:  # NumPy lacks its dtype
-        if not value.is_floating_point():
+        cells: Array = tensor.numpy(force=True)
+    except TypeError:  # NumPy lacks its dtype, such as float8
+        if not tensor.is_floating_point():
             raise
-        array = value.float().numpy(force=True)
-    return array
+        cells = tensor.float().numpy(force=True)
+    return cells
 
 
 def _is_bfloat16(tensor: Any) -> bool:
@@ -60,7 +88,9 @@ def writable_view(tensor: Any) -> Array:
         _torch_allocations[storage] = storage.data_ptr()
     if _is_bfloat16(tensor):
         return _bfloat16_cells(tensor)
-    cells: Array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    cells: Array = tensor.numpy()
     return cells
 
 
@@ -68,10 +98,15 @@ def announce_write(tensor: Any) -> None:
     """Tell autograd that a torch tensor is overwritten. A backward pass that needs its old values then raises."""
     if isinstance(tensor, np.ndarray):
         return
-    if tensor.requires_grad and not (tensor if tensor._base is None else tensor._base).is_leaf:
+    if tensor.requires_grad and not _owner_of(tensor).is_leaf:
         tensor.copy_(tensor.detach())  # this moves no cell, but stops gradients from reaching what made the old values
     else:
         sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def _owner_of(tensor: Any) -> Any:
+    """Return the torch tensor that this one is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
 
 
 def is_on_heap(array: Array) -> bool:
@@ -85,22 +120,13 @@ def is_on_heap(array: Array) -> bool:
     return array.flags.owndata
 
 
-def _first_cell(value: Any) -> Any:
-    return _first_cell(value[0]) if type(value) in (list, tuple) and value else value
-
-
-def _plain_lists(value: Any) -> Any:
-    return list(map(_plain_lists, value)) if type(value) in (list, tuple) else getattr(value, "tolist", lambda: value)()
-
-
-def like(given: Any, array: Array) -> Any:
-    """The array as the kind of tensor that was given, and on its device."""
-    if not is_torch(given):
+def like(example: Any, array: Array) -> Any:
+    """Return the array as the same kind of tensor as `example`, and on its device."""
+    if not is_torch(example):
         return array
     torch = sys.modules["torch"]
-    tensor = (
-        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        if array.dtype == BFLOAT16
-        else torch.from_numpy(array)
-    )
-    return tensor if given.is_cpu else tensor.to(given.device)
+    if array.dtype == BFLOAT16:
+        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(array)
+    return tensor if example.is_cpu else tensor.to(example.device)

@@ -1,6 +1,5 @@
 """What every encoding shares: the dtypes and shapes that a tensor may have, and casting."""
 
-import contextlib
 import math
 import reprlib
 
@@ -15,6 +14,9 @@ Piece = bytes | memoryview
 
 ALIGNMENT = 64
 MAX_RANK = 32
+_MOST_CELLS = 2**58  # NumPy refuses a shape whose size in bytes overflows, even if another axis makes it empty
+_FIRST_SEARCH_STEP = 1 << 10
+_LONGEST_SEARCH_STEP = 1 << 16
 
 
 class TensorError(ValueError):
@@ -34,11 +36,17 @@ class LimitError(ValueError):
         self.figures = {"limit": limit, "allowed": allowed, "needed": needed}
 
 
+def _shown(value: object) -> str:
+    return "missing" if value is None else reprlib.repr(value)
+
+
 def find_dtype(name: object, field: str = "dtype") -> DType:
-    if not isinstance(name, str) or (name := dtype_name(name)) not in DTYPES:
-        given = "missing" if name is None else reprlib.repr(name)
-        raise TensorError(f"{field} is {given}, but must be one of {', '.join(NUMBERS)}")
-    return DTYPES[name]
+    """Return the dtype that any spelling stands for, or raise a `TensorError` that blames `field`."""
+    if isinstance(name, str):
+        name = dtype_name(name)
+        if name in DTYPES:
+            return DTYPES[name]
+    raise TensorError(f"{field} is {_shown(name)}, but must be one of {', '.join(NUMBERS)}")
 
 
 def check_rank(rank: int) -> None:
@@ -47,16 +55,17 @@ def check_rank(rank: int) -> None:
 
 
 def check_shape(shape: object) -> Shape:
+    """Return a value as a shape, or raise `TensorError` if no array can have it."""
     if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
-        given = "missing" if shape is None else reprlib.repr(shape)
-        raise TensorError(f"shape is {given}, but must be a list of integers, none of them negative")
+        raise TensorError(f"shape is {_shown(shape)}, but must be a list of integers, none of them negative")
     check_rank(len(shape))
-    if math.prod(size or 1 for size in shape) >= 2**58:
+    if math.prod(size or 1 for size in shape) >= _MOST_CELLS:
         raise TensorError(f"shape {reprlib.repr(shape)} is too large for any array")
     return tuple(shape)
 
 
 def check_length(shape: Shape, dtype: DType, length: int) -> None:
+    """Raise `TensorError` unless such a tensor takes exactly `length` bytes."""
     needed = math.prod(shape) * dtype.itemsize
     if length != needed:
         fault = "cut short" if length < needed else "too long"
@@ -64,45 +73,59 @@ def check_length(shape: Shape, dtype: DType, length: int) -> None:
 
 
 def view(data: Piece, shape: Shape, dtype: DType, fortran_order: bool = False) -> Array:
+    """Return bytes as an array, without a copy."""
     check_length(shape, dtype, len(data))
     return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
 
 
 def raw_bytes(array: Array) -> memoryview:
-    """The array in C order and little-endian, without a copy if it already is."""
+    """Return the array's bytes in C order and little-endian, without a copy if it already is so."""
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
 def cast(x: Array, dtype: DType, out: Array | None = None) -> Array:
     """Convert as NumPy does, rounding floats and dropping fractions, but refuse what would wrap or overflow."""
-    if x.dtype.kind == "c" != dtype.kind:
+    if x.dtype.kind == "c" and dtype.kind != "c":
         raise CastError(f"{x.dtype.name} cannot become {dtype.name} without losing its imaginary part")
+    if is_integer(dtype) and x.size and not np.can_cast(x.dtype, dtype):
+        _check_integer_range(x, dtype)
+    if out is None:
+        out = np.empty(x.shape, dtype)
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            reorder.copy(out, x)
+            has_overflowed = _overflowed_unnoticed(x, out)
+    except FloatingPointError:
+        has_overflowed = True
+    if has_overflowed:
+        largest = float(float_limits(dtype).max)
+        raise CastError(f"a finite value does not fit {dtype.name}, which ends at {largest:.6g}")
+    return out
+
+
+def _check_integer_range(x: Array, dtype: DType) -> None:
+    bounds = np.iinfo(dtype)
     with np.errstate(all="ignore"):
-        if is_integer(dtype) and x.size and not np.can_cast(x.dtype, dtype):
-            bounds = np.iinfo(dtype)
-            for value in (x.min().item(), x.max().item()):
-                if not math.isfinite(value) or not bounds.min <= int(value) <= bounds.max:
-                    raise CastError(f"{value} does not fit {dtype.name}, which holds {bounds.min} to {bounds.max}")
-    out = np.empty(x.shape, dtype) if out is None else out
-    with contextlib.suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
-        reorder.copy(out, x)
-        if not _overflowed_unnoticed(x, out):
-            return out
-    raise CastError(f"a finite value does not fit {dtype.name}, which ends at {float(float_limits(dtype).max):.6g}")
+        extremes = (x.min().item(), x.max().item())
+    for value in extremes:
+        if not math.isfinite(value) or not bounds.min <= int(value) <= bounds.max:
+            raise CastError(f"{value} does not fit {dtype.name}, which holds {bounds.min} to {bounds.max}")
 
 
 def _overflowed_unnoticed(x: Array, out: Array) -> bool:
-    """NumPy's own casts raise a flag, but those of ml_dtypes do not."""
+    """Return whether a cast to or from bfloat16 made a finite value infinite. Only NumPy's own casts report that."""
     if BFLOAT16 not in (x.dtype, out.dtype) or np.can_cast(x.dtype, out.dtype) or not is_float(out.dtype):
         return False
     return bool(np.isfinite(x[np.isinf(out)]).any())
 
 
 def find(buffer: memoryview, needle: bytes, start: int = 0) -> int:
-    """`bytes.find` for a memoryview, through copies small enough to stay in cache."""
-    step = 1024
+    """Search a memoryview as `bytes.find` would, through copies small enough to stay in cache."""
+    step = _FIRST_SEARCH_STEP
     while start < len(buffer):
-        if (at := bytes(buffer[start : start + step + len(needle)]).find(needle)) >= 0:
-            return start + at
-        start, step = start + step, min(2 * step, 1 << 16)
+        offset = bytes(buffer[start : start + step + len(needle)]).find(needle)
+        if offset >= 0:
+            return start + offset
+        start += step
+        step = min(2 * step, _LONGEST_SEARCH_STEP)
     return -1

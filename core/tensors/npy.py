@@ -17,6 +17,12 @@ from poolserve.kernels.plan import Array, Shape
 MAGIC = b"\x93NUMPY"
 MEDIA_TYPE = "application/x-npy"
 MAX_HEADER = 10_000  # NumPy's own bound
+# A file starts with the magic, two bytes for the format's version, and then the length of the header's text.
+_MAJOR_AT = 6
+_MINOR_AT = 7
+_LENGTH_AT = 8
+_TEXT_AT = {1: 10, 2: 12, 3: 12}  # by the major version
+
 PARSER_LOCK = threading.Lock()  # NumPy uses Python's parser, which up to 3.11.7 fails if threads overlap in it
 forking.wait_for(PARSER_LOCK)
 
@@ -28,7 +34,7 @@ class Header(NamedTuple):
     shape: Shape
     dtype: DType
     fortran_order: bool
-    length: int
+    length: int  # in bytes, from the start of the file to its data
 
     @property
     def data_length(self) -> int:
@@ -36,17 +42,19 @@ class Header(NamedTuple):
 
 
 def read_header(start: Piece) -> Header:
-    """`start` is the whole file, or at least its first MAX_HEADER bytes."""
-    if start[:6] != MAGIC:
+    """Read and check a header. `start` is the whole file, or at least its first `MAX_HEADER` bytes."""
+    if start[:_MAJOR_AT] != MAGIC:
         raise TensorError("this is not an npy file: it does not start with npy's magic bytes")
-    if len(start) < 12:
+    if len(start) < _TEXT_AT[3]:
         raise TensorError("the npy file is cut short within its header")
-    if start[6] not in (1, 2, 3) or start[7]:
+    major = start[_MAJOR_AT]
+    minor = start[_MINOR_AT]
+    if major not in _TEXT_AT or minor != 0:
         raise TensorError(
-            f"npy format {start[6]}.{start[7]} is unknown, so the file is damaged (curl needs --data-binary, not -d)"
+            f"npy format {major}.{minor} is unknown, so the file is damaged (curl needs --data-binary, not -d)"
         )
-    text_start = 10 if start[6] == 1 else 12
-    length = text_start + int.from_bytes(start[8:text_start], "little")
+    text_at = _TEXT_AT[major]
+    length = text_at + int.from_bytes(start[_LENGTH_AT:text_at], "little")
     if length > MAX_HEADER:
         raise TensorError(f"the npy header claims {length} bytes, but at most {MAX_HEADER} are read")
     if length > len(start):
@@ -56,33 +64,37 @@ def read_header(start: Piece) -> Header:
 
 @functools.lru_cache(256)
 def _parse_header(header: bytes) -> Header:
-    # Format 3.0 differs from 2.0 only in how the field names of structured dtypes are encoded.
-    parse = numpy_format.read_array_header_1_0 if header[6] == 1 else numpy_format.read_array_header_2_0
+    if header[_MAJOR_AT] == 1:
+        parse = numpy_format.read_array_header_1_0
+    else:  # format 3.0 differs from 2.0 only in how the field names of structured dtypes are encoded
+        parse = numpy_format.read_array_header_2_0
     try:
         with PARSER_LOCK:
-            shape, fortran_order, dtype = parse(io.BytesIO(header[8:]))
+            shape, fortran_order, dtype = parse(io.BytesIO(header[_LENGTH_AT:]))
     except Exception:  # NumPy evaluates the text and lets through whatever that raises.
         raise TensorError("the npy header does not hold a readable descr, fortran_order and shape") from None
     if dtype == SAVED_BFLOAT16:
         dtype = BFLOAT16
     if dtype.name not in DTYPES:
-        raise TensorError(f"the npy file has dtype {'structured' if dtype.names else dtype.name}, not plain numbers")
+        name = "structured" if dtype.names else dtype.name
+        raise TensorError(f"the npy file has dtype {name}, not plain numbers")
     return Header(check_shape(shape), dtype, fortran_order, len(header))
 
 
 def read(file: Piece) -> Array:
-    """A view of the file's data, in the file's own memory order and byte order."""
+    """Return a view of the file's data, in the file's own memory order and byte order."""
     header = read_header(file)
     return view(memoryview(file)[header.length :], header.shape, header.dtype, header.fortran_order)
 
 
 def write(array: Array) -> list[Piece]:
-    """The file as pieces to be sent or joined; the data is the array's own memory."""
+    """Return the file as pieces to be sent or joined. The data is the array's own memory."""
     return [_write_header(array.shape, array.dtype), raw_bytes(array)]
 
 
 @functools.lru_cache(256)
 def _write_header(shape: Shape, dtype: DType) -> bytes:
-    file, fields = io.BytesIO(), {"descr": dtype.newbyteorder("<").str, "fortran_order": False, "shape": shape}
+    file = io.BytesIO()
+    fields = {"descr": dtype.newbyteorder("<").str, "fortran_order": False, "shape": shape}
     numpy_format.write_array_header_1_0(file, fields)
     return file.getvalue()

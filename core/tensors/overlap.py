@@ -61,19 +61,21 @@ class _FilePlace(NamedTuple):
     end: int
 
     def meets(self, other: "_FilePlace") -> bool:
+        """Return whether the two have a byte of one file in common."""
         if self.inode == 0 or (self.device, self.inode) != (other.device, other.inode):
             return False
         return self.start < other.end and other.start < self.end
 
 
 def _place_of(array: Array, maps: list[bytes]) -> _FilePlace:
+    """Find an array among the lines of the process's maps, or raise `LookupError`."""
     reaches = [stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
     lowest = array.ctypes.data + sum(reach for reach in reaches if reach < 0)
     length = sum(map(abs, reaches)) + array.itemsize
     for line in maps:
         addresses, _, offset, device, inode, *_ = line.split()
-        first, last = (int(address, 16) for address in addresses.split(b"-"))
-        if first <= lowest < last:
-            start = int(offset, 16) + lowest - first
+        map_start, map_end = (int(address, 16) for address in addresses.split(b"-"))
+        if map_start <= lowest < map_end:
+            start = int(offset, 16) + lowest - map_start
             return _FilePlace(device, int(inode), start, start + length)
     raise LookupError("the array is in no map")

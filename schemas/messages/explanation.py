@@ -9,8 +9,8 @@ from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.operator.rules import Record
 
 # How many entries of a long list are shown, from each end.
-FIRST = 48
-LAST = 16
+SHOWN_FIRST = 48
+SHOWN_LAST = 16
 
 
 class Window(TypedDict):
@@ -48,7 +48,7 @@ class ResolvedAxis(Record):
     overhang: int = Field(description="How far the last window reaches beyond the padding.")
     dropped_window: int | None = Field(description="Where a last window would have started, if it is dropped.")
     unread: Unread
-    windows: list[Window] = Field(description=f"All, or the first {FIRST} and the last {LAST}.")
+    windows: list[Window] = Field(description=f"All, or the first {SHOWN_FIRST} and the last {SHOWN_LAST}.")
     windows_complete: bool
 
 

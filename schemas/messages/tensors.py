@@ -1,23 +1,26 @@
 """A tensor as a request or a reply describes it: a shape, whose sizes may vary, and a dtype."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StringConstraints
 
 from poolserve.schemas.dtype_names import dtype_name
 from poolserve.schemas.operator.rules import Record
 
-
-def _as_size(size: Any) -> Any:
-    """A number in quotes is that number, and not a name."""
-    return (
-        int(size)
-        if isinstance(size, str) and size.isascii() and size.removeprefix("-").isdigit() and len(size) < 20
-        else size
-    )
+_LONGEST_NUMBER = 19  # characters
 
 
-Size = Annotated[StrictInt | Annotated[str, StringConstraints(max_length=200)] | None, BeforeValidator(_as_size)]
+def _unquote_number(size: object) -> object:
+    """Read a number in quotes, such as "224", as that number and not as a name."""
+    if not isinstance(size, str) or len(size) > _LONGEST_NUMBER:
+        return size
+    if size.isascii() and size.removeprefix("-").isdigit():
+        return int(size)
+    return size
+
+
+_SizeName = Annotated[str, StringConstraints(max_length=200)]
+Size = Annotated[StrictInt | _SizeName | None, BeforeValidator(_unquote_number)]
 
 
 class TensorSpec(Record):
@@ -26,4 +29,5 @@ class TensorSpec(Record):
 
 
 def varies(size: int | str | None) -> bool:
+    """Return whether a size is left open: as None, as -1 or as a name."""
     return size == -1 or not isinstance(size, int)

@@ -10,7 +10,13 @@ from poolserve.schemas.operator.rules import Note, Record, Violation
 
 STRICT = "Hold Ascend's limits in every case. If false, those that its document states conditionally are only notes."
 Strict = Annotated[StrictBool, Field(description=STRICT)]
-Params = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given, dict[str, Any] | None)]
+
+
+def _empty_if_null(params: object) -> object:
+    return {} if params is None else params
+
+
+Params = Annotated[dict[str, Any], BeforeValidator(_empty_if_null, json_schema_input_type=dict[str, Any] | None)]
 
 
 class ValidateRequest(Record):
