@@ -145,9 +145,8 @@ class Call:
 
 def _read_input(x: Any, operator: str, cast: str | None) -> tuple[Array, str]:
     """Return the input as an array, and the name of the dtype in which it is to be pooled."""
-    if type(x) is np.ndarray and x.dtype.kind != "V":  # a void dtype may be bfloat16 as NumPy saves it
-        array = x
-    else:
+    array = x
+    if type(x) is not np.ndarray or x.dtype.kind == "V":  # a void dtype may be bfloat16 as NumPy saves it
         array = arrays.as_array(x, cast or usual_dtype(operator))
     if cast is not None:
         elements.find_dtype(array.dtype.name, "the input's dtype")  # only numbers can be cast

@@ -81,9 +81,8 @@ def _explain_axis(x: Input, index: int, divisor: Divisor | int | None) -> Resolv
 
 def _explain_window(axis: Axis, index: int, divisor: Divisor | int | None) -> Window:
     all_taps = taps(axis, index)
-    if all_taps.start >= 0 and all_taps.stop <= axis.size:  # as most windows do, which saves the call below
-        real_taps = all_taps
-    else:
+    real_taps = all_taps
+    if all_taps.start < 0 or all_taps.stop > axis.size:
         real_taps = cells(axis, index)
     return Window(
         index=index,

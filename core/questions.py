@@ -34,9 +34,8 @@ def validate_request(
 ) -> ValidateQuestion:
     """Turn the arguments of `poolserve.validate` into a request."""
     operator, all_params, notes_for = resolve(layer, params)
-    if shape is None and dtype is None:
-        x = None
-    else:
+    x = None
+    if shape is not None or dtype is not None:
         x = _input_from_python(operator, shape, dtype)
     request = ValidateRequest.model_validate({"params": plain(all_params), "input": x, "strict": strict})
     sizes = request.input.shape if request.input else None
@@ -82,10 +81,11 @@ def _input_from_python(operator: str, shape: Any, dtype: DTypeSpec | None) -> Js
             dtype = shape.dtype
         shape = shape.shape
     if isinstance(shape, str):
-        sizes = parse_shape(shape)
-    else:
-        sizes = plain(list(shape))
-    return input_fields(operator, {"shape": sizes, "dtype": None if dtype is None else dtype_name(dtype)})
+        shape = parse_shape(shape)
+    fields = {"shape": plain(list(shape))}
+    if dtype is not None:
+        fields["dtype"] = dtype_name(dtype)
+    return input_fields(operator, fields)
 
 
 def input_fields(operator: str, written: Mapping[str, Any]) -> Json:

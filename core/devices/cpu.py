@@ -15,14 +15,16 @@ _SPLIT_SECONDS = 500e-6  # the least that is worth splitting in two
 _PART_SECONDS = 10e-3  # about the longest that a small job waits for a worker
 _LONE_PART_SECONDS = 0.2  # about the longest that Ctrl-C or a progress bar waits
 _MAX_PARTS = 1024
+# The files with a cgroup's quota and its period. Only in version 1 does a membership name its controllers.
+_VERSION_1_FILES = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+_VERSION_2_FILES = ("cpu.max",)
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """Return the cores that affinity allows, or fewer under the quota of this process's cgroup or of one above it."""
+    cores = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
     if not membership.exists():
         return cores
     return min([cores, *_cgroup_quotas(cgroups, membership)])
@@ -32,10 +34,7 @@ def _cgroup_quotas(cgroups: Path, membership: Path) -> Iterator[int]:
     """Yield, in whole cores, the quota of each cgroup that the process is in. 250 ms in every 100 ms counts as 3."""
     for line in membership.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers:  # version 1 of cgroups
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
-            files = ["cpu.max"]
+        files = _VERSION_1_FILES if controllers else _VERSION_2_FILES
         group = Path(path.lstrip("/"))
         for folder in (group, *group.parents):
             try:

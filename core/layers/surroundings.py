@@ -74,10 +74,7 @@ def _computes_only(node: ast.AST, pooling: ast.expr, is_applied: bool) -> bool:
 
 def _check_neighbours(source: Source, pooling: ast.expr, tensors: Sequence[ast.expr]) -> None:
     """Refuse a pad or a negation just before or after the pooling. People mean those as a part of it."""
-    if tensors:
-        before = _steps_to_input(source, tensors[0])
-    else:
-        before = _previous_layer(source, pooling)
+    before = _steps_to_input(source, tensors[0]) if tensors else _previous_layer(source, pooling)
     for neighbour in [*before, *_steps_after(source, pooling)]:
         if _is_pad(neighbour):
             raise unclear(f"{quoted(source.text_of(neighbour))} {_ABOUT_PAD}")

@@ -32,7 +32,7 @@ def as_array(value: Any, usual: str) -> Array:
         return nested.read(_plain_lists(value), find_dtype(usual), keeps_integers=True)
     if is_torch(value):
         return _torch_cells(value)
-    cells = np.asarray(value)
+    cells: Array = np.asarray(value)
     if cells.dtype == SAVED_BFLOAT16:
         return cells.view(BFLOAT16)
     return cells

@@ -116,10 +116,9 @@ def _shape_of(punctuation: bytes) -> Shape:
     sizes = []
     item = b""
     for level in range(1, rank + 1):
+        end = len(punctuation)
         if level < rank:
             end = punctuation.find(b"]" * level) + level
-        else:
-            end = len(punctuation)
         first_list = punctuation[rank - level : end]
         size = (len(first_list) - 1) // (len(item) + 1)
         if first_list != b"[%b%b]" % ((item + b",") * (size - 1), item):
@@ -133,11 +132,9 @@ def _from_lists(data: object, dtype: DType, keeps_integers: bool) -> Array:
     shape, values, types = flatten(data)
     if wrong_types := types - _types_for(dtype):
         raise TensorError(f"data holds {_JSON_NAMES[wrong_types.pop()]} where {dtype.name} needs a number")
+    convert = _integers if is_integer(dtype) else _floats
     try:
-        if is_integer(dtype):
-            array = _integers(values, types, dtype)
-        else:
-            array = _floats(values, types, dtype)
+        array = convert(values, types, dtype)
     except (OverflowError, CastError):
         raise TensorError(f"data holds a number outside the range of {dtype.name}") from None
     if keeps_integers and int in types and is_float(dtype):

@@ -22,6 +22,11 @@ _MAJOR_AT = 6
 _MINOR_AT = 7
 _LENGTH_AT = 8
 _TEXT_AT = {1: 10, 2: 12, 3: 12}  # by the major version
+_PARSERS = {
+    1: numpy_format.read_array_header_1_0,
+    2: numpy_format.read_array_header_2_0,
+    3: numpy_format.read_array_header_2_0,  # it differs only in how the field names of structured dtypes are encoded
+}
 
 PARSER_LOCK = threading.Lock()  # NumPy uses Python's parser, which up to 3.11.7 fails if threads overlap in it
 forking.wait_for(PARSER_LOCK)
@@ -64,10 +69,7 @@ def read_header(start: Piece) -> Header:
 
 @functools.lru_cache(256)
 def _parse_header(header: bytes) -> Header:
-    if header[_MAJOR_AT] == 1:
-        parse = numpy_format.read_array_header_1_0
-    else:  # format 3.0 differs from 2.0 only in how the field names of structured dtypes are encoded
-        parse = numpy_format.read_array_header_2_0
+    parse = _PARSERS[header[_MAJOR_AT]]
     try:
         with PARSER_LOCK:
             shape, fortran_order, dtype = parse(io.BytesIO(header[_LENGTH_AT:]))
