@@ -1,5 +1,7 @@
 """What a target that reads ONNX has against a node or an opset. All of it follows from the target's record."""
 
+from dataclasses import replace
+
 import onnx
 import pytest
 
@@ -8,7 +10,7 @@ from poolserve.app import cli
 from poolserve.schemas import targets
 from poolserve.schemas.messages.caveats import CaveatKind
 from poolserve.schemas.messages.findings import LayerVerdict
-from poolserve.schemas.targets import CodeWriter, ModelFormat, Target, find_target
+from poolserve.schemas.targets import CodeWriter, ModelFormat, Quirk, Target, find_target
 from tests.support.onnx_text import HALVE, write
 
 
@@ -25,6 +27,7 @@ def old_chip(monkeypatch):
     monkeypatch.setattr(targets, "TARGETS", (*targets.TARGETS, target))
     monkeypatch.setitem(targets._BY_NAME, target.name, target)
     monkeypatch.setattr("poolserve.porting.models.findings.GRAPH_TARGETS", [target.name], raising=False)  # TRANSITION
+    return target
 
 
 def rules_of(objections):
@@ -109,3 +112,20 @@ def test_a_port_never_takes_a_model_past_the_targets_last_opset():
     write("y = AveragePool<kernel_shape=[2,2], dilations=[2,2], pads=[2,0,0,0], count_include_pad=1>(x)", opset=19)
     status = cli.run(["check", "m.onnx", "--target", "old-chip", "-o", "out.onnx"])
     assert status == 1
+
+
+def test_a_window_that_holds_no_cell_is_refused_only_by_a_target_with_that_quirk(old_chip, monkeypatch):
+    write("y = MaxPool<kernel_shape=[2], dilations=[3], pads=[1,1]>(x)", "float[1,1,2] x", opset=13)
+    [finding] = poolserve.check("m.onnx", target="old-chip").layers
+    assert finding.objections == []
+    quirks = frozenset({Quirk.EMPTY_WINDOW_UNDEFINED})
+    monkeypatch.setitem(targets._BY_NAME, "old-chip", replace(old_chip, quirks=quirks))
+    [finding] = poolserve.check("m.onnx", target="old-chip").layers
+    assert rules_of(finding.objections) == ["onnx.empty-window-value"]
+
+
+def test_a_node_that_onnx_runtime_runs_against_its_definition_stays_with_a_note():
+    write('y = MaxPool<kernel_shape=[2,2], strides=[2,2], auto_pad="VALID", ceil_mode=1>(x)', "float[1,1,5,5] x")
+    [finding] = poolserve.check("m.onnx", target="onnx").layers
+    assert finding.objections == []
+    assert rules_of(finding.notes) == ["onnx.runtime-auto-pad-differs"]

@@ -236,3 +236,28 @@ def test_a_hook_that_only_counts_is_copied_too():
     net.register_forward_pre_hook(count)
     assert names_in(net) == ["max_pool2d"]
     assert calls == 0
+
+
+def test_the_copy_of_a_plain_object_does_not_close_what_it_shares(tmp_path):
+    class Journal:
+        def __del__(self):
+            self.file.close()
+
+    journal = Journal()
+    with open(tmp_path / "log", "w") as journal.file:
+        assert names_in(Calls(lambda self, x: functional.max_pool2d(x, 2), journal=journal)) == ["max_pool2d"]
+        gc.collect()  # of the copy
+        assert not journal.file.closed
+
+
+def test_the_state_of_a_librarys_class_is_a_copy():
+    class Installed(nn.Module):
+        __module__ = "torch.made_up"
+        inputs = []  # noqa: RUF012
+
+        def forward(self, x):
+            self.inputs.append(x)
+            return functional.max_pool2d(x, 2)
+
+    assert names_in(Installed()) == ["max_pool2d"]
+    assert Installed.inputs == []

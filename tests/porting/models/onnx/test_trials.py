@@ -1,0 +1,46 @@
+"""The runs in ONNX Runtime that keep a wrong port, or a wrong change of opset, from being written."""
+
+from pathlib import Path
+
+import onnx.parser
+import pytest
+
+from poolserve.porting.models.onnx.comparing import check_same
+from poolserve.porting.models.onnx.file import WriteError
+from poolserve.porting.models.onnx.node import NodeLayer
+from poolserve.porting.models.onnx.ports import NodePort
+from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.targets import find_target
+
+MAXIMUM = "MaxPool<kernel_shape=[2,2]>"
+
+
+def model_of(body, x="float[N,1,4,4]"):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g ({x} x) => (y) {{ {body} }}')
+
+
+def port_of_maximum():
+    spec = TensorSpec(shape=[1, 1, 4, 4], dtype="float32")
+    node = NodeLayer("pool", "MaxPool", "onnx.MaxPool", {"kernel_shape": [2, 2]}, spec, position=0, opset=17)
+    return NodePort(node, find_target("onnx"))
+
+
+@pytest.mark.parametrize(
+    "wrong_body",
+    [
+        pytest.param(f"a = {MAXIMUM}(x) b = Constant<value_float=1e-5>() y = Add(a, b)", id="nearly equal"),
+        pytest.param(f"a = {MAXIMUM}(x) b = ReduceMax<axes=[0]>(a) y = Max(a, b)", id="images mixed up"),
+    ],
+)
+def test_the_port_of_a_maximum_must_be_equal_for_any_batch(wrong_body):
+    port = port_of_maximum()
+    port.verify(model_of(f"y = {MAXIMUM}(x)"))
+    with pytest.raises(WriteError, match="differs from ONNX Runtime's result"):
+        port.verify(model_of(wrong_body))
+
+
+def test_a_models_integer_output_must_stay_equal():
+    before = model_of("y = ArgMax<axis=3>(x)")
+    check_same(before, before, Path())
+    with pytest.raises(WriteError, match="its output y changes"):
+        check_same(before, model_of("y = ArgMin<axis=3>(x)"), Path())
