@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch._ops import OpOverload, OpOverloadPacket
 
-from poolserve.core.layers.parsing import WrittenCall
+from poolserve.core.layers.arguments import WrittenCall
 from poolserve.kernels.plan import Reduction
 from poolserve.porting.models.reader import FoundLayer
 from poolserve.schemas.dtype_names import dtype_name
