@@ -1,10 +1,19 @@
-"""What a layer can be ported to. Each target is one record, and other code asks its fields, never its name."""
+"""What a layer can be ported to. Each target is one record, and other code asks its fields, never its name.
+
+To add a target, add its record to `TARGETS`. This one takes ONNX's own operators, in fewer opsets:
+
+    Target("acme", operators_of(onnx.ONNX), CodeWriter.ONNX, reads=ModelFormat.ONNX, opsets=range(11, 20))
+
+A target with limits of its own states them as the rules of its own operators, in a file such as
+`schemas/frameworks/ascend_onnx.py`, which the registry in `schemas/__init__.py` lists.
+"""
 
 import itertools
 import sys
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from poolserve.kernels.plan import Reduction
 from poolserve.schemas import MENU
 from poolserve.schemas.frameworks import ascend, ascend_onnx, keras, mindspore, mint, onnx, tensorflow, torch
 from poolserve.schemas.names import UnknownOperator, find_operator
@@ -40,6 +49,9 @@ class Quirk(Enum):
     IS_ONNX_RUNTIME = auto()  # so the installed runtime has the last word on which nodes and opsets it takes
     REFUSES_UNREAD_OUTPUT = auto()  # a node may not list a second output, even if nothing reads that
     EMPTY_WINDOW_UNDEFINED = auto()  # nobody knows what it gives for a window that holds no cell
+    PREFERS_FIXED_SIZES = auto()  # a port should be tied to the given size, and not work sizes out at run time
+    EXPORTS_ONLY_ZERO_PADS = auto()  # its exporter to ONNX gets a pad of any other number wrong
+    EXPORTS_ONLY_CONSTANT_POSITIONS = auto()  # its exporter to ONNX cannot gather at positions that are worked out
 
 
 @dataclass(frozen=True)
@@ -61,20 +73,32 @@ class LowPrecision:
 
 @dataclass(frozen=True)
 class Target:
+    """A framework or toolchain that layers can be ported to."""
+
     name: str
-    operators: tuple[type[Operator], ...]
+    operators: tuple[type[Operator], ...]  # those that a port may call
     writer: CodeWriter
     reads: ModelFormat | None = None  # a model in this format can go to the target as it is, if no layer is refused
     opsets: range | None = None  # those of ONNX that it takes
     quirks: frozenset[Quirk] = frozenset()
     low_precision: LowPrecision = LowPrecision()
     missing_operators: tuple[MissingOperator, ...] = ()
-    other_names: tuple[str, ...] = ()
+    other_names: tuple[str, ...] = ()  # in lower case, as `find_target` ignores case
     is_framework: bool = True  # false if the user asked for only some of a framework's operators
 
     @property
     def framework(self) -> Framework:
         return self.operators[0].framework
+
+    @property
+    def reductions(self) -> tuple[Reduction, ...]:
+        """What its operators compute, in their order."""
+        of_each_operator = (operator.reductions for operator in self.operators)
+        return tuple(dict.fromkeys(itertools.chain.from_iterable(of_each_operator)))
+
+    def takes_dtype(self, dtype: str) -> bool:
+        """Return whether any of its operators takes the dtype."""
+        return any(dtype in operator.dtypes for operator in self.operators)
 
     def in_opset(self, opset: int) -> "Target":
         """Return this target with only the operators that it has in a model of this opset."""
@@ -86,7 +110,8 @@ class Target:
         return replace(self, name=name, operators=operators, reads=None, other_names=(), is_framework=False)
 
 
-def _operators_of(framework: Framework) -> tuple[type[Operator], ...]:
+def operators_of(framework: Framework) -> tuple[type[Operator], ...]:
+    """Return the operators of a framework that menus show."""
     return tuple(model for model in MENU.values() if model.framework.prefix == framework.prefix)
 
 
@@ -100,7 +125,7 @@ _MINDSPORE_NORMS = (find_operator("mindspore.nn.LPPool1d"), find_operator("minds
 TARGETS = (
     Target(
         "torch",
-        _operators_of(torch.TORCH),
+        operators_of(torch.TORCH),
         CodeWriter.TORCH,
         low_precision=LowPrecision(
             sum_in_16_bits=(find_operator("torch.nn.AdaptiveAvgPool3d"),),
@@ -110,9 +135,9 @@ TARGETS = (
     ),
     Target(
         "mindspore",
-        _operators_of(mindspore.MINDSPORE),
+        operators_of(mindspore.MINDSPORE),
         CodeWriter.MINDSPORE,
-        quirks=frozenset({Quirk.REDUCE_DROPS_NAN}),
+        quirks=frozenset({Quirk.REDUCE_DROPS_NAN, Quirk.EXPORTS_ONLY_ZERO_PADS, Quirk.EXPORTS_ONLY_CONSTANT_POSITIONS}),
         low_precision=LowPrecision(
             sum_in_float32=(*_in_each_rank("mindspore.nn.AvgPool{}d"), *_MINDSPORE_NORMS),
             round_each_step=_MINDSPORE_NORMS,
@@ -120,7 +145,7 @@ TARGETS = (
     ),
     Target(
         "tf",
-        _operators_of(tensorflow.TENSORFLOW),
+        operators_of(tensorflow.TENSORFLOW),
         CodeWriter.TENSORFLOW,
         low_precision=LowPrecision(
             sum_in_16_bits=(find_operator("tf.nn.avg_pool"), *_in_each_rank("tf.nn.avg_pool{}d"))
@@ -129,7 +154,7 @@ TARGETS = (
     ),
     Target(
         "keras",
-        _operators_of(keras.KERAS),
+        operators_of(keras.KERAS),
         CodeWriter.KERAS,
         low_precision=LowPrecision(
             sum_in_16_bits=_in_each_rank("keras.layers.AveragePooling{}D", "keras.layers.AdaptiveAveragePooling{}D")
@@ -138,7 +163,7 @@ TARGETS = (
     ),
     Target(
         "onnx",
-        _operators_of(onnx.ONNX),
+        operators_of(onnx.ONNX),
         CodeWriter.ONNX,
         reads=ModelFormat.ONNX,
         opsets=range(7, 23),
@@ -147,25 +172,31 @@ TARGETS = (
     ),
     Target(
         "ascend.onnx",
-        _operators_of(ascend_onnx.ASCEND_ONNX),
+        operators_of(ascend_onnx.ASCEND_ONNX),
         CodeWriter.ASCEND_ONNX,
         reads=ModelFormat.ONNX,
         opsets=ascend_onnx.OPSETS,
         quirks=frozenset(
-            {Quirk.REDUCE_DROPS_NAN, Quirk.NO_GRADIENT, Quirk.REFUSES_UNREAD_OUTPUT, Quirk.EMPTY_WINDOW_UNDEFINED}
+            {
+                Quirk.REDUCE_DROPS_NAN,
+                Quirk.NO_GRADIENT,
+                Quirk.REFUSES_UNREAD_OUTPUT,
+                Quirk.EMPTY_WINDOW_UNDEFINED,
+                Quirk.PREFERS_FIXED_SIZES,
+            }
         ),
         missing_operators=(MissingOperator("ascend.onnx.LpPool", range(11)),),
     ),
     Target(
         "mindspore.mint",
-        _operators_of(mint.MINT),
+        operators_of(mint.MINT),
         CodeWriter.MINDSPORE,
         quirks=frozenset({Quirk.NO_GRADIENT}),
         is_framework=False,
     ),
     Target(
         "ascend.Pooling",
-        _operators_of(ascend.ASCEND),
+        operators_of(ascend.ASCEND),
         CodeWriter.NUMPY,
         quirks=frozenset({Quirk.NO_GRADIENT}),
         other_names=("ascend",),
@@ -173,7 +204,6 @@ TARGETS = (
     ),
 )
 FRAMEWORKS = tuple(target.name for target in TARGETS if target.is_framework)
-_BY_NAME = {name.lower(): target for target in TARGETS for name in (target.name, *target.other_names)}
 
 
 def find_target(name: str) -> Target:
@@ -182,8 +212,9 @@ def find_target(name: str) -> Target:
     The name is a target's, an operator's, or the start of several operators' names, such as `mindspore.mint`.
     """
     word = name.lower()
-    if word in _BY_NAME:
-        return _BY_NAME[word]
+    for target in TARGETS:
+        if word == target.name.lower() or word in target.other_names:
+            return target
     operators = tuple(model for model in MENU.values() if model.name.startswith(f"{word}."))
     if operators:
         return _home_of(operators[0]).narrowed(word, operators)
@@ -195,7 +226,7 @@ def find_target(name: str) -> Target:
 
 
 def _home_of(model: type[Operator]) -> Target:
-    """Return the first target with the operator's framework."""
+    """Return the first target with the operator's framework. Later ones only borrow its operators."""
     return next(target for target in TARGETS if target.framework.prefix == model.framework.prefix)
 
 

@@ -1,33 +1,44 @@
-"""Whether a port can leave its framework: MindSpore's for ONNX, and TensorFlow's for LiteRT."""
+"""Whether a port can leave its framework: MindSpore's for ONNX, for example, and TensorFlow's for LiteRT."""
 
-from collections.abc import Iterator, Sequence
-
-from poolserve.core.lines import Assignment
-from poolserve.porting.codegen.cells import MOST_COPIES
-from poolserve.schemas.frameworks.mindspore import MINDSPORE, not_exported
-from poolserve.schemas.messages.steps import EDGE, LocateStep, PadStep, SamePadding, Step, TakeStep
-from poolserve.schemas.operator.review import Review
+from poolserve.porting.codegen import gathers_edges
+from poolserve.porting.steps import pads_with_constant
+from poolserve.porting.translation.port import Port
+from poolserve.schemas.messages.steps import EDGE, LocateStep, PadStep, Step, TakeStep
+from poolserve.schemas.targets import Quirk
 
 
-def obstacles(prefix: str, steps: Sequence[Step], calls: Sequence[Review], work: Assignment) -> Iterator[str]:
-    """Yield a message for each part of a port that its framework's exporter is known to get wrong."""
-    for call in calls:
+def export_obstacles(port: Port) -> list[str]:
+    """Return a message for each part of a port that its framework's exporter is known to get wrong."""
+    messages = []
+    for call in port.calls:
         if message := call.operator.export_obstacle(call.x):
-            yield message
-    if prefix != MINDSPORE.prefix:
-        return
-    for step in steps:
-        if isinstance(step, PadStep) and step.value not in (0, EDGE):
-            yield not_exported("a pad other than 0")
-        elif isinstance(step, LocateStep) or any(work.lines[axis].varies for axis in _gathered_axes(step)):
-            yield not_exported("positions that are worked out at run time")
+            messages.append(message)
+    for step in port.steps:
+        if part := _unexportable_part(port, step):
+            messages.append(f"{port.target.framework.build} cannot export {part} to an ONNX model that works")
+    return messages
 
 
-def _gathered_axes(step: Step) -> Iterator[int]:
+def _unexportable_part(port: Port, step: Step) -> str | None:
+    quirks = port.target.quirks
+    if Quirk.EXPORTS_ONLY_ZERO_PADS in quirks and pads_with_constant(step) and step.value != 0:
+        return "a pad other than 0"
+    if Quirk.EXPORTS_ONLY_CONSTANT_POSITIONS in quirks and _computes_positions(port, step):
+        return "positions that are worked out at run time"
+    return None
+
+
+def _computes_positions(port: Port, step: Step) -> bool:
+    if isinstance(step, LocateStep):
+        return True
+    return any(port.spec.pooled[dim].varies for dim in _gathered_dims(step))
+
+
+def _gathered_dims(step: Step) -> list[int]:
+    """Return the axes along which a step's code picks cells by their positions."""
     if isinstance(step, TakeStep):
-        yield step.take
-    elif isinstance(step, PadStep) and step.value == EDGE:
-        for axis, pad in enumerate(step.pad):
-            is_dilated = step.dilations is not None and step.dilations[axis] > 1
-            if is_dilated or isinstance(pad, SamePadding) or max(pad) > MOST_COPIES:
-                yield axis
+        return [step.take]
+    if isinstance(step, PadStep) and step.value == EDGE:
+        dilations = step.dilations or [1] * len(step.pad)
+        return [dim for dim, pad in enumerate(step.pad) if gathers_edges(pad, dilations[dim])]
+    return []

@@ -1,0 +1,112 @@
+"""Targets are found by their names, and a new one is only a record."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import poolserve
+from poolserve.schemas import OPERATORS, targets
+from poolserve.schemas.frameworks import onnx as onnx_operators
+from poolserve.schemas.messages.translation import Fidelity, TranslateRequest
+from poolserve.schemas.names import UnknownOperator, find_operator, spellings
+from poolserve.schemas.operator.declaration import Framework
+from poolserve.schemas.operator.geometry import Sliding
+from poolserve.schemas.operator.rules import Fault, listed, rule
+from poolserve.schemas.targets import TARGETS, CodeWriter, ModelFormat, Quirk, Target, find_target, operators_of
+from tests.support.ports import check_port
+from tests.support.translations import MAX, NCHW, STEM, outline
+
+ACME = Target("acme", operators_of(onnx_operators.ONNX), CodeWriter.ONNX, reads=ModelFormat.ONNX, opsets=range(11, 16))
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_each_name_finds_its_own_target_in_any_case(target):
+    for name in (target.name, *target.other_names):
+        assert find_target(name.upper()) is target
+
+
+def test_an_operator_is_a_target_with_its_frameworks_writer_and_quirks():
+    target = find_target("ascend.onnx.MaxPool")
+    assert target.operators == (OPERATORS["ascend.onnx.MaxPool"],)
+    assert target.writer is CodeWriter.ASCEND_ONNX
+    assert Quirk.PREFERS_FIXED_SIZES in target.quirks
+    assert target.reads is None
+    assert not target.is_framework
+
+
+def test_a_module_is_a_target_with_its_operators():
+    assert find_target("tf.nn").operators == find_target("tf").operators
+
+
+def test_the_texts_that_list_targets_list_every_framework():
+    frameworks = listed(target.name for target in TARGETS if target.is_framework)
+    assert frameworks in TranslateRequest.model_fields["target"].description
+    with pytest.raises(UnknownOperator, match=frameworks):
+        find_target("jax")
+
+
+@pytest.fixture
+def add_target(monkeypatch):
+    """Return a function that adds a record to `TARGETS`, and its operators to the registry, for one test."""
+
+    def add(target):
+        monkeypatch.setattr(targets, "TARGETS", (*TARGETS, target))
+        for operator in target.operators:
+            monkeypatch.setitem(OPERATORS, operator.name, operator)
+
+    spellings()  # it is cached, and must not remember the made-up operators
+    return add
+
+
+def model_of(answer):
+    scope = {}
+    exec(answer.code, scope)
+    onnx.checker.check_model(scope["model"], full_check=True)
+    return scope["model"]
+
+
+def test_a_target_with_other_opsets_is_one_record(add_target):
+    add_target(ACME)
+    answer = poolserve.translate("torch.nn.AdaptiveAvgPool2d", "acme", NCHW, output_size=[None, 1])
+    assert answer.verdict is Fidelity.EXACT
+    assert model_of(answer).opset_import[0].version == 15
+
+
+def test_a_target_that_borrows_operators_changes_no_other_name(add_target):
+    add_target(ACME)
+    assert find_operator("MaxUnpool").name == "onnx.MaxUnpool"
+    assert find_target("onnx.MaxPool").opsets == find_target("onnx").opsets
+
+
+def test_a_quirk_is_all_that_a_target_needs_to_be_treated_otherwise(add_target):
+    layer = ("torch.nn.AdaptiveMaxPool2d", "acme", NCHW, np.float32)
+    add_target(replace(ACME, quirks=frozenset({Quirk.NO_GRADIENT, Quirk.REDUCE_DROPS_NAN})))
+    caveats = poolserve.translate(*layer, output_size=[None, 1]).caveats
+    assert [caveat.id for caveat in caveats] == ["nan", "negative-infinity"]
+    add_target(ACME)
+    caveats = poolserve.translate(*layer, output_size=[None, 1]).caveats
+    assert [caveat.id for caveat in caveats] == ["ties"]
+
+
+@rule("A side of the kernel is at most 2.", "kernel_shape")
+def small_kernel(op, x):
+    if max(op.kernel_shape) <= 2:
+        return None
+    return Fault("kernel_shape", "a side is at most 2")
+
+
+def test_a_target_with_its_own_limits_is_one_record_and_its_operators(add_target):
+    max_pool = OPERATORS["onnx.MaxPool"]
+    limited = max_pool.named(
+        "acme.MaxPool",
+        framework=Framework("Acme", "acme", source="", build="Acme 1"),
+        rules=(*max_pool.rules, small_kernel),
+        largest_window=Sliding(kernel=2, stride=2),
+    )
+    add_target(replace(ACME, operators=(limited,)))
+    answer = check_port(MAX, "acme", STEM | {"stride": 1}, NCHW)
+    assert answer.verdict is Fidelity.EXACT
+    assert outline(answer) == [("MaxPool", {"kernel_shape": [2, 2], "strides": [1, 1]})] * 2
+    assert [node.op_type for node in model_of(answer).graph.node].count("MaxPool") == 2
