@@ -13,7 +13,7 @@ from poolserve.kernels.plan import Reduction
 from poolserve.porting.steps import outgrows_float16, pads_with_constant, starts_with_padding
 from poolserve.porting.translation.port import Port
 from poolserve.schemas.messages.caveats import Caveat, CaveatKind
-from poolserve.schemas.messages.steps import IndexStep, LocateStep, Number
+from poolserve.schemas.messages.steps import IndexStep, LocateStep, Number, ReduceStep
 from poolserve.schemas.operator.declaration import Ties
 from poolserve.schemas.targets import Quirk
 
@@ -29,7 +29,7 @@ def caveats_of(port: Port) -> list[Caveat]:
 
 def build_that_drops_nan(port: Port) -> str | None:
     """Return the name of the target's build if, in this port, it may not pass NaN and -inf on."""
-    reduces_to_maximum = port.target.is_framework and not port.calls and port.spec.reduction is Reduction.MAX
+    reduces_to_maximum = any(isinstance(step, ReduceStep) and step.reduce == "max" for step in port.steps)
     if reduces_to_maximum and Quirk.REDUCE_DROPS_NAN in port.target.quirks:
         return port.target.framework.build
     for call in port.calls:

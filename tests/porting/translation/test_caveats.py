@@ -2,7 +2,7 @@
 
 import pytest
 
-from poolserve.schemas.messages.steps import ReduceStep
+from poolserve.schemas.messages.steps import ReduceStep, SliceStep
 from poolserve.schemas.messages.translation import Fidelity
 from tests.support.ports import check_port, translated
 from tests.support.translations import (
@@ -60,3 +60,9 @@ def test_a_target_that_only_runs_models_has_no_caveat_on_gradients():
     answer = translated("torch.nn.AdaptiveMaxPool2d", "onnx", {"output_size": [None, 1]}, NCHW)
     assert answer.steps == [ReduceStep(reduce="max", axes=[3])]
     assert [caveat.id for caveat in answer.caveats] == ["nan", "negative-infinity"]
+
+
+def test_a_port_that_only_skips_cells_drops_no_nan():
+    answer = check_port(MAX, "ascend.onnx", {"kernel_size": 1, "stride": 100}, [1, 1, 101, 101])
+    assert answer.steps == [SliceStep(slice=[1, 1, 100, 100])]
+    assert answer.caveats == []
