@@ -15,7 +15,6 @@ from tests.support.ports import translated
 
 ONNX = find_target("onnx")
 ASCEND = find_target("ascend.onnx")
-OPSETS = (7, 10, 11, 12, 13, 15, 22)  # each with another form of some node
 
 
 def port_of(source, params, shape, target):
@@ -31,7 +30,7 @@ def finite(outputs):
 def distinct_codes(port):
     """Yield the port's code by both writers at each opset. Code with the nodes of an earlier one is only checked."""
     seen = set()
-    for opset in OPSETS:
+    for opset in ONNX.opsets:
         codes = {write_code(port.steps, port.ends, target, opset).text for target in (ONNX, ASCEND)}
         for code in sorted(codes):
             assert built(code).opset_import[0].version == opset

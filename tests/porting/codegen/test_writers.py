@@ -132,11 +132,18 @@ def test_equal_layers_are_made_once_and_others_are_numbered():
     ]
 
 
-@pytest.mark.parametrize(("power", "at_zero", "slope_at_four"), [((1, 2), 0, 0.25), ((1, -1), float("inf"), -1 / 16)])
-def test_a_low_power_has_a_gradient_at_zero(power, at_zero, slope_at_four):
+@pytest.mark.parametrize(
+    ("step", "at_zero", "slope_at_four"),
+    [
+        (PowerStep(power=(1, 2)), 0, 0.25),
+        (PowerStep(power=(1, -1)), float("inf"), -1 / 16),
+        (PowerStep(power=(1, 1), flat_at_zero=True), 0, 1),
+    ],
+)
+def test_a_low_power_passes_no_gradient_at_zero(step, at_zero, slope_at_four):
     torch = pytest.importorskip("torch")
     scope = {}
-    exec(code_of("torch", PowerStep(power=power)), scope)
+    exec(code_of("torch", step), scope)
     x = torch.tensor([0.0, 4.0], requires_grad=True)
     y = scope["pool"](x)
     y.sum().backward()
