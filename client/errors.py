@@ -2,7 +2,7 @@
 
 
 class ServiceError(Exception):
-    """`status` is the reply's HTTP status, or None if none came."""
+    """The service refused a call or failed. `status` is the reply's HTTP status, or None if no reply came."""
 
     def __init__(self, detail: str, status: int | None = None) -> None:
         super().__init__(detail)
@@ -14,7 +14,7 @@ class Unavailable(ServiceError):
 
 
 class TooLarge(ServiceError):
-    """The request is over a limit. The service would take about `share` of it."""
+    """The request is over a limit. The service would take about `share` of it, which is 0 if no split can help."""
 
     def __init__(self, detail: str, status: int | None = 413, share: float = 0.5) -> None:
         super().__init__(detail, status)

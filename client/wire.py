@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 
 import httpx
@@ -13,48 +14,60 @@ from poolserve.core.tensors import elements, npy
 from poolserve.kernels.plan import Array
 
 # httpx copies whatever passes through it, and at this size those copies stay in the cache.
-_CHUNK = 1 << 19
+_CHUNK_BYTES = 1 << 19
+_JSON = "application/json"
+
+# An npy file starts with its magic, its version, and two bytes that give the length of the rest of its header.
 _NPY_START = npy.MAGIC + b"\x01\x00"
-_NPY_TEXT_START = len(_NPY_START) + 2
+_NPY_LENGTH_FIELD = slice(len(_NPY_START), len(_NPY_START) + 2)
 
 
 @dataclass(frozen=True)
 class Request:
-    """A GET, or a POST of the pieces of `body`. It can be sent any number of times."""
+    """A GET, or a POST of the parts of `body`. It can be sent any number of times."""
 
     path: str
     body: Sequence[elements.Piece] = ()
-    media_type: str = "application/json"
+    media_type: str = _JSON
     query: Mapping[str, str] = field(default_factory=dict)
 
-    def arguments(self, asynchronous: bool) -> dict[str, Any]:
-        """For the `stream` method of httpx's clients."""
+    def httpx_arguments(self, asynchronous: bool) -> dict[str, Any]:
+        """Return the arguments for the `stream` method of httpx's clients."""
         if not self.body:
             return {"method": "GET", "url": self.path}
         length = sum(map(len, self.body))
-        stream = _AsyncChunks if asynchronous else _Chunks
+        content: bytes | _Chunks | _AsyncChunks
+        if length <= _CHUNK_BYTES:
+            content = b"".join(self.body)
+        elif asynchronous:
+            content = _AsyncChunks(weakref.proxy(self))
+        else:
+            content = _Chunks(weakref.proxy(self))
         return {
             "method": "POST",
             "url": self.path,
             "params": self.query or None,
             "headers": {"content-type": self.media_type, "content-length": str(length)},
-            "content": b"".join(self.body) if length <= _CHUNK else stream(weakref.proxy(self)),
+            "content": content,
         }
 
 
 @dataclass(frozen=True)
 class _Chunks:
-    """Not a generator, which httpx could not send again after a redirect."""
+    """A long body in chunks. It is not a generator, which httpx could not send again after a redirect."""
 
     request: Request  # a weak reference, as httpx keeps this in a cycle that would hold the tensor
 
     def __iter__(self) -> Iterator[bytes]:
-        for piece in self.request.body:
-            yield from (bytes(piece[at : at + _CHUNK]) for at in range(0, len(piece), _CHUNK))
+        for part in self.request.body:
+            for start in range(0, len(part), _CHUNK_BYTES):
+                yield bytes(part[start : start + _CHUNK_BYTES])
 
 
 @dataclass(frozen=True)
 class _AsyncChunks:
+    """The same for httpx's async client, which refuses content that has an `__iter__`."""
+
     request: Request
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -63,30 +76,51 @@ class _AsyncChunks:
 
 
 class IncomingReply:
-    """Is fed a body as it arrives. The data of npy files, bare or stored in an npz, goes straight into `arrays`."""
+    """A reply that is fed its body as it arrives.
+
+    The data of each npy file, bare or stored in an npz, goes straight into a new array. Any other body stays in `text`.
+    """
 
     def __init__(self, request: Request, response: httpx.Response) -> None:
-        self.status, self.reason, self.headers = response.status_code, response.reason_phrase, response.headers
+        self.status = response.status_code
+        self.reason = response.reason_phrase
+        self.headers = response.headers
         self.text = b""
-        self.arrays: list[Array] = []
-        self.unfilled = memoryview(b"")
-        self._has_tensors = self.status == 200 and request.media_type != "application/json"
+        self._arrays: list[Array] = []
+        self._unfilled = memoryview(b"")  # the rest of the newest array
+        self._has_tensors = self.status == HTTPStatus.OK and request.media_type != _JSON
+
+    @property
+    def arrays(self) -> list[Array]:
+        """The arrays that have arrived whole."""
+        if self._unfilled:
+            return self._arrays[:-1]
+        return self._arrays
 
     def feed(self, data: elements.Piece) -> None:
-        size = min(len(data), len(self.unfilled))
+        """Take the next bytes of the body. They fill the newest array, and any rest may start another."""
+        size = min(len(data), len(self._unfilled))
         if size:
-            self.unfilled[:size], self.unfilled = memoryview(data)[:size], self.unfilled[size:]
+            self._unfilled[:size] = memoryview(data)[:size]
+            self._unfilled = self._unfilled[size:]
         self.text += data[size:]
         if self._has_tensors and self.text:
             self._start_array()
 
     def _start_array(self) -> None:
+        """Start a new array, once `text` holds a whole npy header. What comes before that is the npz's own."""
         start = self.text.find(_NPY_START, 0, npy.MAX_HEADER)
-        if start < 0 and len(self.text) > npy.MAX_HEADER:
-            raise ServiceError("the reply is not an npy or npz file", self.status)
+        if start < 0:
+            if len(self.text) > npy.MAX_HEADER:
+                raise ServiceError("the reply is not an npy or npz file", self.status)
+            return
         file = memoryview(self.text)[start:]
-        if start >= 0 and len(file) >= _NPY_TEXT_START + int.from_bytes(file[8:10], "little"):
-            header = npy.read_header(file)
-            self.arrays.append(np.empty(header.shape, header.dtype))
-            self.text, self.unfilled = b"", elements.raw_bytes(self.arrays[-1])
-            self.feed(file[header.length :])
+        header_length = _NPY_LENGTH_FIELD.stop + int.from_bytes(file[_NPY_LENGTH_FIELD], "little")
+        if len(file) < header_length:
+            return
+        header = npy.read_header(file)
+        array = np.empty(header.shape, header.dtype)
+        self._arrays.append(array)
+        self._unfilled = elements.raw_bytes(array)
+        self.text = b""
+        self.feed(file[header.length :])

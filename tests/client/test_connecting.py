@@ -24,11 +24,12 @@ def proxy(monkeypatch):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        yield (
-            lambda name, scheme: (
-                monkeypatch.setenv(name, f"{scheme}://127.0.0.1:{listener.getsockname()[1]}") or listener
-            )
-        )
+
+        def name_in(variable, scheme):
+            monkeypatch.setenv(variable, f"{scheme}://127.0.0.1:{listener.getsockname()[1]}")
+            return listener
+
+        yield name_in
 
 
 @pytest.mark.parametrize(("name", "scheme"), [("HTTP_PROXY", "http"), ("ALL_PROXY", "socks5"), ("ALL_PROXY", "socks")])
@@ -54,8 +55,10 @@ def test_which_hosts_are_this_machine():
     assert list(filter(_is_this_machine, [*local, "notlocalhost", "localhost.invalid", "192.0.2.1"])) == local
 
 
-@pytest.mark.parametrize(("name", "scheme"), [("HTTP_PROXY", "http"), ("ALL_PROXY", "socks5")])
-def test_other_hosts_go_through_the_proxy_and_its_failure_is_one_line(proxy, name, scheme):
+@pytest.mark.parametrize(
+    ("name", "scheme", "complaint"), [("HTTP_PROXY", "http", "403"), ("ALL_PROXY", "socks5", "proxy")]
+)
+def test_other_hosts_go_through_the_proxy_and_its_failure_is_one_line(proxy, name, scheme, complaint):
     listener = proxy(name, scheme)
     command = [sys.executable, "-m", "poolserve.app.cli", "operators", "--url", "pool.invalid"]
     listener.settimeout(0.1)
@@ -65,7 +68,8 @@ def test_other_hosts_go_through_the_proxy_and_its_failure_is_one_line(proxy, nam
                 connection.recv(1000)
                 connection.sendall(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n")
         [line] = process.stderr.read().splitlines()
-    assert (process.returncode, "403" in line or "proxy" in line) == (3, True)
+    assert process.returncode == 3
+    assert complaint in line
 
 
 def test_a_proxy_that_cannot_be_used_is_named(proxy):

@@ -7,7 +7,7 @@ import httpx
 import numpy as np
 import pytest
 
-from poolserve.client import ServiceError, Unavailable, steps
+from poolserve.client import ServiceError, TooLarge, Unavailable, retries
 from poolserve.client.wire import IncomingReply, Request
 from tests.app.wire import halved
 from tests.support.messages import tensor, to_npy
@@ -18,41 +18,55 @@ X = tensor()
 BODY = to_npy(halved(X))
 
 
-def pauses(retries, status, **headers):
-    """How long a call waits between attempts that all get this reply, and what it raises in the end."""
-    request, waited = Request("/"), []
-    call = steps.send(request, retries)
+def pauses_and_error(most_retries, status, headers=None, body=b""):
+    """Return how long a call waits between attempts that all get this reply, and what it raises in the end."""
+    request = Request("/")
+    answer = IncomingReply(request, httpx.Response(status, headers=headers))
+    answer.feed(body)
+    pauses = []
+    call = retries.send(request, most_retries)
     try:
         while next(call) is request:
-            waited.append(call.send(IncomingReply(request, httpx.Response(status, headers=headers))).seconds)
+            pauses.append(call.send(answer).seconds)
     except ServiceError as error:
-        return waited, error
+        return pauses, error
 
 
 def test_pauses_grow_up_to_a_bound():
-    waited, error = pauses(9, 503)
-    assert (len(waited), type(error), error.status) == (9, Unavailable, 503)
-    assert waited[:6] == sorted(waited[:6])
-    assert waited[0] <= 0.2 < 5 <= waited[-1] <= 10
+    pauses, error = pauses_and_error(9, 503)
+    assert type(error) is Unavailable
+    assert error.status == 503
+    for pause, longest in zip(pauses, [0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 10, 10, 10], strict=True):
+        assert longest / 2 <= pause <= longest
 
 
 def test_retry_after_is_honoured():
-    assert 7 < pauses(1, 503, **{"retry-after": "7"})[0][0] < 8
-    assert 25 < pauses(1, 503, **{"retry-after": email.utils.formatdate(time.time() + 30, usegmt=True)})[0][0] < 31
-    assert pauses(1, 503, **{"retry-after": "soon"})[0][0] < 1
-    assert pauses(5, 503, **{"retry-after": "3600"})[0] == []
+    def pauses(retry_after):
+        return pauses_and_error(1, 503, {"retry-after": retry_after})[0]
+
+    assert 7 < pauses("7")[0] < 8
+    assert 25 < pauses(email.utils.formatdate(time.time() + 30, usegmt=True))[0] < 31
+    assert pauses("soon")[0] < 1
+    assert pauses("3600") == []
 
 
 @pytest.mark.parametrize("status", [301, 400, 401, 404, 413, 422, 500])
 def test_other_refusals_are_not_retried(status):
-    waited, error = pauses(5, status)
-    assert (waited, error.status) == ([], status)
+    pauses, error = pauses_and_error(5, status)
+    assert pauses == []
+    assert error.status == status
+
+
+def test_a_refusal_says_what_share_would_be_taken():
+    _, error = pauses_and_error(0, 413, body=b'{"detail": "too much", "allowed": 1, "needed": 4}')
+    assert type(error) is TooLarge
+    assert error.share == 0.25
 
 
 @pytest.fixture
 def scripted(monkeypatch):
     """A server that reads one request from each connection, sends the next of some bytes, and hangs up."""
-    monkeypatch.setattr(steps, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
 
     def answer(replies):
         for reply in replies:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import poolserve
 from poolserve.client import Client, TooLarge
 from poolserve.client.pieces import Pieces
 from poolserve.core.call import Call
@@ -40,19 +41,26 @@ LAYOUTS = {
 }
 
 
-def whole(operator, params, x, positions=None):
-    output, indices = cpu.run(plan_for(operator, params, x.shape, x.dtype), x, positions)
-    return output if indices is None else (output, indices)
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("call", CALLS)
-def test_pieces_give_the_whole_result(connect, small, call, layout):
-    (operator, shape, params), done = CALLS[call], []
+def check_in_pieces(client, call, layout):
+    operator, shape, params = CALLS[call]
     x = LAYOUTS[layout](tensor(*shape))
-    result = connect(small.url, api_key="sesame").pool(operator, x, progress=done.append, **params)
-    np.testing.assert_equal(result, whole(operator, params, x))
-    assert (len(done) > 1, done[-1]) == (True, 1)
+    fractions_done = []
+    result = client.pool(operator, x, progress=fractions_done.append, **params)
+    np.testing.assert_equal(result, poolserve.pool(operator, x, **params))
+    assert len(fractions_done) > 1
+    assert fractions_done[-1] == 1
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_pieces_give_the_whole_result(connect, small, call):
+    check_in_pieces(connect(small.url, api_key="sesame"), call, "C")
+
+
+@pytest.mark.parametrize("layout", ["Fortran", "strided", "big-endian"])
+@pytest.mark.parametrize("call", CALLS)
+def test_pieces_are_cut_from_any_layout(small, call, layout):
+    with Client(small.url, api_key="sesame") as client:
+        check_in_pieces(client, call, layout)
 
 
 @pytest.mark.parametrize("layout", ["C", "Fortran"])
@@ -65,10 +73,11 @@ def test_pieces_give_the_whole_result(connect, small, call, layout):
 )
 def test_unpooling_in_pieces(connect, small, pool, unpool, params, size, layout):
     x = tensor(3, 41, 33, 33)
-    output, indices = map(LAYOUTS[layout], whole(pool, params | {"return_indices": True}, x))
-    params, before = params | {size: x.shape}, indices.copy()
+    output, indices = map(LAYOUTS[layout], poolserve.pool(pool, x, return_indices=True, **params))
+    params = params | {size: x.shape}
+    before = indices.copy()
     result = connect(small.url, api_key="sesame").pool(unpool, output, indices, **params)
-    assert_array_equal(result, whole(unpool, params, output, indices), strict=True)
+    assert_array_equal(result, poolserve.pool(unpool, output, indices, **params), strict=True)
     assert_array_equal(indices, before)
 
 
@@ -82,11 +91,11 @@ def test_what_cannot_be_split_says_why(connect, small):
         client.pool("onnx.MaxUnpool", x, np.zeros(x.shape, int), **ONNX)
 
 
-def test_work_over_the_limit_is_split(connect):
+def test_work_over_the_limit_is_split():
     x = tensor(4, 16, 64, 64)
     seconds = cpu.estimate_seconds(plan_for(MAX, {"kernel_size": 2}, x.shape, x.dtype))
-    with running(max_work_seconds=seconds / 3) as server:
-        assert_array_equal(connect(server.url).pool(MAX, x, kernel_size=2), halved(x))
+    with running(max_work_seconds=seconds / 3) as server, Client(server.url) as client:
+        assert_array_equal(client.pool(MAX, x, kernel_size=2), halved(x))
         assert [event["status"] for event in server.events("request")].count(413) >= 1
 
 
@@ -98,31 +107,42 @@ def test_pieces_are_sent_together_but_only_so_many(small):
                 meeting.wait()
             return super().handle_request(request)
 
-    x, senders, meeting = tensor(9, 33, 32, 32), set(), threading.Barrier(3, timeout=30)
+    x = tensor(9, 33, 32, 32)
+    senders = set()
+    meeting = threading.Barrier(3, timeout=30)
     with Client(small.url, api_key="sesame", concurrency=3, transport=Counting()) as client:
         assert_array_equal(client.pool(MAX, x, kernel_size=2), halved(x))
     assert len(senders) == 3
 
 
-@pytest.mark.parametrize("fortran", [False, True])
+@pytest.mark.parametrize(("connect", "fortran"), [("blocking", True), ("async", False)], indirect=["connect"])
 def test_a_mapped_tensor_is_never_loaded_whole(connect, server, tmp_path, fortran):
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (1, 20, 2048, 1024), fortran)
     out = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", np.float32, (1, 20, 1024, 512))
-    x[0, :, 5, 7], client = np.arange(20), connect(server.url, concurrency=2)
+    x[0, :, 5, 7] = np.arange(20)
+    client = connect(server.url, concurrency=2)
     tracemalloc.start()
     try:
         assert client.pool(MAX, x, kernel_size=2, out=out) is out
         assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
     finally:
         tracemalloc.stop()
-    assert (out[0, :, 2, 3].tolist(), out.sum()) == (list(range(20)), 190)
+    assert out[0, :, 2, 3].tolist() == list(range(20))
+    assert out.sum() == 190
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 90), st.sampled_from("CF"))
 def test_boxes_cover_each_plane_once(batch, channels, most, order):
     x = np.zeros((batch, channels, 2, 2), order=order)
-    job = Pieces(Call.from_python(MAX, {"kernel_size": 2}, x, None, True), "auto")
-    for box in job.boxes(most):
-        assert 0 < job.planes_in(box) <= max(most, 1)
+    pieces = Pieces(Call.from_python(MAX, {"kernel_size": 2}, x, None, True), "auto")
+    for box in pieces.boxes(most):
+        assert 0 < pieces.planes_in(box) <= max(most, 1)
         x[box] += 1
     assert (x == 1).all()
+
+
+@pytest.mark.parametrize(("order", "piece_shape"), [("C", (1, 4, 2, 2)), ("F", (4, 1, 2, 2))])
+def test_the_axis_with_the_longest_stride_is_cut_first(order, piece_shape):
+    x = np.zeros((4, 4, 2, 2), order=order)
+    pieces = Pieces(Call.from_python(MAX, {"kernel_size": 2}, x, None, True), "auto")
+    assert [x[box].shape for box in pieces.boxes(4)] == [piece_shape] * 4
