@@ -1,8 +1,6 @@
 """A valid call as a curl command and as Python, for pasting."""
 
 import shlex
-from collections.abc import Mapping
-from typing import Any
 from urllib.parse import urlencode
 
 from poolserve.app.playground.draft import Draft, File
@@ -14,63 +12,84 @@ KEY_VARIABLE = "POOLSERVE_API_KEY"  # the commands name it, so that they can be 
 _PARTIAL = "reply.part"
 
 
-def _keywords(params: Mapping[str, Any]) -> list[str]:
-    return [f"{name}={_tuples(value)!r}" for name, value in params.items()]
-
-
-def _tuples(value: Any) -> Any:
-    """Every framework takes a tuple, but not all take a list."""
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
 def curl(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
-    """The reply takes the result's name only once it is known to be one. Else its text is shown."""
-    source, preparation = draft.file.name if draft.file else "x.npy", ""
-    target = f"{source.removesuffix('.npy')}.pooled.{'npz' if gives_indices else 'npy'}"
-    if draft.file and (rearranging := _rearranging(draft.file, x)):
-        given, source = source, f"{source.removesuffix('.npy')}.rearranged.npy"
+    """Write a curl command. The reply gets the result's name only if it is one, and otherwise its text is shown."""
+    source = draft.file.name if draft.file else "x.npy"
+    stem = source.removesuffix(".npy")
+    result = f"{stem}.pooled.npz" if gives_indices else f"{stem}.pooled.npy"
+    lines = []
+    rearranging = _rearranging(draft.file, x) if draft.file else ""
+    if rearranging:
+        rearranged = f"{stem}.rearranged.npy"
         script = f"import sys, numpy as np; np.save(sys.argv[2], np.load(sys.argv[1]){rearranging})"
-        preparation = f"{shlex.join(['python3', '-c', script, given, source])} &&\n"
-    if operands := find_operator(draft.operator).operands:
-        # Within -F, curl gives commas and semicolons a meaning unless the name is in double quotes.
-        quoted = source.replace("\\", "\\\\").replace('"', '\\"')
-        body = ["-F", f'input=@"{quoted}"', *(word for name in operands for word in ("-F", f"{name}=@{name}.npy"))]
-    else:
-        body = ["--data-binary", f"@{source}"]
-    query = urlencode({name: value_text(value) for name, value in _options(draft).items()}, safe=",()")
-    key = f' -H "Authorization: Bearer ${KEY_VARIABLE}"' * draft.has_key
-    url = f"{draft.url}/v1/pool/{draft.operator}{'?' * bool(query)}{query}"
-    return (
-        f"{preparation}curl -sS --fail-with-body{key} {shlex.join(body)} -o {_PARTIAL} \\\n  {shlex.quote(url)} &&\n"
-        # grep shows an error's text, but not the start of a result that was cut short.
-        f"  mv -- {_PARTIAL} {shlex.quote(target)} || {{ grep -sI . {_PARTIAL}; rm -f {_PARTIAL}; false; }}"
-    )
-
-
-def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
-    client = [repr(draft.url), *[f"api_key=os.environ[{KEY_VARIABLE!r}]"] * draft.has_key]
-    arguments = [repr(draft.operator), "x", *_keywords(_options(draft))]
-    for name in find_operator(draft.operator).operands:
-        arguments.insert(2, f"{name}=" + (f"np.load('{name}.npy')" if draft.file else "np.zeros(x.shape, 'int64')"))
-    file = draft.file
-    tensor = f"np.load({file.name!r}){_rearranging(file, x)}" if file else f"np.ones({tuple(x.shape)}, {x.dtype!r})"
-    lines = [
-        *["import os"] * draft.has_key,
-        "import numpy as np",
-        "from poolserve.client import Client",
-        "",
-        f"x = {tensor}",
-        f"y{', indices' * gives_indices} = Client({', '.join(client)}).pool({', '.join(arguments)})",
-    ]
+        lines.append(f"{shlex.join(['python3', '-c', script, source, rearranged])} &&")
+        source = rearranged
+    key = f' -H "Authorization: Bearer ${KEY_VARIABLE}"' if draft.has_key else ""
+    lines.append(f"curl -sS --fail-with-body{key} {shlex.join(_curl_body(draft, source))} -o {_PARTIAL} \\")
+    lines.append(f"  {shlex.quote(_url(draft))} &&")
+    # grep shows an error's text, but not the start of a result that was cut short.
+    lines.append(f"  mv -- {_PARTIAL} {shlex.quote(result)} || {{ grep -sI . {_PARTIAL}; rm -f {_PARTIAL}; false; }}")
     return "\n".join(lines)
 
 
+def _curl_body(draft: Draft, source: str) -> list[str]:
+    operands = find_operator(draft.operator).operands
+    if not operands:
+        return ["--data-binary", f"@{source}"]
+    # Within -F, curl gives commas and semicolons a meaning unless the name is in double quotes.
+    quoted = source.replace("\\", "\\\\").replace('"', '\\"')
+    words = ["-F", f'input=@"{quoted}"']
+    for name in operands:
+        words += ["-F", f"{name}=@{name}.npy"]
+    return words
+
+
+def _url(draft: Draft) -> str:
+    url = f"{draft.url}/v1/pool/{draft.operator}"
+    query = urlencode({name: value_text(value) for name, value in _options(draft).items()}, safe=",()")
+    return f"{url}?{query}" if query else url
+
+
+def python(draft: Draft, x: TensorSpec, gives_indices: bool) -> str:
+    """Write a script that pools the user's file, or else a tensor of ones, with the client."""
+    imports = ["import numpy as np", "from poolserve.client import Client"]
+    client = repr(draft.url)
+    if draft.has_key:
+        imports.insert(0, "import os")
+        client += f", api_key=os.environ[{KEY_VARIABLE!r}]"
+    if draft.file:
+        tensor = f"np.load({draft.file.name!r}){_rearranging(draft.file, x)}"
+    else:
+        tensor = f"np.ones({tuple(x.shape)}, {x.dtype!r})"
+    arguments = [repr(draft.operator), "x"]
+    for name in find_operator(draft.operator).operands:
+        operand = f"np.load('{name}.npy')" if draft.file else "np.zeros(x.shape, 'int64')"
+        arguments.append(f"{name}={operand}")
+    for name, value in _options(draft).items():
+        arguments.append(f"{name}={_with_tuples(value)!r}")
+    results = "y, indices" if gives_indices else "y"
+    return "\n".join([*imports, "", f"x = {tensor}", f"{results} = Client({client}).pool({', '.join(arguments)})"])
+
+
+def _with_tuples(value: object) -> object:
+    """Turn lists into tuples, which every framework takes."""
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
 def _rearranging(file: File, x: TensorSpec) -> str:
-    """The method calls that give the file's array the form's layout."""
-    needs_reshape = file.axes != file.order if file.is_transposed else file.shape != x.shape
-    return f".transpose{tuple(file.order)}" * file.is_transposed + f".reshape{tuple(x.shape)}" * needs_reshape
+    """Write the method calls that give the file's array the form's layout, such as `.reshape(1, 1, 8, 8)`."""
+    reshape = f".reshape{tuple(x.shape)}"
+    if not file.is_transposed:
+        return "" if file.shape == x.shape else reshape
+    transpose = f".transpose{tuple(file.order)}"
+    return transpose if file.axes == file.order else transpose + reshape
 
 
-def _options(draft: Draft) -> dict[str, Any]:
-    cast = {"cast": draft.dtype} if draft.file and draft.file.dtype != draft.dtype else {}
-    return draft.params | cast | ({} if draft.strict else {"strict": False})
+def _options(draft: Draft) -> dict[str, object]:
+    """Return the layer's parameters, with `cast` and `strict` where the call needs them."""
+    options: dict[str, object] = dict(draft.params)
+    if draft.file and draft.file.dtype != draft.dtype:
+        options["cast"] = draft.dtype
+    if not draft.strict:
+        options["strict"] = False
+    return options

@@ -20,12 +20,14 @@ class File(Record):
 
     @property
     def order(self) -> list[int]:
-        """The transposition that leaves only a reshape to do."""
+        """The transposition after which only axes of size 1 must be added or dropped."""
         kept = [axis for axis in self.axes if axis is not None]
-        return [*(axis for axis in range(len(self.shape)) if axis not in kept), *kept]
+        dropped = [axis for axis in range(len(self.shape)) if axis not in kept]
+        return dropped + kept
 
     @property
     def is_transposed(self) -> bool:
+        """Whether cells change places. They do not if only axes of size 1 move."""
         longer = [axis for axis in self.order if self.shape[axis : axis + 1] != [1]]
         return longer != sorted(longer)
 
@@ -47,7 +49,7 @@ class Draft(Record):
 
     @cached_property
     def sizes(self) -> list[int] | None:
-        """None if no shape is typed, or one that cannot be read."""
+        """The typed shape, or None if it is missing or cannot be read."""
         with contextlib.suppress(ValueError):
             return fixed_shape(self.shape)
         return None
@@ -61,7 +63,7 @@ class Draft(Record):
 
     @cached_property
     def input(self) -> TensorSpec | None:
-        """None if no shape is typed."""
+        """The input, or None if no shape is typed. A shape that cannot be read raises `RuleError`."""
         if not self.shape.strip():
             return None
         try:

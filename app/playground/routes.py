@@ -11,8 +11,9 @@ from pydantic import RootModel
 from poolserve.app.api.requests import read_model
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.reply import as_json
-from poolserve.app.playground import arrangement, commands, counterparts, switching
+from poolserve.app.playground import commands, counterparts, layouts
 from poolserve.app.playground.draft import Draft
+from poolserve.app.playground.operator_change import change_operator
 from poolserve.core.validation import validate
 from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.messages.validation import ValidateRequest, Verdict
@@ -28,7 +29,7 @@ files = StaticFiles(directory=_STATIC)
 class DraftReview(Record):
     verdict: Verdict
     input: TensorSpec | None = None
-    offer: arrangement.Arrangement | None = None
+    offer: layouts.Rearranged | None = None
     curl: str | None = None
     python: str | None = None
 
@@ -58,25 +59,29 @@ async def review(request: Request) -> Response:
         return as_json(DraftReview(verdict=Verdict(valid=False, violations=error.violations, unchecked=[], notes=[])))
     question = ValidateRequest(params=draft.params, input=x, strict=draft.strict)
     verdict = validate(draft.operator, question, draft.notes_on_pasted())
-    reply, gives_indices = DraftReview(verdict=verdict, input=x), verdict.indices is not None
+    reply = DraftReview(verdict=verdict, input=x)
     if verdict.valid and x:
-        reply.curl, reply.python = commands.curl(draft, x, gives_indices), commands.python(draft, x, gives_indices)
+        gives_indices = verdict.indices is not None
+        reply.curl = commands.curl(draft, x, gives_indices)
+        reply.python = commands.python(draft, x, gives_indices)
     elif draft.sizes:
-        reply.offer = arrangement.offer(draft, draft.sizes)
+        reply.offer = layouts.offer(draft, draft.sizes)
     return as_json(reply)
 
 
 @router.post("/playground/switch")
 async def switch(request: Request) -> Response:
-    wanted = await read_model(Exchange.of(request), SwitchRequest)
-    return as_json(switching.switch(wanted.draft, wanted.layer))
+    exchange = Exchange.of(request)
+    wanted = await read_model(exchange, SwitchRequest)
+    return as_json(await exchange.search(functools.partial(change_operator, wanted.draft, wanted.layer)))
 
 
 @router.post("/playground/counterparts")
 async def list_counterparts(request: Request) -> Response:
-    draft = await read_model(exchange := Exchange.of(request), Draft)
-    found = []
-    if x := draft.input:
-        find = functools.partial(counterparts.find, draft.operator, draft.params, x, draft.strict)
-        found = await exchange.search(find, is_batch=True)
-    return as_json(RootModel[list[counterparts.Counterpart]](found))
+    exchange = Exchange.of(request)
+    draft = await read_model(exchange, Draft)
+    ports = []
+    if draft.input:
+        find = functools.partial(counterparts.find, draft.operator, draft.params, draft.input, draft.strict)
+        ports = await exchange.search(find, is_batch=True)
+    return as_json(RootModel[list[counterparts.Counterpart]](ports))

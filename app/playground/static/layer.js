@@ -1,6 +1,6 @@
 // The layer and the tensor that the form stands for, and each way in which they are replaced.
 
-import { call, hasKey, serviceUrl } from "./api.js";
+import { call, hasKey, PATIENCE, serviceUrl } from "./api.js";
 import { byId, html, put } from "./dom.js";
 import { readForm, setInput, setShape, showForm, showOperators } from "./form.js";
 import { linkTo, opening } from "./link.js";
@@ -62,7 +62,7 @@ export async function showWanted(signal) {
   const { layer, isPasted } = wanted;
   let switched;
   try {
-    switched = await call("playground/switch", { draft: origin.draft, layer }, signal);
+    switched = await call("playground/switch", { draft: origin.draft, layer }, signal, PATIENCE.translation);
   } catch (error) {
     if (!isPasted || ![404, 413, 422].includes(error.status)) throw error;
     byId("operator").value = shown.name;
