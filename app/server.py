@@ -26,8 +26,12 @@ _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep an idle connection, so that
 _SPARE_FILES = 128
 
 
+class ListenError(Exception):
+    """The address cannot be listened on."""
+
+
 def serve(settings: Settings) -> None:
-    """Returns after SIGTERM or SIGINT, once the requests in flight are answered."""
+    """Serve until SIGTERM or SIGINT, and then until the requests in flight are answered."""
     os.environ["PYTHONSAFEPATH"] = "1"  # or the processes that this starts would import from the working folder
     protocol: Any = functools.partial(Connection, settings.stall_seconds, _allow_files(settings))
     config = uvicorn.Config(
@@ -72,24 +76,27 @@ def _allow_files(settings: Settings) -> int:
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 4 * settings.max_connections + _SPARE_FILES  # a burst is accepted before any older one is closed
-    if 0 <= soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft := wanted if hard < 0 else min(wanted, hard), hard))
-        return max(min(settings.max_connections, soft - _SPARE_FILES), 1)
-    return settings.max_connections
+    if soft < 0 or soft >= wanted:  # a negative limit is no limit
+        return settings.max_connections
+    allowed = wanted if hard < 0 else min(wanted, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return max(min(settings.max_connections, allowed - _SPARE_FILES), 1)
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    is_ipv6 = ":" in host
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    name = f"[{host}]" if is_ipv6 else host
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        sys.exit(f"cannot listen on {name}:{port}: {error.strerror}")
+        raise ListenError(f"cannot listen on {name}:{port}: {error.strerror}") from None
     logs.log("info", "listening", url=f"http://{name}:{listener.getsockname()[1]}")
     return listener
 
 
 def _load_app(settings: Settings) -> ASGIApp:
-    """Runs in each worker, after uvicorn has installed its signal handlers."""
+    """Build a worker's app. uvicorn calls this after it has installed its signal handlers."""
     from poolserve.app.factory import create_app  # it loads Numba, which a supervising process does not need
 
     forking.never_wait()  # uvloop forks to start a program, and would hold up every request for the compiler
@@ -111,6 +118,6 @@ def _load_app(settings: Settings) -> ASGIApp:
 
 
 def _stop_after(supervisor: multiprocessing.process.BaseProcess) -> None:
-    """A supervisor that is killed outright cannot stop its workers, which would go on holding the port."""
+    """Stop this worker once its supervisor has ended. One that is killed outright would leave it holding the port."""
     supervisor.join()
     signal.raise_signal(signal.SIGTERM)

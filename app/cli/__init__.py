@@ -10,7 +10,10 @@ from typing import Annotated
 import typer
 
 from poolserve.app.cli.commands import backward, check, compare, compile, operators, pool, serve, translate, validate
+from poolserve.app.cli.options import NamesTargets
 from poolserve.app.cli.terminal import Status, Stop, say
+
+_LONG_RUNNING = {"serve", "pool", "backward", "compare", "check", "compile"}
 
 app = typer.Typer(
     help="Pooling exactly as PyTorch, MindSpore, Ascend, ONNX, TensorFlow and Keras define it.",
@@ -39,30 +42,29 @@ def _options(
 
 
 app.command(cls=serve.LazyFlags)(serve.serve)
-for command in (
-    pool.pool,
-    backward.backward,
-    validate.validate,
-    translate.translate,
-    compare.compare,
-    operators.operators,
-    check.check,
-    compile.compile,
-):
-    app.command()(command)
+app.command()(pool.pool)
+app.command()(backward.backward)
+app.command()(validate.validate)
+app.command(cls=NamesTargets)(translate.translate)
+app.command()(compare.compare)
+app.command()(operators.operators)
+app.command(cls=NamesTargets)(check.check)
+app.command()(compile.compile)
 
 
 def run(arguments: list[str] | None = None) -> int:
-    """The exit code of one command."""
+    """Run one command, and return its exit code."""
+    if arguments is None:
+        arguments = sys.argv[1:]
     try:
         return int(typer.main.get_command(app).main(arguments, "poolserve", standalone_mode=False) or 0)
     except Stop as error:
         say(str(error), "error: ", "red", err=True)
         return error.status
     except typer.TyperException as error:
-        if sys.argv[1:] if arguments is None else arguments:
+        if arguments:
             say(f"{error.format_message()} (see --help)", "error: ", "red", err=True)
-        else:
+        else:  # the message is the help
             typer.echo(error.format_message(), err=True)
         return Status.USAGE
     except SystemExit as error:  # Typer's answer to a closed pipe is 1, which would read as "invalid"
@@ -75,14 +77,15 @@ def run(arguments: list[str] | None = None) -> int:
 def main() -> None:
     _skip_needless_start_up()
     _stop_as_on_ctrl_c()
-    if (status := run()) == 130:
+    status = run()
+    if status == Status.INTERRUPTED:
         os._exit(status)  # without waiting for threads that are in a kernel or a request
     gc.freeze()  # spares the exit a search of every module for garbage
     sys.exit(status)
 
 
 def _stop_as_on_ctrl_c() -> None:
-    """So that being killed, or losing the terminal, also removes a half-written file."""
+    """Treat being killed, or losing the terminal, like Ctrl+C, so that a half-written file is removed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # which `nohup` sets
         signal.signal(signal.SIGHUP, signal.default_int_handler)
@@ -92,5 +95,5 @@ def _skip_needless_start_up() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Pydantic would read every package's metadata
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # httpx would load its own command line
-    if sys.argv[1:2] not in (["serve"], ["pool"], ["backward"], ["compare"], ["check"], ["compile"]):
+    if _LONG_RUNNING.isdisjoint(sys.argv[1:2]):
         gc.disable()  # the others are little more than their imports, which make no garbage

@@ -2,16 +2,14 @@
 
 import contextlib
 import mmap
-import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 from poolserve.app.cli import formats
 from poolserve.app.cli.terminal import Stop
+from poolserve.core import files
+from poolserve.core.roles import Role
 from poolserve.core.tensors import elements
 from poolserve.kernels.plan import Array
 
@@ -20,67 +18,50 @@ STANDARD_STREAM = Path("-")
 
 @contextlib.contextmanager
 def blamed_on(path: Path, verb: str) -> Iterator[None]:
+    """Turn a file's errors into a message, such as "cannot read x.npy: it is empty"."""
     try:
         yield
     except BrokenPipeError:
         raise
-    except (OSError, elements.TensorError) as error:
-        raise Stop(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from None
+    except OSError as error:
+        raise Stop(f"cannot {verb} {path}: {error.strerror or error}") from None
+    except elements.TensorError as error:
+        raise Stop(f"cannot {verb} {path}: {error}") from None
 
 
-def read_tensors(path: Path, expected: formats.Expected, role: str = "input") -> dict[str, Array]:
-    """The tensor for this role and, beside an input, any indices: max pooling's file can be read to unpool it."""
+def read_tensors(path: Path, expected: formats.Expected, role: str = Role.INPUT) -> dict[str, Array]:
+    """Read the tensor for a role, and any indices that the file holds beside it, as max pooling's result does."""
     with blamed_on(path, "read"):
         tensors = formats.read(_content(path), path.suffix.lower(), role, expected)
         x = tensors[role]
         if expected.shape not in (None, x.shape) or expected.dtype not in (None, x.dtype.name):
-            found = f"it holds {x.dtype.name} {list(x.shape)}"
-            raise elements.TensorError(f"{found}; --shape and --dtype describe a raw dump, and --cast converts")
+            holds = f"it holds {x.dtype.name} {list(x.shape)}"
+            raise elements.TensorError(f"{holds}; --shape and --dtype describe a raw dump, and --cast converts")
         return tensors
 
 
 def _content(path: Path) -> elements.Piece:
-    if path != STANDARD_STREAM and path.is_file() and path.stat().st_size:
+    if path == STANDARD_STREAM:
+        content = sys.stdin.buffer.read()
+    elif path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    if content := sys.stdin.buffer.read() if path == STANDARD_STREAM else path.read_bytes():
-        return content
-    raise elements.TensorError("it is empty")
+    else:  # a pipe or an empty file cannot be mapped
+        content = path.read_bytes()
+    if not content:
+        raise elements.TensorError("it is empty")
+    return content
 
 
 def check_writable(path: Path) -> None:
-    """So that a mistyped folder is found before the work rather than after it."""
-    with blamed_on(path, "write"):
-        if path.is_dir() or path.is_file():
-            path.open("ab").close()
-        if not is_stream(path):
-            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    """Stop if the path cannot be written, so that a mistyped folder is found before the work."""
+    if path != STANDARD_STREAM:
+        with blamed_on(path, "write"):
+            files.check_writable(path)
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
-    with blamed_on(path, "write"), replacing(path) as file:
+    opening = contextlib.nullcontext(sys.stdout.buffer) if path == STANDARD_STREAM else files.replacing(path)
+    with blamed_on(path, "write"), opening as file:
         formats.write(file, path.suffix.lower(), arrays)
         file.flush()
-
-
-def is_stream(path: Path) -> bool:
-    return path == STANDARD_STREAM or (path.exists() and not path.is_file())
-
-
-@contextlib.contextmanager
-def replacing(path: Path, through_link: bool = True) -> Iterator[BinaryIO]:
-    """Without `through_link`, a symbolic link is itself replaced, and the file that it names is left alone."""
-    if is_stream(path):
-        with contextlib.nullcontext(sys.stdout.buffer) if path == STANDARD_STREAM else path.open("wb") as file:
-            yield file
-        return
-    if through_link:
-        path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".poolserve-", dir=path.parent) as folder:
-        staged = Path(folder, path.name)
-        with staged.open("wb") as file:
-            yield file
-            if path.exists():
-                shutil.copymode(path, staged)
-                os.fsync(file.fileno())  # or a crash could lose the old file and the new one
-        staged.replace(path)

@@ -1,9 +1,27 @@
 """The arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperArgument, TyperCommand, TyperOption
+
+
+class NamesTargets(TyperCommand):
+    """A command whose help texts may hold `{frameworks}` and `{onnx_targets}`.
+
+    They are filled in only when the help is shown, as the targets are slow to import.
+    """
+
+    def format_help(self, *args: Any, **options: Any) -> None:
+        from poolserve.schemas.targets import FRAMEWORKS, TARGETS, ModelFormat
+
+        onnx_targets = [target.name for target in TARGETS if target.reads is ModelFormat.ONNX]
+        for param in self.params:
+            if isinstance(param, TyperArgument | TyperOption) and param.help:
+                param.help = param.help.format(frameworks=", ".join(FRAMEWORKS), onnx_targets=" or ".join(onnx_targets))
+        super().format_help(*args, **options)
+
 
 OperatorName = Annotated[
     str, Argument(metavar="OPERATOR", help="A name from `poolserve operators`, or a call: 'torch.nn.MaxPool2d(3, 2)'.")

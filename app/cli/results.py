@@ -1,40 +1,45 @@
-"""Where a command's tensors go: the file is checked before the work, and named after it."""
+"""The file that a command's tensors go to."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from poolserve.app.cli import files
 from poolserve.app.cli.formats import ONE_TENSOR
 from poolserve.app.cli.reports import spec_text
-from poolserve.app.cli.terminal import Status, Stop, progress_bar, say, say_json
+from poolserve.app.cli.terminal import Status, Stop, say, say_json
+from poolserve.core.roles import Role
+from poolserve.kernels.plan import Array
 from poolserve.schemas.messages.tensors import TensorSpec
 
 
-@contextlib.contextmanager
-def writing(
-    path: Path, names: list[str], label: str, as_json: bool
-) -> Iterator[tuple[Callable[[float], None], Callable[[Any], None]]]:
-    """Gives a function for the progress, and one for the result."""
-    if len(names) > 1 and (suffix := path.suffix.lower()) in ONE_TENSOR:
-        raise Stop(f"a {suffix} file cannot hold {names[1]} too: use -o {path.with_suffix('.npz')}", Status.USAGE)
-    if path == files.STANDARD_STREAM and sys.stdout.isatty():
-        raise Stop("a tensor is not written to a terminal: redirect it, or name a file", Status.USAGE)
-    files.check_writable(path)
-    specs: dict[str, TensorSpec] = {}
+class ResultFile:
+    """A file for the tensors `names`. Make it before the work, so that a path that will not do costs no time."""
 
-    def write(result: Any) -> None:
-        tensors = dict(zip(names, result if len(names) > 1 else [result], strict=True))
-        files.write_tensors(path, tensors)
-        specs.update(
-            {name: TensorSpec(shape=list(each.shape), dtype=each.dtype.name) for name, each in tensors.items()}
-        )
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
+        suffix = path.suffix.lower()
+        if len(names) > 1 and suffix in ONE_TENSOR:
+            raise Stop(f"a {suffix} file cannot hold {names[1]} too: use -o {path.with_suffix('.npz')}", Status.USAGE)
+        if path == files.STANDARD_STREAM and sys.stdout.isatty():
+            raise Stop("a tensor is not written to a terminal: redirect it, or name a file", Status.USAGE)
+        files.check_writable(path)
+        self._path = path
+        self._names = names
+        self._specs: dict[str, TensorSpec] = {}
 
-    with progress_bar(label) as progress:
-        yield progress, write
-    if path != files.STANDARD_STREAM and as_json:
-        say_json({"path": str(path), "output": None, "indices": None} | specs)
-    elif path != files.STANDARD_STREAM:
-        say(", ".join(f"{name} {spec_text(spec)}" for name, spec in specs.items()), f"{path}: ")
+    def write(self, result: Array | tuple[Array, ...]) -> None:
+        arrays = result if isinstance(result, tuple) else (result,)
+        tensors = dict(zip(self._names, arrays, strict=True))
+        files.write_tensors(self._path, tensors)
+        for name, array in tensors.items():
+            self._specs[name] = TensorSpec(shape=list(array.shape), dtype=array.dtype.name)
+
+    def report(self, as_json: bool) -> None:
+        """Say what was written, unless the tensors themselves went to standard output."""
+        if self._path == files.STANDARD_STREAM:
+            return
+        if as_json:
+            say_json({"path": str(self._path), Role.OUTPUT: None, Role.INDICES: None} | self._specs)
+        else:
+            contents = [f"{name} {spec_text(spec)}" for name, spec in self._specs.items()]
+            say(", ".join(contents), f"{self._path}: ")

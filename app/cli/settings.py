@@ -1,17 +1,19 @@
 """`poolserve serve`, with a flag for each field of `Settings`."""
 
 import inspect
-from typing import Any
+from typing import Any, get_args
 
 import typer
 from pydantic import ByteSize, ValidationError
 from pydantic.fields import FieldInfo
 
 from poolserve.app.cli.terminal import Status, Stop
-from poolserve.app.settings import Settings
+from poolserve.app.settings import MIB, Settings
 
 
 def command(about: str | None) -> Any:
+    """Build the command. Typer reads its flags from a function's signature, so that is made from `Settings`."""
+
     def run(**flags: str | None) -> None:
         serve(read_settings({name: value for name, value in flags.items() if value is not None}))
 
@@ -26,9 +28,13 @@ def read_settings(flags: dict[str, Any]) -> Settings:
     try:
         return Settings(**flags)
     except ValidationError as error:
-        faults = {str(fault["loc"][0]): fault["msg"].removeprefix("Value error, ") for fault in error.errors()}
-        lines = (f"{_flag(name) if name in flags else _variable(name)}: {why}" for name, why in faults.items())
-        raise Stop("; ".join(lines), Status.USAGE) from None
+        reasons = {}
+        for fault in error.errors():
+            name = str(fault["loc"][0])
+            source = _flag(name) if name in flags else _variable(name)
+            # Our own validator's error is shown without the words that Pydantic puts before it.
+            reasons[source] = fault["ctx"]["error"] if fault["type"] == "value_error" else fault["msg"]
+        raise Stop("; ".join(f"{source}: {reason}" for source, reason in reasons.items()), Status.USAGE) from None
 
 
 def serve(settings: Settings) -> None:
@@ -36,17 +42,19 @@ def serve(settings: Settings) -> None:
 
     try:
         server.serve(settings)
-    except SystemExit as error:
-        if isinstance(error.code, str):
-            raise Stop(error.code) from None
-        raise
+    except server.ListenError as error:
+        raise Stop(str(error)) from None
 
 
 def _option(name: str, field: FieldInfo) -> inspect.Parameter:
-    """Flags stay text, so that `Settings` reads them exactly as it reads variables."""
-    default = field.default.human_readable().replace(".0", "") if isinstance(field.default, ByteSize) else field.default
-    facts = f"env: {_variable(name)}" + f"; default: {default}" * (default is not None)
-    metavar = "SIZE" if name.endswith("bytes") else name.rpartition("_")[2].upper()
+    """Make a setting's flag. Its value stays text, so that `Settings` reads it exactly as it reads a variable."""
+    facts = f"env: {_variable(name)}"
+    if isinstance(field.default, ByteSize):
+        facts += f"; default: {field.default / MIB:g}MiB"
+    elif field.default is not None:
+        facts += f"; default: {field.default}"
+    is_size = ByteSize in (field.annotation, *get_args(field.annotation))
+    metavar = "SIZE" if is_size else name.rpartition("_")[2].upper()
     option = typer.Option(None, _flag(name), metavar=metavar, help=f"{field.description} [{facts}]")
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=str | None)
 

@@ -10,7 +10,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,20}")
 
 
 def read_rows(content: Piece) -> list[list[int | float]]:
-    """Return the numbers of each line. Commas, semicolons or white space part them, and `#` starts a comment."""
+    """Return the numbers of each line. Commas, semicolons or white space separate them, and `#` starts a comment."""
     rows = []
     lines = bytes(content).decode("utf-8-sig", "replace").splitlines()
     for number, line in enumerate(lines, 1):

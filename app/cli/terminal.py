@@ -9,19 +9,23 @@ import textwrap
 import threading
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from typing import Any
 
 import typer
 
 _PATIENCE_SECONDS = 0.7  # quicker work shows no bar
+_DEEPEST_HANG = 44  # columns
+_NARROWEST_TEXT = 20
 
 
 class Status(IntEnum):
+    """A command's exit code."""
+
     OK = 0
     INVALID = 1
     USAGE = 2
     FAILED = 3
     APPROXIMATE = 4
+    INTERRUPTED = 130
 
 
 class Stop(Exception):
@@ -33,50 +37,60 @@ class Stop(Exception):
 
 
 def printable(text: str) -> str:
-    """Text from arguments, models and servers may hold control characters, which a terminal would obey."""
+    """Escape control characters. Text from arguments, models and servers may hold some, and a terminal obeys them."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def say(text: str = "", head: str = "", colour: str | None = None, indent: int = 0, err: bool = False) -> None:
-    """One line that starts with `head` in bold. On a terminal it is wrapped, hanging under `text`."""
-    head, text = " " * indent + printable(head), printable(text)
-    if (sys.stderr if err else sys.stdout).isatty():
-        hang = min(len(head), 44)
-        lines = textwrap.wrap(
-            text,
-            max(shutil.get_terminal_size().columns, hang + 20),
-            initial_indent=" " * len(head),
-            subsequent_indent=" " * hang,
-            break_on_hyphens=False,
-            break_long_words=False,
-        )
-        text = "\n".join(lines).lstrip(" ")
+    """Print `head` in bold and then `text`, as one line. On a terminal, a long one is wrapped."""
+    head = " " * indent + printable(head)
+    text = printable(text)
+    stream = sys.stderr if err else sys.stdout
+    if stream.isatty():
+        text = _wrap(text, start=len(head))
     if head.strip() and not os.environ.get("NO_COLOR"):
         head = typer.style(head, fg=colour, bold=True)
     typer.echo(head + text, err=err)
 
 
+def _wrap(text: str, start: int) -> str:
+    """Wrap text that begins at the column `start`, so that its further lines hang under its first."""
+    hang = min(start, _DEEPEST_HANG)
+    lines = textwrap.wrap(
+        text,
+        width=max(shutil.get_terminal_size().columns, hang + _NARROWEST_TEXT),
+        initial_indent=" " * start,
+        subsequent_indent=" " * hang,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    return "\n".join(lines).lstrip(" ")
+
+
 def say_code(code: str) -> None:
-    """Never wrapped, so that it can be pasted."""
-    typer.echo("\n".join(map(printable, code.rstrip().split("\n"))))
+    """Print code without wrapping it, so that it can be pasted."""
+    lines = code.rstrip().split("\n")
+    typer.echo("\n".join(map(printable, lines)))
 
 
-def say_json(value: Any) -> None:
+def say_json(value: object) -> None:
+    """Print plain values and Pydantic models as JSON."""
     typer.echo(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
 
 
 @contextlib.contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the fraction done. The bar is on stderr, and only if that is a terminal."""
+    """Give a function to call with the fraction done. The bar is on stderr, and only if that is a terminal."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()]
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task, timer = bar.add_task(printable(label), total=None), threading.Timer(_PATIENCE_SECONDS, bar.start)
+    task = bar.add_task(printable(label), total=None)
+    timer = threading.Timer(_PATIENCE_SECONDS, bar.start)
     try:
         timer.start()
         yield lambda done: bar.update(task, total=1, completed=done)

@@ -65,7 +65,7 @@ def layouts_for(operator: type[Operator], shape: Sequence[int], pooled: range, i
     batch = others or [None]
     if len(batch) > 1:
         return
-    for rank in _ranks_nearest_first(operator, len(pooled)):
+    for rank in ranks_nearest_first(operator, len(pooled)):
         if is_file and any(shape[axis] != 1 for axis in pooled[:-rank]):
             continue
         filler = None if is_file else pooled[0]
@@ -77,11 +77,12 @@ def layouts_for(operator: type[Operator], shape: Sequence[int], pooled: range, i
         yield Layout(batch, channel, new_pooled, channels_last=True)
 
 
-def _ranks_nearest_first(operator: type[Operator], rank: int) -> list[int]:
+def ranks_nearest_first(operator: type[Operator], rank: int) -> list[int]:
     """Return how many axes the operator can pool, sorted by their distance from `rank`."""
     if operator.rank:
         return [operator.rank]
-    ranks = range(1, max(rank, _MOST_POOLED_AXES) + 1)
+    most = max(rank, _MOST_POOLED_AXES)
+    ranks = [other for other in range(1, most + 1) if other + 2 in operator.ranks]  # with a batch and channels
     return sorted(ranks, key=lambda other: abs(other - rank))
 
 

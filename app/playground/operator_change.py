@@ -9,7 +9,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from poolserve.app.playground.draft import Axes, Draft
-from poolserve.app.playground.layouts import Rearranged, layouts_for, pooled_axes, rearrange
+from poolserve.app.playground.layouts import Rearranged, layouts_for, pooled_axes, ranks_nearest_first, rearrange
 from poolserve.core.layers import resolve
 from poolserve.core.sizes import review_of
 from poolserve.core.text import value_text
@@ -144,19 +144,23 @@ class _Change:
         """Return the operator most like the new one, among those of its framework that reduce as the old one does."""
         reductions = set(self.old.operator.reductions)
         names = set(self.new.parameters())
+        rank = len(self.pooled)
         siblings = []
         for operator in (self.old.operator, *OPERATORS.values()):
-            is_alike = operator.rank in (0, len(self.pooled)) and reductions.intersection(operator.reductions)
-            if is_alike and operator.framework is self.new.framework:
+            if operator.framework is not self.new.framework or reductions.isdisjoint(operator.reductions):
+                continue
+            if ranks_nearest_first(operator, rank)[0] == rank:
                 siblings.append(operator)
         return max(siblings, key=lambda operator: len(names.intersection(operator.parameters())), default=None)
 
     def _keep_same_names(self, layer: _Layer, origin: Origin) -> _Layer:
         """Keep the fields of `layer` that the new operator has too. Its example fills in the required others."""
+        old_rank = len(self.pooled)
+        new_rank = ranks_nearest_first(self.new, old_rank)[0]
         kept = {}
         for name, value in layer.params.items():
             if name in self.new.parameters():
-                kept[name] = _for_rank(value, len(self.pooled), self.new.rank)
+                kept[name] = _for_rank(value, old_rank, new_rank)
         defaults = self.new.defaults()
         required = {name: value for name, value in self.new.example.params.items() if name not in defaults}
         if self.is_valid:
@@ -226,7 +230,7 @@ def _axes_after(preparation: Sequence[steps.Step], axes: Axes) -> Axes | None:
 
 def _for_rank(value: object, old_rank: int, new_rank: int) -> object:
     """Fit a value for each pooled axis to another number of them. [2, 3] becomes 3 in 1-D, and [2, 2, 3] in 3-D."""
-    if not isinstance(value, list | tuple) or len(value) != old_rank or new_rank in (0, old_rank):
+    if not isinstance(value, list | tuple) or not value or len(value) != old_rank or new_rank == old_rank:
         return value
     if new_rank == 1:
         return value[-1]

@@ -18,6 +18,7 @@ from poolserve.app.cli.options import (
     Strict,
     Url,
 )
+from poolserve.app.cli.terminal import progress_bar
 
 
 def backward(
@@ -37,19 +38,22 @@ def backward(
     as_json: Json = False,
 ) -> None:
     """Write the gradient of a layer's input, given that of its output."""
-    from poolserve.app.cli import arguments, backends, files, inputs, reports, results
+    from poolserve.app.cli import backends, files, inputs, results
     from poolserve.app.cli.formats import Expected
-    from poolserve.core.layers import resolve
+    from poolserve.core.roles import Role
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
-        operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))
-        x, operands = inputs.read(operator, file, indices, shape, dtype)
-        reports.notes(notes_for(x.shape), err=True)
-        plan = inputs.checked_plan(operator, given, x, cast or None, strict, operands)
-        raw = Expected((x.dtype.name,), flat_cells=plan.output_size)
-        gradient = files.read_tensors(grad_output, raw, "grad_output")["grad_output"]
-        if gradient.shape == (plan.output_size,):  # a raw dump has no shape of its own
-            gradient = gradient.reshape(plan.output_shape)
-        options = operands | given | {"device": device.lower(), "cast": cast or None, "strict": strict}
-        with results.writing(output, ["output"], f"gradient of {file.name}", as_json) as (progress, write):
-            write(backend.backward(operator, x, gradient, progress=progress, **options))
+        layer = inputs.read_layer(
+            operator, params, file, indices=indices, shape=shape, dtype=dtype, cast=cast, strict=strict
+        )
+        expected = Expected((layer.x.dtype.name,), flat_cells=layer.plan.output_size)
+        gradient = files.read_tensors(grad_output, expected, Role.GRAD_OUTPUT)[Role.GRAD_OUTPUT]
+        if gradient.shape == (layer.plan.output_size,):  # a raw dump has no shape of its own
+            gradient = gradient.reshape(layer.plan.output_shape)
+        result_file = results.ResultFile(output, [Role.OUTPUT])
+        with progress_bar(f"gradient of {file.name}") as progress:
+            result = backend.backward(
+                layer.operator, layer.x, gradient, device=device.lower(), progress=progress, **layer.options
+            )
+            result_file.write(result)
+        result_file.report(as_json)

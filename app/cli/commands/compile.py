@@ -19,12 +19,17 @@ def compile(
 
     if not cache.is_writable():
         raise Stop(f"cannot write {cache.folder()}; POOLSERVE_CACHE_DIR names another folder")
+    routines = warmup.all_routines()
     with progress_bar(f"compiling for {target.LEVEL.name}") as progress:
-        warmup.fill_cache(routines := warmup.all_routines(), usable_cores(), progress=progress)
+        warmup.fill_cache(routines, usable_cores(), progress=progress)
     if warmup.missing_routines():
         raise Stop(f"some kernels could not be stored in {cache.folder()}; its disk may be full")
     say(f"{len(routines)} kernels in {cache.folder()}", f"{target.LEVEL.name}: ")
-    for level in (level for level in target.LEVELS if portable and level != target.LEVEL):
+    if not portable:
+        return
+    for level in target.LEVELS:
+        if level == target.LEVEL:
+            continue
         # A process knows one level. It only writes this code, so its own CPU need not be able to run it.
         command = [sys.executable, "-P", "-m", "poolserve.app.cli", "compile"]
         if subprocess.run(command, env=os.environ | {"NUMBA_CPU_FEATURES": level.features or ","}).returncode:

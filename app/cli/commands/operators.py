@@ -16,7 +16,11 @@ def operators(
     from poolserve.app.cli import backends, reports
 
     with backends.connect(url, api_key, as_json) as backend:
-        if operator is None:
-            say_json({"operators": backend.operators()}) if as_json else reports.operators(backend.operators())
+        if operator is None and as_json:
+            say_json({"operators": backend.operators()})
+        elif operator is None:
+            reports.operators(backend.operators())
+        elif as_json:
+            say_json(backend.describe(operator))
         else:
-            say_json(backend.describe(operator)) if as_json else reports.operator(backend.describe(operator))
+            reports.operator(backend.describe(operator))

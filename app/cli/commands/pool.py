@@ -13,6 +13,7 @@ from poolserve.app.cli.options import (
     Strict,
     Url,
 )
+from poolserve.app.cli.terminal import progress_bar
 
 
 def pool(
@@ -31,14 +32,14 @@ def pool(
     as_json: Json = False,
 ) -> None:
     """Pool a tensor from a file into a file."""
-    from poolserve.app.cli import arguments, backends, inputs, reports, results
-    from poolserve.core.layers import resolve
+    from poolserve.app.cli import backends, inputs, results
 
     with backends.connect(url, api_key, as_json, computes=True) as backend:
-        operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))
-        x, operands = inputs.read(operator, file, indices, shape, dtype)
-        reports.notes(notes_for(x.shape), err=True)
-        names = list(inputs.checked_plan(operator, given, x, cast or None, strict, operands).outputs)
-        options = operands | given | {"device": device.lower(), "cast": cast or None, "strict": strict}
-        with results.writing(output, names, f"pooling {file.name}", as_json) as (progress, write):
-            write(backend.pool(operator, x, progress=progress, **options))
+        layer = inputs.read_layer(
+            operator, params, file, indices=indices, shape=shape, dtype=dtype, cast=cast, strict=strict
+        )
+        result_file = results.ResultFile(output, list(layer.plan.outputs))
+        with progress_bar(f"pooling {file.name}") as progress:
+            result = backend.pool(layer.operator, layer.x, device=device.lower(), progress=progress, **layer.options)
+            result_file.write(result)
+        result_file.report(as_json)

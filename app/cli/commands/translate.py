@@ -8,9 +8,7 @@ from poolserve.app.cli.terminal import Status, Stop, say_json
 
 def translate(
     source: Annotated[str, Argument(metavar="SOURCE", help="The operator that the parameters are for.")],
-    target: Annotated[
-        str, Argument(metavar="TARGET", help="torch, mindspore, tf, keras, onnx, ascend.onnx or an operator.")
-    ],
+    target: Annotated[str, Argument(metavar="TARGET", help="{frameworks} or an operator.")],
     params: Params = None,
     shape: Shape = None,
     dtype: DType = None,
@@ -23,13 +21,19 @@ def translate(
 ) -> Status:
     """Give the same layer in another framework, as code."""
     from poolserve.app.cli import arguments, backends, reports
+    from poolserve.schemas.messages.findings import LayerVerdict
 
     with backends.connect(url, api_key, as_json) as backend:
-        if not (spec := arguments.read_spec(source, shape, dtype, like)):
+        spec = arguments.read_spec(source, shape, dtype, like)
+        if spec is None:
             raise Stop(
                 "a translation depends on the input: give --like, or --shape such as 1,3,224,224 or N,3,H,W",
                 Status.USAGE,
             )
-        found = backend.translate(source, target, **dict(spec), strict=strict, **arguments.read_params(source, params))
-        say_json(found) if as_json else reports.translation(found, only_code)
-    return reports.VERDICTS[found.verdict].status
+        values = arguments.read_params(source, params)
+        port = backend.translate(source, target, spec.shape, spec.dtype, strict=strict, **values)
+        if as_json:
+            say_json(port)
+        else:
+            reports.translation(port, only_code)
+    return reports.VERDICTS[LayerVerdict(port.verdict)].status

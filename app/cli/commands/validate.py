@@ -17,7 +17,13 @@ def validate(
     from poolserve.app.cli import arguments, backends, reports
 
     with backends.connect(url, api_key, as_json) as backend:
-        spec, given = arguments.read_spec(operator, shape, dtype, like), arguments.read_params(operator, params)
-        verdict = backend.validate(operator, **dict(spec or {}), strict=strict, **given)
-        say_json(verdict) if as_json else reports.verdict(verdict, spec)
+        spec = arguments.read_spec(operator, shape, dtype, like)
+        options = arguments.read_params(operator, params)
+        if spec:
+            options |= {"shape": spec.shape, "dtype": spec.dtype}
+        verdict = backend.validate(operator, strict=strict, **options)
+        if as_json:
+            say_json(verdict)
+        else:
+            reports.verdict(verdict, spec)
     return Status.OK if verdict.valid else Status.INVALID
