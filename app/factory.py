@@ -47,7 +47,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
 
 def _schema_route(app: FastAPI) -> APIRoute:
-    """FastAPI's own route encodes the schema anew for each request."""
+    """Serve /openapi.json from bytes that are encoded once. FastAPI's own route would encode it each time."""
     encoded = functools.cache(lambda: orjson.dumps(app.openapi()))
 
     async def schema(_: Request) -> Response:

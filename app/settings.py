@@ -53,15 +53,16 @@ class Settings(BaseSettings, Limits):
 
     @model_validator(mode="before")
     @classmethod
-    def _skip_empty(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """An empty value means the default, but an empty key is a mistake that would leave the service open."""
-        return {name: value for name, value in given.items() if value != "" or name == "api_key"}
+    def _skip_empty(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Take an empty value as the default. An empty key is kept to be refused, or the service would be open."""
+        return {name: value for name, value in values.items() if value != "" or name == "api_key"}
 
     @field_validator("api_key")
     @classmethod
     def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
         if key is None:
             return None
-        if not (text := key.get_secret_value().strip()) or not text.isprintable():
+        text = key.get_secret_value().strip()
+        if not text or not text.isprintable():
             raise ValueError("the key is blank or holds a control character; to serve without a key, do not set it")
         return SecretStr(text)

@@ -13,7 +13,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from poolserve.app.api.oip.messages import InferRequest
 from poolserve.app.http import problems
 from poolserve.app.http.middleware import OPEN_PATHS
-from poolserve.core.call import GRADIENT
+from poolserve.core.roles import Role
 from poolserve.core.tensors import documents, npy, npz
 from poolserve.core.validation import plan_for
 from poolserve.kernels.dtypes import NUMBERS
@@ -72,33 +72,43 @@ class PoolReply(BaseModel):
 
 
 def describe(app: FastAPI) -> Json:
+    """Return FastAPI's own document, completed with the paths that it cannot see."""
     document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     document["servers"] = [{"url": "."}]  # wherever the document was found, which may be behind a path prefix
+    links = _add_schemas(document)
+
+    def schema_of(model: type[BaseModel]) -> Json:
+        name = links[model]["$ref"].rpartition("/")[2]
+        schema: Json = document["components"]["schemas"][name]
+        return schema
+
+    paths = document["paths"]
+    tensor = schema_of(PoolReply)["properties"]["output"]
+    paths["/v1/translate"]["post"]["requestBody"] = _json_body(links[TranslateRequest], _TRANSLATION_EXAMPLE)
+    paths |= _backward(tensor, links[PoolReply])
+    paths |= _compare(tensor, links[Comparison])
+    for name, model in MENU.items():
+        about = {"summary": name, "description": inspect.cleandoc(model.__doc__ or "")}
+        pool = _pool(name, links[model], schema_of(model), tensor, links[PoolReply])
+        validate = _validate(name, links[model], schema_of(ValidateRequest), links[Verdict])
+        paths[f"/v1/pool/{name}"] = {"post": {"tags": ["pool"], "operationId": f"pool.{name}"} | about | pool}
+        paths[f"/v1/validate/{name}"] = {
+            "post": {"tags": ["validate"], "operationId": f"validate.{name}"} | about | validate,
+            "get": about | _validate_by_query(name, schema_of(model), validate["responses"]),
+        }
+    _add_errors_and_key(document, links[problems.ProblemDocument])
+    return document
+
+
+def _add_schemas(document: Json) -> dict[type[BaseModel], Json]:
+    """Add the models' schemas to the document, and return the `$ref` to each."""
     requests: list[type[BaseModel]] = [*MENU.values(), ValidateRequest, TranslateRequest, InferRequest]
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
     models += [(model, "serialization") for model in (Verdict, Comparison, PoolReply, problems.ProblemDocument)]
-    found, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")
-    links = {model: link for (model, _), link in found.items()}
-    schemas = document["components"]["schemas"] = definitions["$defs"] | document["components"]["schemas"]
-
-    def inline(model: type[BaseModel]) -> Json:
-        schema: Json = schemas[links[model]["$ref"].rpartition("/")[2]]
-        return schema
-
-    paths, tensor = document["paths"], inline(PoolReply)["properties"]["output"]
-    paths["/v1/translate"]["post"]["requestBody"] = _json_body(links[TranslateRequest], _TRANSLATION_EXAMPLE)
-    paths |= _backward(tensor, links[PoolReply]) | _compare(tensor, links[Comparison])
-    for name, model in MENU.items():
-        about = {"summary": name, "description": inspect.cleandoc(model.__doc__ or "")}
-        pool = _pool(name, links[model], inline(model), tensor, links[PoolReply])
-        validate = _validate(name, links[model], inline(ValidateRequest), links[Verdict])
-        for verb, operation in {"pool": pool, "validate": validate}.items():
-            paths[f"/v1/{verb}/{name}"] = {
-                "post": {"tags": [verb], "operationId": f"{verb}.{name}"} | about | operation
-            }
-        paths[f"/v1/validate/{name}"]["get"] = about | _validate_by_query(name, inline(model), validate["responses"])
-    _add_errors_and_key(document, links[problems.ProblemDocument])
-    return document
+    links, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")
+    components = document["components"]
+    components["schemas"] = definitions["$defs"] | components["schemas"]
+    return {model: link for (model, _), link in links.items()}
 
 
 def _json_body(schema: Json, example: Json) -> Json:
@@ -112,15 +122,13 @@ def _pool(name: str, params: Json, params_schema: Json, tensor: Json, reply: Jso
     schema = {"type": "object", "required": list(tensors), "properties": properties, "description": beside}
     body = _json_body(schema, tensors | {"params": dict(MENU[name].example.params)})
     form = {"type": "object", "required": list(tensors), "properties": dict.fromkeys(tensors, _FILE)}
-    body["content"][npz.MEDIA_TYPE if len(tensors) > 1 else npy.MEDIA_TYPE] = {"schema": _FILE}
+    file_type = npz.MEDIA_TYPE if len(tensors) > 1 else npy.MEDIA_TYPE
+    body["content"][file_type] = {"schema": _FILE}
     body["content"]["multipart/form-data"] = {"schema": form}
-    query = [
-        *(
-            _query(key, f"{field.get('description', '')} For a file; JSON has it in `params`.".strip())
-            for key, field in params_schema.get("properties", {}).items()
-        ),
-        *_option_queries(),
-    ]
+    query = []
+    for key, field in params_schema.get("properties", {}).items():
+        query.append(_query(key, f"{field['description']} For a file; JSON has it in `params`."))
+    query += _option_queries()
     return {"parameters": query, "requestBody": body, "responses": {"200": _tensor_reply(reply)}}
 
 
@@ -169,7 +177,7 @@ def _two_tensor_body(second: str, example: list[Any], optional: dict[str, str], 
 
 
 def _backward(tensor: Json, reply: Json) -> Json:
-    body = _two_tensor_body(GRADIENT, [[[0.5]]], _OPERANDS, tensor, numbers={})
+    body = _two_tensor_body(Role.GRAD_OUTPUT.value, [[[0.5]]], _OPERANDS, tensor, numbers={})
     return _any_operator("backward", "Give the gradient of a layer's input", body, [], _tensor_reply(reply))
 
 
@@ -214,8 +222,8 @@ def _validate(name: str, params: Json, request: Json, verdict: Json) -> Json:
 
 
 def _validate_by_query(name: str, params_schema: Json, responses: Json) -> Json:
-    query = [
-        *(_query(key, field.get("description", "")) for key, field in params_schema.get("properties", {}).items()),
+    query = [_query(key, field["description"]) for key, field in params_schema.get("properties", {}).items()]
+    query += [
         _query("shape", "Such as 1,3,224,224. A size that varies is -1 or a name."),
         _query("dtype", "By default float32, or float16 for Ascend."),
         _query("strict", STRICT, enum=["true", "false"]),
@@ -227,23 +235,33 @@ def _add_errors_and_key(document: Json, problem: Json) -> None:
     components = document["components"]
     key = {"type": "http", "scheme": "bearer", "description": "Needed if the service runs with POOLSERVE_API_KEY."}
     components["securitySchemes"] = {"key": key}
-    components["responses"] = {
-        f"{prefix}Problem{status}": {"description": cause, "content": {media_type: {"schema": problem}}}
-        for prefix, media_type in {"": problems.MEDIA_TYPE, "Inference": documents.MEDIA_TYPE}.items()
-        for status, cause in _ERRORS.items()
-    }
+    components["responses"] = {}
+    for kind, media_type in (("Problem", problems.MEDIA_TYPE), ("InferenceProblem", documents.MEDIA_TYPE)):
+        for status, cause in _ERRORS.items():
+            components["responses"][kind + status] = {
+                "description": cause,
+                "content": {media_type: {"schema": problem}},
+            }
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     for path, operations in document["paths"].items():
-        link, is_open = (
-            f"#/components/responses/{'Inference' * path.startswith('/v2')}Problem",
-            OPEN_PATHS.fullmatch(path),
-        )
+        kind = "InferenceProblem" if path.startswith("/v2") else "Problem"
         for operation in operations.values():
-            has_body = "requestBody" in operation
-            has_query = any(each["in"] == "query" for each in operation.get("parameters", ()))
-            reads = has_body or has_query
-            applies = {"400": reads, "401": not is_open, "404": "{" in path, "413": has_body, "422": reads}
-            operation["responses"].pop("422", None)
-            operation["responses"] |= {code: {"$ref": link + code} for code in _ERRORS if applies.get(code, True)}
-            operation["security"] = [] if is_open else [{"key": []}, {}]
+            operation["responses"].pop("422", None)  # FastAPI's own
+            for status in _errors_of(path, operation):
+                operation["responses"][status] = {"$ref": f"#/components/responses/{kind}{status}"}
+            operation["security"] = [] if OPEN_PATHS.fullmatch(path) else [{"key": []}, {}]
+
+
+def _errors_of(path: str, operation: Json) -> list[str]:
+    """Return the error statuses that an operation can give."""
+    has_body = "requestBody" in operation
+    has_query = any(parameter["in"] == "query" for parameter in operation.get("parameters", ()))
+    applies = {
+        "400": has_body or has_query,
+        "401": not OPEN_PATHS.fullmatch(path),
+        "404": "{" in path,
+        "413": has_body,
+        "422": has_body or has_query,
+    }
+    return [status for status in _ERRORS if applies.get(status, True)]

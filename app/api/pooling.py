@@ -17,10 +17,10 @@ _UNCOUNTED_SCRATCH = 1 << 20  # for each kernel thread
 
 
 def admit(exchange: Exchange, request: PoolRequest, shape: Shape, dtype: DType) -> tuple[Signature, Device]:
-    """Refuses what breaks a rule or passes a limit. It needs no data, so call it before reading that."""
+    """Check a call against the rules and the limits, and pick its device. It needs no data, so call it first."""
     service = exchange.service
-    wanted = request.params, shape, request.cast or name_of(dtype), request.strict, request.backward
-    signature = service.admit(exchange.operator, *wanted)
+    pooled_dtype = request.cast or name_of(dtype)
+    signature = service.admit(exchange.operator, request.params, shape, pooled_dtype, request.strict, request.backward)
     return signature, pick_device(service.devices, request.device, signature.plan)
 
 
@@ -33,9 +33,10 @@ async def prepare(exchange: Exchange, request: PoolRequest) -> tuple[Call, Devic
 
 
 async def run(exchange: Exchange, call: Call, device: Device) -> Job:
-    plan, buffers = call.plan, exchange.lease.buffers
+    """Compute a call in memory that the request's lease counts, and return the finished job."""
+    plan = call.plan
     await exchange.lease.reserve(sum(resident_size(slot.nbytes) for slot in slots_needed(call)))
-    job = Job(call, buffers.take_array)
+    job = Job(call, exchange.lease.buffers.take_array)
     if job.conversions:
         await offload_if_large(job.converted_bytes, job.convert)
     exchange.device = device.name
@@ -43,12 +44,13 @@ async def run(exchange: Exchange, call: Call, device: Device) -> Job:
         exchange.timings = device.run_now(job)
     elif plan.output_size:
         threads = await _reserve_scratch(exchange, device, plan)
-        exchange.timings = await exchange.unless_gone(device.run(job, threads), device.is_brief(plan, _BRIEF_SECONDS))
+        is_brief = device.is_brief(plan, _BRIEF_SECONDS)
+        exchange.timings = await exchange.unless_gone(device.run(job, threads), is_brief)
     return job
 
 
 async def _in_native_order(array: Array) -> Array:
-    """Swaps the bytes where they lie, which spares a copy."""
+    """Return the array in this machine's byte order, if its bytes can be swapped where they lie."""
     if array.dtype.isnative or not (array.flags.c_contiguous and array.flags.writeable):
         return array
     swapped: Array = await offload_if_large(array.nbytes, np.ndarray.byteswap, array, True)
@@ -56,9 +58,11 @@ async def _in_native_order(array: Array) -> Array:
 
 
 async def _reserve_scratch(exchange: Exchange, device: Device, plan: Plan) -> int:
-    """Returns how many threads may work on the job at once."""
-    each, threads = device.scratch_bytes(plan), device.workers.count
-    if each > _UNCOUNTED_SCRATCH:
-        threads = min(threads, device.parts(plan), max(exchange.service.budget.limit // 3 // each, 1))
-        await exchange.lease.reserve(threads * each)
+    """Reserve the kernels' scratch memory, and return how many threads may work on the job at once."""
+    per_thread = device.scratch_bytes(plan)
+    if per_thread <= _UNCOUNTED_SCRATCH:
+        return device.workers.count
+    affordable = max(exchange.service.budget.limit // 3 // per_thread, 1)
+    threads = min(device.workers.count, device.parts(plan), affordable)
+    await exchange.lease.reserve(threads * per_thread)
     return threads

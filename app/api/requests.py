@@ -13,16 +13,16 @@ from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
 from poolserve.core.call import Tensors
+from poolserve.core.roles import Role
 from poolserve.core.tensors import documents
 from poolserve.core.text import parse_params
 from poolserve.kernels.dtypes import NUMBERS
-from poolserve.schemas import OPERATORS
 from poolserve.schemas.dtype_names import dtype_name
 from poolserve.schemas.operator.parameters import TRUTH
 
 Model = TypeVar("Model", bound=BaseModel)
 
-TENSORS = ("input", *sorted({name for model in OPERATORS.values() for name in model.operands}))
+TENSORS = (Role.INPUT, Role.INDICES)  # those that a layer itself can take
 OPTIONS = ("device", "cast", "strict")
 _TRUTH = TRUTH | {"1": True, "0": False}
 
@@ -65,43 +65,58 @@ def query_fields(query: bytes) -> list[tuple[str, str]]:
     if len(query) > MAX_PARAMS_BYTES:
         raise Problem(414, f"the query string is longer than {MAX_PARAMS_BYTES} bytes")
     text = query.decode(errors="replace")
-    if bare := [pair for pair in text.split("&") if pair and "=" not in pair]:  # a bare flag would silently be false
-        raise Problem(422, f"{reprlib.repr(bare[0])} in the query is not NAME=VALUE, such as ceil_mode=true")
+    for pair in text.split("&"):
+        if pair and "=" not in pair:  # a bare flag would silently be false
+            raise Problem(422, f"{reprlib.repr(pair)} in the query is not NAME=VALUE, such as ceil_mode=true")
     return parse_qsl(text, keep_blank_values=True)
 
 
 def read_fields(operator: str, fields: list[tuple[str, str]]) -> PoolRequest:
-    options = merge((name, option_text(name, value)) for name, value in fields if name in OPTIONS and value)
-    return PoolRequest(parse_params(operator, [pair for pair in fields if pair[0] not in OPTIONS]), options)
+    """Read the NAME=VALUE texts of a query or a form, as the operator's parameters and the request's options."""
+    options = merge((name, option_text(name, text)) for name, text in fields if name in OPTIONS and text)
+    params = parse_params(operator, [(name, text) for name, text in fields if name not in OPTIONS])
+    return PoolRequest(params, options)
 
 
 def option_text(name: str, value: object) -> str:
-    return dtype_name(str(value)) if name == "cast" else str(value).strip().lower()
+    """Return an option's value in one spelling, so that `cast=half` and `cast=float16` agree."""
+    if name == "cast":
+        return dtype_name(str(value))
+    return str(value).strip().lower()
 
 
 def parameters_in(fields: Mapping[str, Any], reserved: Iterable[str]) -> dict[str, Any]:
-    """Those of a JSON object: in `params`, and beside it under any name that means nothing else."""
-    params = {} if fields.get("params") is None else fields["params"]
+    """Return a JSON object's parameters: those in `params`, and those beside it whose names are not reserved."""
+    params = fields.get("params")
+    if params is None:
+        params = {}
     if not isinstance(params, dict):
         raise Problem(400, "params must be an object")
     beside = fields.keys() - {"params", *reserved}
-    return merge(params.items(), ((name, fields[name]) for name in fields if name in beside)) if beside else params
+    if not beside:
+        return params
+    return merge(params.items(), [(name, value) for name, value in fields.items() if name in beside])
 
 
 def merge(*groups: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Join groups of named values. A name may come twice only with the same value."""
     merged: dict[str, Any] = {}
-    for name, value in (pair for group in groups for pair in group):
-        if name in merged and merged[name] != value:
-            raise Problem(422, f"{reprlib.repr(name)} is given twice, with different values")
-        merged[name] = value
+    for group in groups:
+        for name, value in group:
+            if name in merged and merged[name] != value:
+                raise Problem(422, f"{reprlib.repr(name)} is given twice, with different values")
+            merged[name] = value
     return merged
 
 
 async def read_object(exchange: Exchange) -> dict[str, Any]:
-    """A request without tensors, read like any other JSON: whatever its Content-Type, and within the limits."""
-    if len(start := await exchange.body.peek(MAX_PARAMS_BYTES + 1)) > MAX_PARAMS_BYTES:
+    """Read a JSON body that holds no tensor, whatever its Content-Type. An empty body is an empty object."""
+    start = await exchange.body.peek(MAX_PARAMS_BYTES + 1)
+    if len(start) > MAX_PARAMS_BYTES:
         raise Problem(413, f"the body is longer than {MAX_PARAMS_BYTES} bytes; send the input's shape, not its data")
-    return await exchange.parse_json(await exchange.body.read()) if start else {}
+    if not start:
+        return {}
+    return await exchange.parse_json(await exchange.body.read())
 
 
 async def read_model(exchange: Exchange, model: type[Model]) -> Model:

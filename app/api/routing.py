@@ -19,7 +19,8 @@ class OperatorRoute(Route):
         self._answer = answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["route"], exchange = self, Exchange.of(scope)
+        scope["route"] = self
+        exchange = Exchange.of(scope)
         exchange.begin(scope["path_params"]["operator"])
         reply = await self._answer(exchange, scope["query_string"])
         await reply(scope, receive, send)

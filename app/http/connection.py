@@ -9,12 +9,13 @@ from poolserve.app.http.turns import Turns
 
 
 class Connection(asyncio.BufferedProtocol):
-    """A wrapper, because uvloop offers `get_buffer` to no subclass of `asyncio.Protocol`, as uvicorn's is."""
+    """Wraps `Http`. That is an `asyncio.Protocol`, and uvloop never lets such a one supply its own buffers."""
 
     def __init__(self, stall_seconds: float, most_connections: int, **arguments: Any) -> None:
         self._turns: Turns = arguments["app_state"]["turns"]
         self._http = Http(stall_seconds, self._turns, **arguments)
-        self._interval, self._most_connections = stall_seconds / 4, most_connections
+        self._interval = stall_seconds / 4
+        self._most_connections = most_connections
 
     def connection_made(self, transport: Any) -> None:
         if len(self._http.connections) >= self._most_connections:
@@ -50,11 +51,15 @@ class Connection(asyncio.BufferedProtocol):
 
 
 def _close_one(connections: set[Any]) -> None:
-    """The longest silent of the address that has the most. Turning the new one away would let one client have all."""
+    """Close the longest silent connection of the address that has the most.
+
+    To turn the new one away instead would let one client keep them all.
+    """
     by_address = collections.defaultdict(list)
-    for each in connections:
-        by_address[each.client and each.client[0]].append(each)
+    for connection in connections:
+        address = connection.client[0] if connection.client else None
+        by_address[address].append(connection)
     most = max(by_address.values(), key=len)
-    oldest = min(most, key=lambda each: each.active_at)
+    oldest = min(most, key=lambda connection: connection.active_at)
     connections.discard(oldest)
     oldest.transport.abort()

@@ -1,4 +1,4 @@
-"""One request's way through the service, whichever protocol it speaks."""
+"""The state of one request, whichever API it speaks."""
 
 import asyncio
 import contextlib
@@ -27,35 +27,49 @@ _LIST_HEADERS = frozenset([b"accept", b"content-encoding"])
 
 
 async def offload_if_large(size: int, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Work that passes over `size` bytes: on the event loop if they are few, else on a thread."""
-    return function(*arguments) if size <= _INSTANT_BYTES else await asyncio.to_thread(function, *arguments)
+    """Call a function that passes over `size` bytes: on the event loop if they are few, and else on a thread."""
+    if size <= _INSTANT_BYTES:
+        return function(*arguments)
+    return await asyncio.to_thread(function, *arguments)
 
 
 def _joined(headers: Sequence[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
-    """Several lines of a header that holds a list mean the same as one line with commas."""
-    names = _LIST_HEADERS.intersection(name for name, _ in headers)
-    return {wanted: b",".join(value for name, value in headers if name == wanted) for wanted in names}
+    """Join the lines of each header that holds a list, as several lines mean the same as one with commas."""
+    joined = {}
+    for list_name in _LIST_HEADERS:
+        values = [value for name, value in headers if name == list_name]
+        if values:
+            joined[list_name] = b",".join(values)
+    return joined
+
+
+def _no_tensors(fields: object) -> list[Any]:
+    return []
 
 
 class Exchange:
     """The middleware makes one for every request, and afterwards logs what is recorded here and frees its memory."""
 
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
-        self.service, self.settings, self.began = service, service.settings, time.perf_counter()
+        self.service = service
+        self.settings = service.settings
+        self.began = time.perf_counter()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         if len(self.headers) < len(scope["headers"]):
             self.headers |= _joined(scope["headers"])
-        self.client: str = (scope.get("client") or ("",))[0]
+        address = scope.get("client")
+        self.client: str = address[0] if address else ""
         self.pace = Pace(self.settings.stall_seconds, service.turns)
         self.lease = Lease(service.budget, self.pace, self.client)
         self.body = Body(scope, receive, self.headers, self.settings.max_body_bytes, self.lease)
-        self.operator = self.device = ""
+        self.device = ""
+        self.operator = ""
         self.operator_as_written = ""
         self.timings: tuple[float, float] | None = None  # in the queue, and computing
 
     @staticmethod
     def of(scope: Mapping[str, Any]) -> "Exchange":
-        """From a scope or a Starlette request."""
+        """Return the exchange of an ASGI scope or a Starlette request."""
         exchange: Exchange = scope["poolserve.exchange"]
         return exchange
 
@@ -66,35 +80,39 @@ class Exchange:
         self.service.check_accepting()
 
     async def parse_json(self, text: memoryview, find_tensors: documents.FindTensors | None = None) -> dict[str, Any]:
-        """Without `find_tensors`, the text is taken to hold none."""
+        """Parse a JSON object within the limits. Without `find_tensors`, it is taken to hold no tensor."""
+        limit = self.settings.max_json_bytes
         if not documents.is_utf8(text):
-            await self.lease.reserve(4 * min(len(text), self.settings.max_json_bytes))
-        document = await offload_if_large(
-            len(text) // SCAN_SPEEDUP, documents.Document, text, self.settings.max_json_bytes, bool(find_tensors)
-        )
-        await self.lease.reserve(size := document.parsed_bytes)
-        return await offload_if_large(
-            size, document.parse, find_tensors or (lambda _: ()), self.settings.max_json_depth
-        )
+            await self.lease.reserve(4 * min(len(text), limit))  # to convert it
+        scan_size = len(text) // SCAN_SPEEDUP
+        document = await offload_if_large(scan_size, documents.Document, text, limit, bool(find_tensors))
+        size = document.parsed_bytes
+        await self.lease.reserve(size)
+        return await offload_if_large(size, document.parse, find_tensors or _no_tensors, self.settings.max_json_depth)
 
     def check_text_size(self, items: int) -> None:
         """Refuse a JSON reply of this many numbers and lists, if it is over the limit."""
-        if 4 * items > (allowed := self.settings.max_json_bytes):
+        if 4 * items > self.settings.max_json_bytes:
             what = "the size of a reply in plain numbers, at 4 bytes for each number and each list,"
-            raise LimitError(what, "max_json_bytes", allowed, 4 * items)
+            raise LimitError(what, "max_json_bytes", self.settings.max_json_bytes, 4 * items)
 
     async def reserve_text(self, items: int) -> int:
-        """Make room to write this many numbers and lists as JSON. Returns the size to give `offload_if_large`."""
+        """Make room to write this many numbers and lists as JSON, and return the size for `offload_if_large`."""
         await self.lease.reserve(64 * items)
         return _TEXT_COST * items
 
     async def search(self, search: Callable[[], T], is_batch: bool = False) -> T:
         """Run a translation or, which takes longer, a batch of them. `search` must be picklable."""
-        return await self.unless_gone(self.service.searches.run(search, self.client, is_batch), not is_batch)
+        running = self.service.searches.run(search, self.client, is_batch)
+        return await self.unless_gone(running, is_brief=not is_batch)
 
     async def unless_gone(self, work: Awaitable[T], is_brief: bool) -> T:
-        """Wait for the work, but drop it if the client goes or the request is evicted."""
-        job, gone = asyncio.ensure_future(work), asyncio.create_task(self.body.disconnected())
+        """Wait for the work, but drop it if the client goes or the request is evicted.
+
+        Brief work is finished even for a client that has closed its sending side.
+        """
+        job = asyncio.ensure_future(work)
+        gone = asyncio.create_task(self.body.disconnected())
         connection = None if is_brief else self.body.connection
         try:
             with connection.needing_listener() if connection else contextlib.nullcontext():

@@ -17,12 +17,14 @@ from poolserve.app.telemetry.logs import log
 
 # Every other path needs the key, if one is set.
 OPEN_PATHS = re.compile(r"/|/docs|/openapi\.json|/(v2/)?health/(live|ready)|/static/.*")
+_HEALTH_PATHS = ("/health/", "/v2/health/")
 _SAFE_ID = re.compile(rb"[\w.:=-]{1,128}")
 
 
 class Middleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+        self._app = app
+        self._service = service
         key = service.settings.api_key
         self._key_digest = hashlib.sha256(key.get_secret_value().encode()).digest() if key else None
 
@@ -30,10 +32,12 @@ class Middleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        exchange = scope["poolserve.exchange"] = Exchange(self._service, scope, receive)
-        answer, problem = _Answer(exchange, scope, send), None
+        exchange = Exchange(self._service, scope, receive)
+        scope["poolserve.exchange"] = exchange
+        answer = _Answer(exchange, scope, send)
+        problem = None
         try:
-            if "/health/" not in scope["path"][:12]:
+            if not scope["path"].startswith(_HEALTH_PATHS):
                 await exchange.pace.take_turn()
             self._check_key(exchange, scope["path"])
             await self._app(scope, receive, answer.send)
@@ -58,7 +62,7 @@ class Middleware:
 
 
 def _forget_frames(error: BaseException | None) -> None:
-    """An exception's frames hold the request's tensors, and so do those of each exception that led to it."""
+    """Drop the frames of an exception and of each that led to it, as they hold the request's tensors."""
     if error:
         traceback.clear_frames(error.__traceback__)
         causes = {error.__cause__, error.__context__}
@@ -68,11 +72,18 @@ def _forget_frames(error: BaseException | None) -> None:
 
 
 class _Answer:
+    """Sends one request's reply with the service's own headers, and records it afterwards."""
+
     def __init__(self, exchange: Exchange, scope: Scope, send: Send) -> None:
-        self._exchange, self._scope, self._send = exchange, scope, send
-        given = exchange.headers.get(b"x-request-id")
-        self._id = given if given and _SAFE_ID.fullmatch(given) else b"%032x" % random.getrandbits(128)
-        self._status = self._sent = 0
+        self._exchange = exchange
+        self._scope = scope
+        self._send = send
+        request_id = exchange.headers.get(b"x-request-id")
+        if not request_id or not _SAFE_ID.fullmatch(request_id):
+            request_id = b"%032x" % random.getrandbits(128)
+        self._id = request_id
+        self._status = 0  # until the reply has begun
+        self._sent = 0
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -86,13 +97,12 @@ class _Answer:
         exchange = self._exchange
         timing = b"total;dur=%.3f" % ((time.perf_counter() - exchange.began) * 1e3)
         if exchange.timings:
-            timing = b"queue;dur=%.3f, compute;dur=%.3f, %b" % (
-                exchange.timings[0] * 1e3,
-                exchange.timings[1] * 1e3,
-                timing,
-            )
+            queued, computed = exchange.timings
+            timing = b"queue;dur=%.3f, compute;dur=%.3f, %b" % (queued * 1e3, computed * 1e3, timing)
         headers = [(b"x-request-id", self._id), (b"server-timing", timing)]
-        return [*headers, (b"x-device", exchange.device.encode())] if exchange.device else headers
+        if exchange.device:
+            headers.append((b"x-device", exchange.device.encode()))
+        return headers
 
     async def refuse(self, problem: Problem) -> None:
         """Send the error at once. Then read the rest of the body, as closing now would destroy the reply."""
@@ -100,7 +110,8 @@ class _Answer:
             self._status = problem.status
             self._hang_up()
             return
-        body, (media_type, text) = self._exchange.body, problem.render(self._scope["path"])
+        body = self._exchange.body
+        media_type, text = problem.render(self._scope["path"])
         headers = {"content-type": media_type, "content-length": str(len(text)), **problem.headers}
         if not body.all_received and (problem.status in (408, 413) or b"expect" in self._exchange.headers):
             headers["connection"] = "close"
@@ -117,14 +128,24 @@ class _Answer:
             self._exchange.body.connection.abort()
 
     def record(self, problem: Problem | None) -> None:
-        exchange, scope = self._exchange, self._scope
-        route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - exchange.began
-        metrics, received = exchange.service.metrics, exchange.body.received
+        """Count the request in the metrics, and log it."""
+        exchange = self._exchange
+        scope = self._scope
+        route = getattr(scope.get("route"), "path", "other")
+        seconds = time.perf_counter() - exchange.began
+        received = exchange.body.received
+        metrics = exchange.service.metrics
         metrics.record_request(route, exchange.operator, exchange.device, self._status, received, self._sent, seconds)
         if exchange.timings:
             metrics.record_job(exchange.operator, exchange.device, *exchange.timings)
+        if route.startswith(_HEALTH_PATHS):
+            level = "debug"
+        elif self._status >= 500:
+            level = "warning"
+        else:
+            level = "info"
         log(
-            "debug" if "/health/" in route else "warning" if self._status >= 500 else "info",
+            level,
             "request",
             id=self._id.decode(),
             method=scope["method"],

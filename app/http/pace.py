@@ -16,30 +16,41 @@ _PATIENCE_WHEN_FULL = 2  # seconds
 
 
 class Pace:
-    """Adds up the time spent waiting for the client, less a little for each byte. So dripping counts as stalling."""
+    """Keeps a client's debt: the time spent waiting for it, less a little for each byte that it moves.
+
+    So a client that drips a byte a second stalls, just as a silent one does.
+    """
 
     def __init__(self, stall_seconds: float, turns: Turns) -> None:
-        self._stall_seconds, self._turns, self._is_abandoned = stall_seconds, turns, False
-        self._debt = self._debt_when_full = 0.0
+        self._stall_seconds = stall_seconds
+        self._turns = turns
+        self._is_abandoned = False
+        self._debt = 0.0
+        self._debt_when_full = 0.0  # by the stricter rate that holds while other requests wait for memory
         self._waiting_since: float | None = None
         self._timeout: asyncio.Timeout | None = None
-        self.evicted, self.bytes_moved = False, 0
+        self.evicted = False
+        self.bytes_moved = 0
 
     async def wait(self, transfer: Awaitable[T]) -> T:
-        self._waiting_since = began = time.monotonic()
+        """Wait for the client to send or read, and add that time to its debt."""
+        began = time.monotonic()
+        self._waiting_since = began
         try:
             return await self.unless_evicted(transfer, self._stall_seconds - self._debt)
         finally:
-            waited, self._waiting_since = time.monotonic() - began, None
+            waited = time.monotonic() - began
+            self._waiting_since = None
             self._debt += waited
             self._debt_when_full += waited
 
     async def take_turn(self) -> None:
-        """Before work on the event loop."""
+        """Let other requests go first if the event loop is busy. Call it before work on the loop."""
         if not self._turns.is_free():
             await self.unless_evicted(self._turns.wait())
 
     async def unless_evicted(self, work: Awaitable[T], seconds: float | None = None) -> T:
+        """Wait for the work. Raise a `Problem` if the request is evicted first, or if `seconds` pass."""
         try:
             async with asyncio.timeout(0 if self.evicted else seconds) as self._timeout:
                 return await work
@@ -53,12 +64,14 @@ class Pace:
             self._timeout = None
 
     def moved(self, size: int) -> None:
+        """Credit the client with `size` bytes sent or read."""
         self.bytes_moved += size
         self._debt = max(self._debt - size / _LOWEST_RATE, 0)
-        self._debt_when_full = min(max(self._debt_when_full - size / _LOWEST_RATE_WHEN_FULL, 0), _PATIENCE_WHEN_FULL)
+        debt_when_full = max(self._debt_when_full - size / _LOWEST_RATE_WHEN_FULL, 0)
+        self._debt_when_full = min(debt_when_full, _PATIENCE_WHEN_FULL)
 
     def is_crawling(self) -> bool:
-        """Whether the client is too slow to keep memory that other requests wait for."""
+        """Return whether the client is too slow to keep memory that other requests wait for."""
         since = self._waiting_since
         return since is not None and self._debt_when_full + time.monotonic() - since > _PATIENCE_WHEN_FULL
 
@@ -69,6 +82,6 @@ class Pace:
             self._timeout.reschedule(0)
 
     def abandon(self) -> None:
-        """The client has gone."""
+        """End the request because its client has gone."""
         self._is_abandoned = True
         self.evict()

@@ -21,7 +21,10 @@ _STATUSES = {
     TextTooLong: 413,
     TensorError: 400,
     UnknownOperator: 404,
-    **dict.fromkeys([CastError, OperandError, PositionError, UnknownDevice], 422),
+    CastError: 422,
+    OperandError: 422,
+    PositionError: 422,
+    UnknownDevice: 422,
     DeviceUnavailable: 503,
 }
 
@@ -32,6 +35,7 @@ class ProblemDocument(BaseModel):
     status: int
     detail: str = Field(description="The cause.")
     violations: list[Violation] | None = Field(None, description="With 422: every broken rule.")
+    closest: str | None = Field(None, description="With 404 for an operator's description: the most similar name.")
     limit: str | None = Field(None, description="With 413: the setting that was passed.")
     allowed: float | None = Field(None, description="With 413: that setting's value.")
     needed: float | None = Field(None, description="With 413: what the request needs, if that is known.")
@@ -43,15 +47,22 @@ class Problem(Exception):
 
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None, **members: Any) -> None:
         super().__init__(detail)
-        self.status, self.detail, self.members = status, detail, members
-        self.headers = {**({"retry-after": "1"} if status == 503 else {}), **(headers or {})}
+        self.status = status
+        self.detail = detail
+        self.members = members
+        self.headers = {"retry-after": "1"} if status == 503 else {}
+        self.headers.update(headers or {})
 
     def render(self, path: str) -> tuple[str, bytes]:
-        """The media type and the text. KServe's client reads an error only if it is called plain JSON."""
-        title, error = HTTPStatus(self.status).phrase, self.detail if path.startswith("/v2") else None
-        document = ProblemDocument(title=title, status=self.status, detail=self.detail, error=error, **self.members)
+        """Return the media type and the text of the reply to a request for `path`."""
+        title = HTTPStatus(self.status).phrase
+        document = ProblemDocument(title=title, status=self.status, detail=self.detail, **self.members)
+        media_type = MEDIA_TYPE
+        if path.startswith("/v2"):
+            document.error = self.detail
+            media_type = "application/json"  # KServe's client reads no other error
         absent = {name for name, value in document if value is None}
-        return MEDIA_TYPE if error is None else "application/json", document.model_dump_json(exclude=absent).encode()
+        return media_type, document.model_dump_json(exclude=absent).encode()
 
 
 class ClientGone(Problem):
@@ -62,17 +73,22 @@ class ClientGone(Problem):
 
 
 def as_problem(error: Exception) -> Problem:
+    """Return the answer to any error. One that no request should be able to cause is logged, and becomes a 500."""
     match error:
         case Problem():
             return error
         case RuleError():
-            return Problem(422, "; ".join([str(error), *getattr(error, "__notes__", ())]), violations=error.violations)
+            advice = getattr(error, "__notes__", ())
+            return Problem(422, "; ".join([str(error), *advice]), violations=error.violations)
         case LimitError():
             return Problem(413, str(error), None, **error.figures)
         case HTTPException():
             return Problem(error.status_code, error.detail, error.headers)
         case ValidationError():
-            faults = (f"{'.'.join(map(str, each['loc']))[:80]}: {each['msg']}" for each in error.errors()[:10])
+            faults = []
+            for fault in error.errors()[:10]:
+                place = ".".join(map(str, fault["loc"]))
+                faults.append(f"{place[:80]}: {fault['msg']}")
             return Problem(422, "; ".join(faults))
         case MemoryError():
             return Problem(503, "the server is out of memory")

@@ -19,8 +19,10 @@ from poolserve.app.http.problems import Problem
 from poolserve.app.http.turns import Turns
 
 EXTENSION = "poolserve.connection"
-MAX_HEAD, MAX_HEADERS = 1 << 16, 128
-_FIRST_READ, _LARGEST_READ = 1 << 14, 1 << 18
+MAX_HEAD = 1 << 16
+MAX_HEADERS = 128
+_FIRST_READ = 1 << 14
+_LARGEST_READ = 1 << 18
 _MAX_PIPELINED = 64
 _HEAD_END = b"\r\n\r\n"
 _scratch = bytearray(_LARGEST_READ)  # one for all connections: what is read into it is copied out at once
@@ -31,7 +33,8 @@ class _OneWrite:
     """Stands in for the transport, to send a reply's head and the first piece of its body as one packet."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.close = transport, transport.close
+        self._transport = transport
+        self.close = transport.close
         self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
@@ -59,23 +62,36 @@ class Http(HttpToolsProtocol):
 
     def __init__(self, stall_seconds: float, turns: Turns, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._stall_seconds, self._turns = stall_seconds, turns
+        self._stall_seconds = stall_seconds
+        self._turns = turns
         self._extensions = {EXTENSION: self}
-        self._remaining = self._unparsed = self._filled = self._delivered = 0
-        self._chunked = self._bypassed = self._input_ended = self._needs_listener = self.refused = False
-        self._target: memoryview | None = None
         self._running: RequestResponseCycle | None = None
         self.on_lost: Callable[[], None] = lambda: None  # for the request that is running
+        self.refused = False  # an error was sent from here, and further input is dropped
+        self._input_ended = False
+        self._needs_listener = False
+
+        # The request that is arriving.
+        self._unparsed = 0  # bytes that the parser has had since it last gave a whole head or a piece of body
+        self._remaining = 0  # bytes of a declared length that are still to come
+        self._delivered = 0  # bytes of the body that went through uvicorn's own buffer
+        self._chunked = False
+        self._bypassed = False  # the parser has missed some of the body
+        self._target: memoryview | None = None  # where the app wants the next bytes
+        self._filled = 0  # bytes that have gone there
+
+        # What `check_progress` watches.
         self.active_at = time.monotonic()
-        self._input_due: float | None = self.active_at + stall_seconds  # of what no request is waiting for
-        self._unsent, self._sent_at = 0, 0.0
+        self._input_due: float | None = self.active_at + stall_seconds  # for input that no request is waiting for
+        self._unsent = 0
+        self._sent_at = 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
 
     def has_message(self, scope: Scope) -> bool:
-        """Whether the request's next `receive` returns without waiting."""
+        """Return whether the request's next `receive` returns without waiting."""
         return self.cycle.scope is scope and self.cycle.message_event.is_set()
 
     def can_receive_into(self, scope: Scope) -> bool:
@@ -83,8 +99,10 @@ class Http(HttpToolsProtocol):
         return cycle.scope is scope and self._remaining > 0 and not (cycle.body or cycle.waiting_for_100_continue)
 
     async def receive_into(self, target: memoryview) -> int:
-        """Like `socket.recv_into`: 0 means that the client has gone."""
-        cycle, self._target, self._filled = self.cycle, target, 0
+        """Read body bytes from the socket into `target`, and return how many. 0 means that the client has gone."""
+        cycle = self.cycle
+        self._target = target
+        self._filled = 0
         try:
             while not self._filled and not cycle.disconnected:
                 cycle.message_event.clear()
@@ -95,7 +113,7 @@ class Http(HttpToolsProtocol):
             self._target = None
 
     async def flush_briefly(self) -> int:
-        """Wait a moment for the client to read. Returns how many bytes it took."""
+        """Wait a moment for the client to read, and return how many bytes it took."""
         unsent = self.transport.get_write_buffer_size()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0.25):
@@ -108,7 +126,7 @@ class Http(HttpToolsProtocol):
 
     @contextlib.contextmanager
     def needing_listener(self) -> Iterator[None]:
-        """Meanwhile, a client that has closed its sending side counts as gone, as it cannot be told from one."""
+        """Within the block, take a client that closes its sending side as gone, as the two cannot be told apart."""
         if self._input_ended:
             self.transport.close()
         self._needs_listener = True
@@ -118,26 +136,38 @@ class Http(HttpToolsProtocol):
             self._needs_listener = False
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        """Returns whether to stay open, which is for the replies to whole requests."""
-        self._input_ended, last = True, self.cycle
-        if not last or last.response_complete or (last.more_body and not self.pipeline) or self._needs_listener:
+        """Return whether to stay open, which it does only to answer requests that have arrived whole."""
+        self._input_ended = True
+        last = self.cycle
+        if not last or last.response_complete or self._needs_listener:
+            return False
+        if last.more_body and not self.pipeline:
             return False
         last.keep_alive = False
         return True
 
     def get_buffer(self) -> memoryview:
-        """Reads grow with the body, so that a request which has no room yet has little read ahead for it."""
+        """Return where the socket's next bytes go.
+
+        Reads grow with the body, so that little is read ahead for a request that has no memory yet.
+        """
         if self._remaining and self._target:
             return self._target[: self._remaining]
-        size = max(self._delivered, _FIRST_READ) if self._remaining or self._chunked else _FIRST_READ
-        return _scratch_view[: min(size, self._remaining or size)]
+        size = _FIRST_READ
+        if self._remaining or self._chunked:
+            size = max(size, self._delivered)
+        if self._remaining:
+            size = min(size, self._remaining)
+        return _scratch_view[:size]
 
     def buffer_updated(self, size: int) -> None:
         self.active_at = time.monotonic()
         if not (self._remaining and self._target):
             self._consume(_scratch, size)
             return
-        self._target, self._filled, self._bypassed = self._target[size:], self._filled + size, True
+        self._target = self._target[size:]
+        self._filled += size
+        self._bypassed = True
         self._remaining -= size
         self.cycle.message_event.set()
         if not self._remaining:
@@ -145,7 +175,9 @@ class Http(HttpToolsProtocol):
 
     def _consume(self, data: bytes | bytearray, end: int, has_turn: bool = False) -> None:
         """Parse one request at a time, and put the rest aside while a later one waits, or the loop is busy."""
-        view, at, cycle = memoryview(data), 0, self.cycle
+        view = memoryview(data)
+        cycle = self.cycle
+        at = 0
         while at < end and not self.refused:
             if self.pipeline or (self._chunked and not (has_turn or self._turns.is_free())):
                 self.flow.backlog = bytes(view[at:end])
@@ -155,16 +187,20 @@ class Http(HttpToolsProtocol):
                 return
             if self._remaining:
                 at += self._take_body(view[at : min(at + self._remaining, end)])
-            else:
+            elif self._chunked and end > _FIRST_READ:
                 # A chunked body ends like a head, but searching all of a long one would cost more than parsing it.
-                head_end = -1 if self._chunked and end > _FIRST_READ else data.find(_HEAD_END, at, end)
-                at += self._parse(view[at : end if head_end < 0 else head_end + len(_HEAD_END)])
+                at += self._parse(view[at:end])
+            else:
+                head_end = data.find(_HEAD_END, at, end)
+                stop = end if head_end < 0 else head_end + len(_HEAD_END)
+                at += self._parse(view[at:stop])
         if self.cycle is not cycle and self._remaining > _FIRST_READ and not self.refused:
             self.flow.pause_reading()  # until the app has said where the rest goes
 
     def _consume_backlog(self) -> None:
         if self.flow.backlog and not self.transport.is_closing():
-            backlog, self.flow.backlog = self.flow.backlog, b""
+            backlog = self.flow.backlog
+            self.flow.backlog = b""
             if len(self.cycle.body) < _FIRST_READ:
                 self.flow.resume_reading()
             self._consume(backlog, len(backlog), has_turn=True)
@@ -181,7 +217,7 @@ class Http(HttpToolsProtocol):
         return len(data)
 
     def _parse(self, data: memoryview) -> int:
-        """Returns how many bytes were used."""
+        """Feed the parser, and return how many bytes it used."""
         self._unparsed += len(data)
         try:
             self.parser.feed_data(data)
@@ -196,16 +232,20 @@ class Http(HttpToolsProtocol):
         return len(data)
 
     def _should_upgrade(self) -> bool:
-        """Makes uvicorn leave such a request to `_decline_upgrade`."""
+        """Return whether the request offers another protocol. uvicorn then leaves it to `_decline_upgrade`."""
         return any(name == b"upgrade" for name, _ in self.headers)
 
     def _decline_upgrade(self) -> None:
-        """Java and curl offer HTTP/2 this way. The parser would skip the body, so the head is parsed again without."""
+        """Parse the head again without its Upgrade header, or the parser would skip the body.
+
+        Java and curl offer HTTP/2 with that header.
+        """
         if not self._should_upgrade():
             self._refuse(Problem(400, "the server opens no tunnels"))
             return
         line = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
-        head = b"\r\n".join([line, *(b"%b: %b" % header for header in self.headers if header[0] != b"upgrade")])
+        headers = [b"%b: %b" % (name, value) for name, value in self.headers if name != b"upgrade"]
+        head = b"\r\n".join([line, *headers])
         self._renew_parser()
         self._unparsed = 0
         self._parse(memoryview(head + _HEAD_END))
@@ -215,7 +255,8 @@ class Http(HttpToolsProtocol):
         self.on_message_complete()
 
     def _renew_parser(self) -> None:
-        self.parser, self._bypassed = httptools.HttpRequestParser(self), False
+        self._bypassed = False
+        self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
 
     def on_message_begin(self) -> None:
@@ -235,18 +276,23 @@ class Http(HttpToolsProtocol):
         if len(self.pipeline) >= _MAX_PIPELINED:
             raise Problem(400, f"more than {_MAX_PIPELINED} requests were sent right behind a chunked body")
         headers = dict(self.headers)
-        self._remaining, self._chunked = int(headers.get(b"content-length", 0)), b"transfer-encoding" in headers
-        self._input_due, self._unparsed, self._delivered = None, 0, 0
+        self._remaining = int(headers.get(b"content-length", 0))
+        self._chunked = b"transfer-encoding" in headers
+        self._input_due = None
+        self._unparsed = 0
+        self._delivered = 0
         self._unset_keepalive_if_required()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self._remaining, self._unparsed = max(self._remaining - len(body), 0), 0
+        self._remaining = max(self._remaining - len(body), 0)
+        self._unparsed = 0
         self._delivered += len(body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._chunked, self._input_due = False, None
+        self._chunked = False
+        self._input_due = None
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -263,12 +309,15 @@ class Http(HttpToolsProtocol):
         head = f"content-type: {media_type}\r\ncontent-length: {len(body)}\r\nconnection: close\r\n\r\n"
         self.flow.backlog = b""
         if not self.transport.is_closing():
-            if not (self._running and self._running.response_started and not self._running.response_complete):
+            running = self._running
+            is_mid_reply = running and running.response_started and not running.response_complete
+            if not is_mid_reply:
                 self.transport.write(STATUS_LINE[problem.status] + head.encode() + body)
             self.transport.write_eof()
             self.flow.resume_reading()
         self._disown_request()
-        self.refused, self._input_due = True, None
+        self.refused = True
+        self._input_due = None
         self.loop.call_later(2, self.transport.abort)
 
     def abort(self) -> None:
@@ -296,10 +345,13 @@ class Http(HttpToolsProtocol):
         self.pipeline.clear()
 
     def check_progress(self) -> None:
-        now, unsent = time.monotonic(), self.transport.get_write_buffer_size()
+        """Close the connection if the client has stopped reading, or its input is overdue."""
+        now = time.monotonic()
+        unsent = self.transport.get_write_buffer_size()
         replying = self.cycle and not self.cycle.response_complete
         if unsent != self._unsent or not unsent:
-            self._unsent, self._sent_at = unsent, now
+            self._unsent = unsent
+            self._sent_at = now
         elif now - self._sent_at > self._stall_seconds:
             self.transport.abort()
         if self._input_due and now > self._input_due and not replying:
@@ -309,5 +361,6 @@ class Http(HttpToolsProtocol):
                 self.transport.close()
 
     def resume_writing(self) -> None:
-        self._unsent, self.active_at = 0, time.monotonic()
+        self._unsent = 0
+        self.active_at = time.monotonic()
         super().resume_writing()

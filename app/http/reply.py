@@ -17,7 +17,8 @@ _STEP = 1 << 22
 class Reply(Response):
     """Sends `pieces` without joining them. Give `length` if they are made on demand, from `held` bytes."""
 
-    status_code, background = 200, None
+    status_code = 200
+    background = None
 
     def __init__(
         self,
@@ -27,7 +28,8 @@ class Reply(Response):
         headers: Mapping[str, str] = {},
         held: int | None = None,
     ) -> None:
-        self._pieces, self._length = pieces, sum(map(len, pieces)) if length is None else length
+        self._pieces = pieces
+        self._length = sum(map(len, pieces)) if length is None else length
         self._held = self._length if held is None else held
         self.raw_headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % self._length)]
         self.raw_headers += [(name.lower().encode(), value.encode()) for name, value in headers.items()]
@@ -55,7 +57,9 @@ class Reply(Response):
         await send({"type": "http.response.body"})
 
     def _steps(self) -> Iterator[Piece]:
-        return (piece[at : at + _STEP] for piece in self._pieces for at in range(0, len(piece), _STEP))
+        for piece in self._pieces:
+            for start in range(0, len(piece), _STEP):
+                yield piece[start : start + _STEP]
 
 
 def as_json(model: BaseModel) -> Response:

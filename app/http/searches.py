@@ -20,19 +20,25 @@ _NICENESS = 5
 
 
 class Searches:
-    """Clients take turns, and batches leave one process free for single translations."""
+    """The queues for those processes. Clients take turns, and batches leave one process for single translations."""
 
     def __init__(self, most_waiting: int, wait_seconds: float) -> None:
-        self._most_waiting, self._wait_seconds, self._waiting = most_waiting, wait_seconds, 0
-        self._processes, self._batches = asyncio.Semaphore(_PROCESSES), asyncio.Semaphore(_PROCESSES - 1)
+        self._most_waiting = most_waiting
+        self._wait_seconds = wait_seconds
+        self._waiting = 0
+        self._processes = asyncio.Semaphore(_PROCESSES)
+        self._batches = asyncio.Semaphore(_PROCESSES - 1)
         self._by_client = weakref.WeakValueDictionary[tuple[str, bool], asyncio.Semaphore]()
         self._running: set[asyncio.Task[object]] = set()
 
     async def run(self, search: Callable[[], T], client: str, is_batch: bool) -> T:
-        """A search that has begun is left to finish even if this is cancelled, as a new process costs more."""
-        own = self._by_client.setdefault((client, is_batch), asyncio.Semaphore(_PROCESSES))
+        """Run a search. Once begun, it finishes even if this is cancelled, as a new process would cost more."""
+        queues = [self._by_client.setdefault((client, is_batch), asyncio.Semaphore(_PROCESSES))]
+        if is_batch:
+            queues.append(self._batches)
+        queues.append(self._processes)
         with contextlib.ExitStack() as places:
-            for queue in own, *[self._batches] * is_batch, self._processes:
+            for queue in queues:
                 await self._wait_for(queue)
                 places.callback(queue.release)
             task = asyncio.create_task(_in_process(search, places.pop_all()))
@@ -42,8 +48,9 @@ class Searches:
 
     async def _wait_for(self, queue: asyncio.Semaphore) -> None:
         self._waiting += 1
+        patience = self._wait_seconds if self._waiting <= self._most_waiting else 0
         try:
-            async with asyncio.timeout(self._wait_seconds if self._waiting <= self._most_waiting else 0):
+            async with asyncio.timeout(patience):
                 await queue.acquire()
         except TimeoutError:
             raise Problem(503, "too many translations are waiting (max_queued_jobs, room_wait_seconds)") from None

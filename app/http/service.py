@@ -23,7 +23,7 @@ from poolserve.core.devices.base import DeviceOptions
 from poolserve.core.devices.discovery import find_devices
 from poolserve.core.tensors.elements import LimitError, TensorError, check_shape
 from poolserve.kernels import cpu
-from poolserve.kernels.plan import Shape
+from poolserve.kernels.plan import Plan, Shape
 from poolserve.schemas.operator.common_rules import advised_cast
 from poolserve.schemas.operator.rules import RuleError
 
@@ -40,14 +40,18 @@ class Service:
         self.budget = Budget(
             settings.max_inflight_bytes // settings.workers, largest_request, settings.room_wait_seconds
         )
-        self.metrics, self.turns = Metrics(), Turns()
+        self.metrics = Metrics()
+        self.turns = Turns()
         self.searches = Searches(settings.max_queued_jobs, settings.room_wait_seconds)
-        self.draining = self._warm = False
-        self._folder = Path(os.environ[SHARED_FOLDER]) if settings.workers > 1 and SHARED_FOLDER in os.environ else None
+        self.draining = False
+        self._warm = False
+        self._folder: Path | None = None  # through which several workers tell each other how far they are
+        if settings.workers > 1 and SHARED_FOLDER in os.environ:
+            self._folder = Path(os.environ[SHARED_FOLDER])
 
     @contextlib.asynccontextmanager
     async def running(self, _: object = None) -> AsyncIterator[dict[str, Any]]:
-        """Gives the state that uvicorn hands to each connection."""
+        """Start the devices and close them afterwards. It yields the state that uvicorn hands to each connection."""
         chores = [asyncio.create_task(chore) for chore in (self._warm_up(), self.budget.buffers.release_idle())]
         try:
             yield {"turns": self.turns}
@@ -73,12 +77,17 @@ class Service:
         await self.devices["cpu"].finish_compiling()
 
     def check_ready(self) -> None:
-        """Raises 503 unless every worker has warmed up, as the next request may reach any of them."""
+        """Raise 503 unless every worker has warmed up, as the next request may reach any of them."""
         self.check_accepting()
-        if not self._warm or (self._folder and len(list(self._folder.glob("ready-*"))) < self.settings.workers):
+        if not self._warm or not self._are_all_workers_warm():
             raise Problem(503, "the kernels are still being compiled")
         if not self.devices["cpu"].healthy:
             raise Problem(503, "the CPU kernels could not be loaded; the server's log has the cause")
+
+    def _are_all_workers_warm(self) -> bool:
+        if self._folder is None:
+            return True
+        return len(list(self._folder.glob("ready-*"))) >= self.settings.workers
 
     def check_accepting(self) -> None:
         if self.draining:
@@ -87,7 +96,7 @@ class Service:
     def admit(
         self, operator: str, params: Mapping[str, Any], shape: Shape, dtype: str, strict: bool, backward: bool
     ) -> Signature:
-        """The signature of a call that breaks no rule and passes no limit."""
+        """Return a call's signature, or raise if it breaks a rule or passes a limit."""
         if len(pydantic_core.to_json(params)) > MAX_PARAMS_BYTES:
             raise Problem(413, f"the parameters are longer than {MAX_PARAMS_BYTES} bytes")
         try:
@@ -96,16 +105,23 @@ class Service:
             if cast := advised_cast(error.violations):
                 error.add_note(f"add ?cast={cast} to the URL")
             raise
-        plan, settings = signature.plan, self.settings
-        if plan.output_bytes > (allowed := settings.max_output_bytes):
-            raise LimitError("the output's size in bytes", "max_output_bytes", allowed, plan.output_bytes)
-        if not plan.output_size:
+        plan = signature.plan
+        self._check_limits(plan)
+        # Back ends keep tables on a plan. Those of a long axis are large, and must not stay with the cached signature.
+        if any(axis.size + axis.out > _LONG_AXIS for axis in plan.axes):
+            return signature._replace(plan=dataclasses.replace(plan))
+        return signature
+
+    def _check_limits(self, plan: Plan) -> None:
+        limits = self.settings
+        if plan.output_bytes > limits.max_output_bytes:
+            what = "the output's size in bytes"
+            raise LimitError(what, "max_output_bytes", limits.max_output_bytes, plan.output_bytes)
+        if not plan.output_size:  # an empty output takes no bytes, but its shape can still be too large for NumPy
             try:
                 check_shape(plan.output_shape)
             except TensorError as error:
                 raise Problem(413, f"the output's {error}") from None
-        if (seconds := cpu.estimate_seconds(plan)) > settings.max_work_seconds:
-            raise LimitError("the estimated work in seconds", "max_work_seconds", settings.max_work_seconds, seconds)
-        # Back ends keep tables on a plan. Those of a long axis are large, and must not stay with the cached signature.
-        is_long = any(axis.size + axis.out > _LONG_AXIS for axis in plan.axes)
-        return signature._replace(plan=dataclasses.replace(plan)) if is_long else signature
+        seconds = cpu.estimate_seconds(plan)
+        if seconds > limits.max_work_seconds:
+            raise LimitError("the estimated work in seconds", "max_work_seconds", limits.max_work_seconds, seconds)

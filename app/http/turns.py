@@ -15,24 +15,30 @@ class Turns:
 
     def __init__(self) -> None:
         self._round_ends: float | None = None
-        self._has_accepted, self._accepts, self.connections = False, 0, 0
+        self._has_accepted = False  # a connection, in this round
+        self._accepts = 0  # rounds in a row that have accepted one
+        self.connections = 0
         self._queue: collections.OrderedDict[Callable[[], object], None] = collections.OrderedDict()
 
     def is_free(self) -> bool:
+        """Return whether work may go ahead in this round."""
         if self.connections <= _FEW_CONNECTIONS:
             return True
         now = time.perf_counter()
-        return now < (self._begin_round(now + _ROUND_SECONDS) if self._round_ends is None else self._round_ends)
+        if self._round_ends is None:
+            self._begin_round(now + _ROUND_SECONDS)
+            return True
+        return now < self._round_ends
 
     def later(self, work: Callable[[], object]) -> None:
-        """For work that `is_free` has just turned away."""
+        """Queue work that `is_free` has just turned away."""
         self._queue[work] = None
 
     def forget(self, work: Callable[[], object]) -> None:
         self._queue.pop(work, None)
 
     async def wait(self) -> None:
-        """`later`, for a coroutine."""
+        """Wait in the queue for a later round."""
         turn = asyncio.Event()
         self.later(turn.set)
         try:
@@ -41,7 +47,7 @@ class Turns:
             self.forget(turn.set)
 
     def note_connection(self) -> None:
-        """uvloop accepts one connection a round, so work holds back while more may be waiting."""
+        """Count a new connection. uvloop accepts only one a round, so work holds back while more may be waiting."""
         self.connections += 1
         self._has_accepted = self._round_ends is not None
 
@@ -50,12 +56,12 @@ class Turns:
         self._has_accepted = False
         self._round_ends = None
         if self._accepts:
-            self._begin_round(0)
+            self._begin_round(0)  # which has no time for work
         elif self._queue:
             self._begin_round(time.perf_counter() + _ROUND_SECONDS)
-            self._queue.popitem(last=False)[0]()
+            work, _ = self._queue.popitem(last=False)
+            work()
 
-    def _begin_round(self, ends: float) -> float:
+    def _begin_round(self, ends: float) -> None:
         self._round_ends = ends
         asyncio.get_running_loop().call_soon(self._next_round)
-        return ends

@@ -46,7 +46,7 @@ async def page() -> Response:
 
 @router.get("/docs")
 async def reference() -> Response:
-    """FastAPI's own page has absolute links, which break behind a path prefix, and takes no plugin."""
+    """Serve our own page. FastAPI's has absolute links, which break behind a path prefix, and takes no plugin."""
     return FileResponse(_STATIC / "reference.html")
 
 

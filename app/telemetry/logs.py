@@ -13,7 +13,7 @@ _logger = logging.getLogger("poolserve")
 
 
 def log(level: str, event: str, **fields: Any) -> None:
-    """Skips `logging`'s records, one of which costs as much as the rest of a small request."""
+    """Write one line. It makes no `logging` record, which would cost as much as the rest of a small request."""
     if _logger.isEnabledFor(_LEVELS[level]):
         sys.stderr.write(_line(level, event, fields) + "\n")
 
@@ -29,7 +29,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def capture_python_output() -> None:
-    """Python itself prints warnings and errors that nothing catches as plain text."""
+    """Send warnings and uncaught errors to the log. Python would print them as plain text."""
 
     def log_error(failure: Any) -> None:
         _logger.error("an error was not caught", exc_info=failure.exc_value)
@@ -39,7 +39,7 @@ def capture_python_output() -> None:
 
 
 def configuration(level: str) -> dict[str, Any]:
-    """For `logging.config.dictConfig`. Other libraries speak only from warnings up."""
+    """Return the settings for `logging.config.dictConfig`. Other libraries speak only from warnings up."""
     return {
         "version": 1,
         "disable_existing_loggers": False,

@@ -45,7 +45,7 @@ class Metrics:
         compute.observe(computed)
 
     def render(self) -> bytes:
-        """With several workers, the sum over all of them."""
+        """Write the metrics in Prometheus's text format, summed over all workers."""
         if SHARED_FOLDER not in os.environ:
             return generate_latest(self._registry)
         registry = CollectorRegistry()

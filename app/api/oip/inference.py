@@ -28,9 +28,12 @@ _RESERVED = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeo
 
 
 async def infer(exchange: Exchange, query: bytes) -> Reply:
+    """Answer an inference request. All that its JSON shows to be wrong is refused before any binary data is read."""
     request = await _read_request(exchange)
-    wanted, inputs = _parameters(exchange.operator, request, query), _inputs_by_name(request)
-    signature, _ = pooling.admit(exchange, wanted, *_layout(inputs["input"]))
+    wanted = _parameters(exchange.operator, request, query)
+    inputs = _inputs_by_name(request)
+    shape, dtype = _shape_and_dtype(inputs["input"])
+    signature, _ = pooling.admit(exchange, wanted, shape, dtype)
     slots = signature.plan.outputs
     as_binary = _wanted_as_binary(request, slots)
     if missing := as_binary.keys() - slots.keys():
@@ -41,55 +44,68 @@ async def infer(exchange: Exchange, query: bytes) -> Reply:
     if await exchange.body.peek(1):
         raise TensorError("the body goes on after the bytes that the inputs' binary_data_size account for")
     call, device = await pooling.prepare(exchange, replace(wanted, tensors=arrays))
-    results = (await pooling.run(exchange, call, device)).outputs
-    return await _reply(exchange, request, results, as_binary, await exchange.reserve_text(numbers))
+    job = await pooling.run(exchange, call, device)
+    text_cost = await exchange.reserve_text(numbers)
+    return await _reply(exchange, request, job.outputs, as_binary, text_cost)
 
 
 async def _read_request(exchange: Exchange) -> InferRequest:
-    given, length = exchange.headers.get(JSON_LENGTH.lower().encode()), None
-    if given is not None:
-        if not given.isdigit() or len(given) > 20 or not (length := int(given)):
-            raise Problem(400, f"{JSON_LENGTH} must be the length of the JSON object, which every request starts with")
-        exchange.body.check_size(length)
+    length = _json_length(exchange)
     text = await exchange.body.read(length)
     if length and len(text) < length:
         raise TensorError(f"{JSON_LENGTH} is {length}, but the whole body has {len(text)} bytes")
-    return await offload_if_large(
-        len(text), InferRequest.model_validate, await exchange.parse_json(text, _find_tensors)
-    )
+    fields = await exchange.parse_json(text, _find_tensors)
+    return await offload_if_large(len(text), InferRequest.model_validate, fields)
+
+
+def _json_length(exchange: Exchange) -> int | None:
+    """Return the length of the JSON object at the body's start, or None if it is the whole body."""
+    header = exchange.headers.get(JSON_LENGTH.lower().encode())
+    if header is None:
+        return None
+    if not header.isdigit() or len(header) > 20 or int(header) == 0:
+        raise Problem(400, f"{JSON_LENGTH} must be the length of the JSON object, which every request starts with")
+    length = int(header)
+    exchange.body.check_size(length)
+    return length
 
 
 def _find_tensors(fields: dict[str, Any]) -> list[Any]:
-    return inputs if isinstance(inputs := fields.get("inputs"), list) else []
+    inputs = fields.get("inputs")
+    return inputs if isinstance(inputs, list) else []
 
 
 def _parameters(operator: str, request: InferRequest, query: bytes) -> PoolRequest:
-    """Text is read as in a form, since the protocol has no lists. Other values keep their JSON types."""
-    given = {
-        name: value
-        for name, value in (request.parameters or {}).items()
-        if name not in _RESERVED and name != _ALL_BINARY and not name.startswith("triton_")
-    }
-    typed = {name: value for name, value in given.items() if not isinstance(value, str) and name != "strict"}
-    text = read_fields(operator, [(name, str(value)) for name, value in given.items() if name not in typed])
-    url = read_query(operator, query)
-    params = merge(url.params.items(), text.params.items(), typed.items())
+    """Read the parameters. Text is read as in a form, as the protocol has no lists. Other values keep their types."""
+    texts = []
+    typed = {}
+    for name, value in (request.parameters or {}).items():
+        if name in _RESERVED or name == _ALL_BINARY or name.startswith("triton_"):
+            continue
+        if isinstance(value, str) or name == "strict":
+            texts.append((name, str(value)))
+        else:
+            typed[name] = value
+    in_text = read_fields(operator, texts)
+    in_query = read_query(operator, query)
+    params = merge(in_query.params.items(), in_text.params.items(), typed.items())
     wants_indices = any(output.name == "indices" for output in request.outputs or ())
     if wants_indices and "return_indices" in find_operator(operator).parameters():
         params.setdefault("return_indices", True)
         if params["return_indices"] is False:
             raise Problem(422, "the output indices is asked for, but return_indices is false")
-    return PoolRequest(params, merge(url.options.items(), text.options.items()))
+    return PoolRequest(params, merge(in_query.options.items(), in_text.options.items()))
 
 
 def _inputs_by_name(request: InferRequest) -> dict[str, Tensor]:
     names = [tensor.name for tensor in request.inputs]
-    if "input" not in names or len({*names} & {*TENSORS}) < len(names):
+    distinct_known = set(names).intersection(TENSORS)
+    if "input" not in names or len(distinct_known) < len(names):
         raise Problem(400, f"the inputs are named {reprlib.repr(names)}, but must be input and, to unpool, indices")
     return dict(zip(names, request.inputs, strict=True))
 
 
-def _layout(tensor: Tensor) -> tuple[Shape, DType]:
+def _shape_and_dtype(tensor: Tensor) -> tuple[Shape, DType]:
     if tensor.datatype not in NUMPY_DTYPES:
         known = ", ".join(DATATYPES[name] for name in NUMBERS)
         raise TensorError(f"{tensor.name} has the datatype {reprlib.repr(tensor.datatype)}, not one of {known}")
@@ -97,22 +113,21 @@ def _layout(tensor: Tensor) -> tuple[Shape, DType]:
 
 
 async def _read_tensor(exchange: Exchange, tensor: Tensor) -> Array:
-    """Binary tensors follow the JSON in the order in which it lists them."""
-    shape, dtype = _layout(tensor)
+    """Read a tensor's data from the JSON, or else from the body, where binary tensors lie in the JSON's order."""
+    shape, dtype = _shape_and_dtype(tensor)
     size = tensor.parameters.binary_data_size if tensor.parameters else None
     if (size is None) == (tensor.data is None):
         raise TensorError(f"{tensor.name} must have exactly one of data and the parameter binary_data_size")
     if size is None:
-        return await offload_if_large(
-            exchange.body.length or exchange.settings.max_json_bytes, nested.read, tensor.data, dtype, shape
-        )
+        text_size = exchange.body.length or exchange.settings.max_json_bytes
+        return await offload_if_large(text_size, nested.read, tensor.data, dtype, shape)
     elements.check_length(shape, dtype, size)
     exchange.body.check_size(size)
     return elements.view(await exchange.body.read(size), shape, dtype)
 
 
 def _wanted_as_binary(request: InferRequest, computed: Iterable[str]) -> dict[str, bool]:
-    """The outputs to send, in order, and for each whether it goes as bytes."""
+    """Return the outputs to send, in order, and for each whether it goes as bytes."""
     default = (request.parameters or {}).get(_ALL_BINARY, False)
     if not isinstance(default, bool):
         raise Problem(422, f"{_ALL_BINARY} must be true or false")
@@ -126,17 +141,19 @@ def _wanted_as_binary(request: InferRequest, computed: Iterable[str]) -> dict[st
 async def _reply(
     exchange: Exchange, request: InferRequest, results: Mapping[str, Array], as_binary: Mapping[str, bool], cost: int
 ) -> Reply:
-    """`cost` comes from `Exchange.reserve_text`."""
+    """Encode the outputs that were asked for. `cost` comes from `Exchange.reserve_text`."""
     outputs: list[dict[str, Any]] = []
     data: list[Piece] = []
     for name, binary in as_binary.items():
         array = results[name]
-        outputs.append({"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape})
+        output: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape}
         if binary:
-            outputs[-1]["parameters"] = {"binary_data_size": array.nbytes}
+            output["parameters"] = {"binary_data_size": array.nbytes}
             data.append(elements.raw_bytes(array))
         else:
-            outputs[-1]["data"] = orjson.Fragment(await offload_if_large(cost, nested.write, array.reshape(-1)))
+            numbers = await offload_if_large(cost, nested.write, array.reshape(-1))
+            output["data"] = orjson.Fragment(numbers)
+        outputs.append(output)
     response = {"model_name": exchange.operator, "model_version": VERSION, "id": request.id or "", "outputs": outputs}
     text = orjson.dumps(response)
     if not data:

@@ -24,12 +24,12 @@ class TensorMetadata(BaseModel):
 class _TensorParameters(BaseModel):
     @model_validator(mode="before")
     @classmethod
-    def _refuse_other_extensions(cls, given: Any) -> Any:
-        """These change what a tensor means, so to ignore them would give a wrong result."""
+    def _refuse_other_extensions(cls, parameters: Any) -> Any:
+        """Refuse parameters that change what a tensor means, as to ignore them would give a wrong result."""
         for name in ("shared_memory_region", "classification"):
-            if isinstance(given, dict) and name in given:
+            if isinstance(parameters, dict) and name in parameters:
                 raise ValueError(f"{name} belongs to an extension that this server does not have")
-        return given
+        return parameters
 
 
 class DataParameters(_TensorParameters):

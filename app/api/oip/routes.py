@@ -14,6 +14,8 @@ from poolserve.core.validation import plan_for
 from poolserve.kernels.plan import Indexing, Slot
 from poolserve.schemas import MENU
 from poolserve.schemas.names import find_operator
+from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.review import Review
 
 ModelName = Annotated[str, Path(json_schema_extra={"enum": list(MENU)})]
 
@@ -56,21 +58,16 @@ async def server_ready(request: Request) -> messages.Ready:
 async def model_metadata(operator: ModelName) -> messages.ModelMetadata:
     """The protocol allows one datatype and rank for a tensor: these are the usual ones, and `properties` has all."""
     model = find_operator(operator)
-
-    def tensor(name: str, slot: Slot) -> TensorMetadata:
-        return TensorMetadata(name=name, datatype=DATATYPES[slot.dtype.name], shape=[-1] * len(slot.shape))
-
     plan = plan_for(operator, model.example.params, model.example.shape, model.example.dtype)
     outputs = dict(plan.outputs)  # some operators always give indices
-    unsupported = [name for rule in model.rules if rule.name == "not-supported" for name in rule.params]
-    if "return_indices" in model.parameters() and "return_indices" not in unsupported:
+    if _gives_indices_on_request(model):
         outputs["indices"] = Slot(plan.output_shape, getattr(model, "indexing", Indexing()).dtype)
     return messages.ModelMetadata(
         name=operator,
         versions=[VERSION],
         platform="poolserve_plan",
-        inputs=[tensor(*each) for each in plan.inputs.items()],
-        outputs=[tensor(*each) for each in outputs.items()],
+        inputs=[_metadata(name, slot) for name, slot in plan.inputs.items()],
+        outputs=[_metadata(name, slot) for name, slot in outputs.items()],
         properties={
             "datatypes": ",".join(DATATYPES[name] for name in model.dtypes),
             "ranks": ",".join(map(str, model.ranks)),
@@ -78,14 +75,28 @@ async def model_metadata(operator: ModelName) -> messages.ModelMetadata:
     )
 
 
+def _metadata(name: str, slot: Slot) -> TensorMetadata:
+    return TensorMetadata(name=name, datatype=DATATYPES[slot.dtype.name], shape=[-1] * len(slot.shape))
+
+
+def _gives_indices_on_request(model: type[Operator]) -> bool:
+    """Return whether the operator has `return_indices`, and its rules let that be true."""
+    if "return_indices" not in model.parameters():
+        return False
+    review = Review(model, model.example.params | {"return_indices": True})
+    return all(violation.param != "return_indices" for violation in review.violations)
+
+
 @_of_model(router.get, "/config")
 async def model_config(operator: ModelName) -> messages.ModelConfig:
     metadata = await model_metadata(operator)
-    inputs, outputs = (
-        [messages.TensorConfig(name=each.name, data_type=f"TYPE_{each.datatype}", dims=each.shape) for each in tensors]
-        for tensors in (metadata.inputs, metadata.outputs)
-    )
+    inputs = [_config(tensor) for tensor in metadata.inputs]
+    outputs = [_config(tensor) for tensor in metadata.outputs]
     return messages.ModelConfig(name=operator, platform=metadata.platform, input=inputs, output=outputs)
+
+
+def _config(tensor: TensorMetadata) -> messages.TensorConfig:
+    return messages.TensorConfig(name=tensor.name, data_type=f"TYPE_{tensor.datatype}", dims=tensor.shape)
 
 
 @_of_model(router.get, "/ready")

@@ -22,11 +22,13 @@ from poolserve.app.http.exchange import SCAN_SPEEDUP, Exchange, offload_if_large
 from poolserve.app.http.memory.buffers import HUGE_PAGE, resident_size
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
+from poolserve.core.roles import Role
 from poolserve.core.tensors import documents, elements, npy, npz, reorder
 from poolserve.core.tensors.elements import TensorError
 from poolserve.kernels.plan import Array
 from poolserve.porting.comparison import observation as comparison
 from poolserve.schemas.names import usual_dtype
+from poolserve.schemas.operator.geometry import ceil_div
 
 Names = tuple[str, ...]
 
@@ -37,40 +39,47 @@ _JSON_LEAD = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space, and what a byte-or
 
 
 async def read_request(exchange: Exchange, query: bytes, names: Names = TENSORS) -> PoolRequest:
-    """`names` are those of the tensors that it may hold."""
-    wanted, content_type = read_query(exchange.operator, query), exchange.headers.get(b"content-type", b"")
+    """Read a request in whichever form its body has. `names` are those of the tensors that it may hold."""
+    wanted = read_query(exchange.operator, query)
+    content_type = exchange.headers.get(b"content-type", b"")
     start = await exchange.body.peek(npy.MAX_HEADER)
     if content_type.lower().startswith(b"multipart/"):
         wanted = await _read_form(exchange, wanted, await exchange.body.read(), content_type, names)
     elif start.startswith(npy.MAGIC):
         if names != TENSORS:
             raise Problem(400, f"this call needs input and {names[len(TENSORS)]}, so send a form, an npz file or JSON")
-        is_whole = len(start) == exchange.body.length
-        x = npy.read(start) if is_whole else await _read_npy(exchange, wanted, npy.read_header(start))
+        if len(start) == exchange.body.length:  # all of it has been seen
+            x = npy.read(start)
+        else:
+            x = await _read_npy(exchange, wanted, npy.read_header(start))
         return PoolRequest(wanted.params, wanted.options, {"input": x})
     elif npz.is_npz(start):
         file = await exchange.body.read(align_at=max(start.find(npy.MAGIC), 0))  # its first array then needs no copy
         wanted = replace(wanted, tensors=await _read_npz(exchange, file))
-    elif start.lstrip(_JSON_LEAD)[:1] in b"{[" and start:
+    elif start and start.lstrip(_JSON_LEAD)[:1] in (b"{", b"[", b""):
         wanted = await _read_json(exchange, wanted, names)
     else:
-        raise Problem(400, _name_unreadable(start))
+        raise Problem(400, _why_unreadable(start))
     if "input" not in wanted.tensors:
         raise Problem(400, "the request holds no tensor named input")
     return wanted
 
 
-def _name_unreadable(start: bytes) -> str:
+def _why_unreadable(start: bytes) -> str:
+    if not start:
+        return "the body is empty"
     if start.startswith(b"\x1f\x8b"):
         return "the body is compressed with gzip, but the header Content-Encoding: gzip is missing"
     if npy.MAGIC.startswith(start):
-        return "the npy file is cut short within its header" if start else "the body is empty"
+        return "the npy file is cut short within its header"
     return "the body is not an npy or npz file or a multipart form, and does not start with the { of a JSON object"
 
 
 async def _read_npy(exchange: Exchange, wanted: PoolRequest, header: npy.Header) -> Array:
-    """Whatever the header alone shows to be wrong is refused before the data is read."""
-    body, shape, dtype = exchange.body, header.shape, header.dtype
+    """Read an npy body. Whatever its header alone shows to be wrong is refused before the data is read."""
+    body = exchange.body
+    shape = header.shape
+    dtype = header.dtype
     if body.length is not None:
         elements.check_length(shape, dtype, body.length - header.length)
     body.check_size(header.length + header.data_length)
@@ -88,20 +97,22 @@ async def _read_fortran(exchange: Exchange, header: npy.Header) -> Array:
     """Reorder the data a slab at a time as it arrives, so that it is never held twice."""
     *others, last = header.shape
     await exchange.body.read(header.length)
-    x, width = None, -(-last // _SLABS)
+    width = ceil_div(last, _SLABS)
+    x = None  # its memory is taken only once the client has sent a slab
     for start in range(0, last, width):
-        shape, held = (*others, min(width, last - start)), exchange.lease.held
+        held = exchange.lease.held
+        shape = (*others, min(width, last - start))
         size = math.prod(shape) * header.dtype.itemsize
-        if len(slab := await exchange.body.read(size)) < size:
+        data = await exchange.body.read(size)
+        if len(data) < size:
             raise TensorError(f"the data is cut short: the npy header promises {header.data_length} bytes")
         if x is None:
             await exchange.lease.reserve(resident_size(header.data_length))
             x = exchange.lease.buffers.take_array(header.shape, header.dtype.newbyteorder("="))
             held += resident_size(x.nbytes)
-        await offload_if_large(
-            size, reorder.copy, x[..., start : start + width], elements.view(slab, shape, header.dtype, True)
-        )
-        del slab
+        slab = elements.view(data, shape, header.dtype, True)
+        await offload_if_large(size, reorder.copy, x[..., start : start + width], slab)
+        del data, slab  # so that the next slab can reuse their buffer
         exchange.lease.keep(held)
     assert x is not None
     return x
@@ -119,39 +130,44 @@ async def _read_npz(exchange: Exchange, file: memoryview, role: str = "input") -
 async def _read_form(
     exchange: Exchange, query: PoolRequest, body: memoryview, content_type: bytes, names: Names
 ) -> PoolRequest:
-    tensors: dict[str, Array] = {}
-    named: dict[str, Array] = {}  # these win over indices that come along in the input's npz file
-    fields: list[tuple[str, str]] = []
+    """Read a multipart form, whose parts are tensors' files and parameters as text."""
+    in_files: dict[str, Array] = {}  # also the indices that come along in another tensor's npz file
+    named: dict[str, Array] = {}  # those with a part of their own, which win
     in_json: dict[str, Any] = {}
-    for name, content in await offload_if_large(len(body) // SCAN_SPEEDUP, multipart.split, body, content_type):
-        if name in names and name in comparison.TENSORS and bytes(content[:64]).lstrip(_JSON_LEAD).startswith(b"{"):
-            if name in in_json:
-                raise Problem(400, f"the form holds {name} twice")
+    fields: list[tuple[str, str]] = []
+    parts = await offload_if_large(len(body) // SCAN_SPEEDUP, multipart.split, body, content_type)
+    for name, content in parts:
+        if name not in names:
+            _check_is_text(name, content, names)
+            if content:  # a browser also sends the fields that were left empty
+                fields.append((name, str(content, "utf-8", "replace")))
+        elif name in named or name in in_json:
+            raise Problem(400, f"the form holds {name} twice")
+        elif Role(name).is_observed and bytes(content[:64]).lstrip(_JSON_LEAD).startswith(b"{"):
             in_json[name] = await exchange.parse_json(content, functools.partial(_find_in_file, name))
-        elif name in names:
-            found = await _read_npz(exchange, content, name) if npz.is_npz(content) else {name: npy.read(content)}
-            if name in named:
-                raise Problem(400, f"the form holds {name} twice")
-            named[name], tensors = found[name], tensors | found
-        elif content[:6] == npy.MAGIC or len(content) > MAX_PARAMS_BYTES:
-            known = ", ".join(names)
-            raise Problem(400, f"as a file, the form holds {reprlib.repr(name)}, but may hold only {known}")
-        elif content:  # a browser also sends the fields that were left empty
-            fields.append((name, str(content, "utf-8", "replace")))
+        elif npz.is_npz(content):
+            in_files |= await _read_npz(exchange, content, name)
+            named[name] = in_files[name]
+        else:
+            named[name] = npy.read(content)
     if sum(len(name) + len(text) for name, text in fields) > MAX_PARAMS_BYTES:
         raise Problem(413, f"the form's parameters are longer than {MAX_PARAMS_BYTES} bytes")
     form = read_fields(exchange.operator, fields)
-    params, options = (
-        merge(query.params.items(), form.params.items()),
-        merge(query.options.items(), form.options.items()),
-    )
-    wanted = PoolRequest(params, options, tensors | named)
-    if twice := in_json.keys() & named.keys():
-        raise Problem(400, f"the form holds {min(twice)} twice")
+    params = merge(query.params.items(), form.params.items())
+    options = merge(query.options.items(), form.options.items())
+    wanted = PoolRequest(params, options, in_files | named)
     for name, value in sorted(in_json.items()):  # so that observed_indices wins over a reply's own
-        found = await offload_if_large(len(body), comparison.read_json, value, name, _layer_dtype(exchange, wanted))
-        wanted.tensors.update(found | named)
+        dtype = _layer_dtype(exchange, wanted)
+        tensors = await offload_if_large(len(body), comparison.read_json, value, name, dtype)
+        wanted.tensors.update(tensors | named)
     return wanted
+
+
+def _check_is_text(name: str, content: memoryview, tensor_names: Names) -> None:
+    """Refuse a file under a name that is no tensor's."""
+    if content[: len(npy.MAGIC)] == npy.MAGIC or len(content) > MAX_PARAMS_BYTES:
+        known = ", ".join(tensor_names)
+        raise Problem(400, f"as a file, the form holds {reprlib.repr(name)}, but may hold only {known}")
 
 
 def _find_in_file(name: str, value: dict[str, Any]) -> list[Any]:
@@ -159,22 +175,26 @@ def _find_in_file(name: str, value: dict[str, Any]) -> list[Any]:
 
 
 def _layer_dtype(exchange: Exchange, wanted: PoolRequest) -> str:
-    x = wanted.tensors.get("input")
-    return wanted.cast or (usual_dtype(exchange.operator) if x is None else x.dtype.name)
+    """Return the dtype in which to read a JSON tensor that names none."""
+    if cast := wanted.cast:
+        return cast
+    if "input" in wanted.tensors:
+        return wanted.tensors["input"].dtype.name
+    return usual_dtype(exchange.operator)
 
 
 def _tensors_in(fields: dict[str, Any], names: Names) -> dict[str, Any]:
     """Return the TENSOR object of each name that is given, also as a bare list or within a whole reply."""
-    found: dict[str, Any] = {}
+    tensors: dict[str, Any] = {}
     for name in names:
         if fields.get(name) is None:
             continue
         if name in comparison.TENSORS:
             # observed_indices comes later in `names`, and so wins over a reply's own.
-            found |= comparison.tensors_in_json(fields[name], name)
+            tensors |= comparison.tensors_in_json(fields[name], name)
         else:
-            found[name] = fields[name]
-    return {name: documents.as_tensor(value) for name, value in found.items() if value is not None}
+            tensors[name] = fields[name]
+    return {name: documents.as_tensor(value) for name, value in tensors.items() if value is not None}
 
 
 async def _parse_body(exchange: Exchange, names: Names) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -191,17 +211,24 @@ async def _parse_body(exchange: Exchange, names: Names) -> tuple[dict[str, Any],
 
 
 async def _read_json(exchange: Exchange, query: PoolRequest, names: Names) -> PoolRequest:
-    fields, given = await _parse_body(exchange, names)
-    if "input" not in given:
+    """Read a JSON body. The input's dtype and shape, the options and the parameters may all stand beside `input`."""
+    fields, tensors = await _parse_body(exchange, names)
+    if "input" not in tensors:
         raise Problem(400, f"the JSON body holds no tensor named input; a whole request is {_EXAMPLE}")
-    forms = {name: documents.form_of(tensor) for name, tensor in given.items()}
+    forms = {name: documents.form_of(tensor) for name, tensor in tensors.items()}
     if beside := [(name, fields[name]) for name in _OF_INPUT if name in fields]:
-        given["input"] = merge(given["input"].items(), beside)
+        tensors["input"] = merge(tensors["input"].items(), beside)
     options = [(name, option_text(name, fields[name])) for name in OPTIONS if fields.get(name) is not None]
-    params = merge(query.params.items(), parameters_in(fields, (*names, *OPTIONS, *_OF_INPUT)).items())
-    wanted = PoolRequest(params, merge(query.options.items(), options), {}, forms["input"])
-    size = (exchange.body.length or 0) // (1 if "data" in forms.values() else SCAN_SPEEDUP)
-    for name, tensor in given.items():
+    params = parameters_in(fields, reserved=(*names, *OPTIONS, *_OF_INPUT))
+    wanted = PoolRequest(
+        params=merge(query.params.items(), params.items()),
+        options=merge(query.options.items(), options),
+        form=forms["input"],
+    )
+    size = exchange.body.length or 0
+    if "data" not in forms.values():
+        size //= SCAN_SPEEDUP
+    for name, tensor in tensors.items():
         dtype = _layer_dtype(exchange, wanted)
         wanted.tensors[name] = await offload_if_large(size, comparison.read_json_tensor, tensor, name, dtype)
     return wanted

@@ -12,26 +12,39 @@ _RESERVED = ("input", "strict", "device", *_OF_INPUT)
 
 
 def read(operator: str, body: dict[str, Any], query: bytes) -> dict[str, Any]:
-    """The fields `params`, `input` and `strict`."""
+    """Return the fields `params`, `input` and `strict` of the request's model."""
     texts = query_fields(query)
-    url = read_fields(operator, [pair for pair in texts if pair[0] not in _OF_INPUT])
-    if "cast" in url.options:
+    in_query = read_fields(operator, [(name, text) for name, text in texts if name not in _OF_INPUT])
+    if "cast" in in_query.options:
         raise Problem(422, "cast is for pooling; here, give the input's dtype, such as dtype=float16")
-    given = {} if body.get("input") is None else body["input"]
-    of_input = merge(
-        (given if isinstance(given, dict) else {"shape": given}).items(),
-        ((name, body[name]) for name in _OF_INPUT if body.get(name) is not None),
-        ((name, _shape(text) if name == "shape" else text) for name, text in texts if name in _OF_INPUT and text),
-    )
-    strict = [] if body.get("strict") is None else [("strict", option_text("strict", body["strict"]))]
-    return {
-        "params": merge(url.params.items(), parameters_in(body, _RESERVED).items()),
-        "input": input_fields(operator, of_input) if of_input else None,
-        "strict": PoolRequest({}, merge(url.options.items(), strict)).strict,
-    }
+    of_input = _describe_input(body, texts)
+    params = merge(in_query.params.items(), parameters_in(body, _RESERVED).items())
+    x = input_fields(operator, of_input) if of_input else None
+    options = list(in_query.options.items())
+    if body.get("strict") is not None:
+        options.append(("strict", option_text("strict", body["strict"])))
+    return {"params": params, "input": x, "strict": PoolRequest(params, merge(options)).strict}
 
 
-def _shape(text: str) -> list[Any]:
+def _describe_input(body: dict[str, Any], texts: list[tuple[str, str]]) -> dict[str, Any]:
+    """Gather the input's shape and dtype from `input`, which may be a bare shape, from beside it and from the query."""
+    fields: list[tuple[str, Any]] = []
+    if isinstance(body.get("input"), dict):
+        fields += body["input"].items()
+    elif body.get("input") is not None:
+        fields.append(("shape", body["input"]))
+    for name in _OF_INPUT:
+        if body.get(name) is not None:
+            fields.append((name, body[name]))
+    for name, text in texts:
+        if name == "shape" and text:
+            fields.append((name, _shape(text)))
+        elif name == "dtype" and text:
+            fields.append((name, text))
+    return merge(fields)
+
+
+def _shape(text: str) -> list[int | str | None]:
     try:
         return parse_shape(text)
     except ValueError as error:

@@ -15,29 +15,48 @@ from poolserve.core.tensors import documents, nested, npy, npz
 _LONGEST_ACCEPT = 4096
 _ANY_BINARY = "application/octet-stream"
 # Without this header, Swagger UI takes a media type that it does not know for text, and saves it corrupted.
-_AS_NPY, _AS_NPZ = ({"content-disposition": f'attachment; filename="pooled.{ending}"'} for ending in ("npy", "npz"))
+_AS_NPY = {"content-disposition": 'attachment; filename="pooled.npy"'}
+_AS_NPZ = {"content-disposition": 'attachment; filename="pooled.npz"'}
+# For each media type that can be sent, the ranges in an Accept header that cover it, the most exact first.
+_RANGES = {
+    npy.MEDIA_TYPE: (npy.MEDIA_TYPE, _ANY_BINARY, "application/*", "*/*"),
+    npz.MEDIA_TYPE: (npz.MEDIA_TYPE, _ANY_BINARY, "application/*", "*/*"),
+    documents.MEDIA_TYPE: (documents.MEDIA_TYPE, documents.MEDIA_TYPE, "application/*", "*/*"),
+}
 
 
 @functools.lru_cache(64)
 def acceptable(accept: bytes) -> tuple[str, ...]:
-    """The media types that an Accept header likes best. A more exact range overrides a wider one (RFC 9110)."""
+    """Return the media types that an Accept header likes best. `application/json, */*` gives only JSON."""
     if len(accept) > _LONGEST_ACCEPT:
         raise Problem(431, f"the Accept header is longer than {_LONGEST_ACCEPT} bytes")
-    weights: dict[str, float] = {}
-    for item in accept.lower().split(b",") if accept.strip() else [b"*/*"]:
-        wanted, options = parse_options_header(item)
+    weights = _read_weights(accept if accept.strip() else b"*/*")
+    likings = {kind: _liking(ranges, weights) for kind, ranges in _RANGES.items()}
+    best = max(likings.values())
+    best_weight, _ = best
+    if not best_weight > 0:  # it may be NaN
+        raise Problem(406, f"Accept allows none of {', '.join(likings)}")
+    return tuple(kind for kind, liking in likings.items() if liking == best)
+
+
+def _read_weights(accept: bytes) -> dict[str, float]:
+    """Return the q of each range in an Accept header."""
+    weights = {}
+    for item in accept.lower().split(b","):
+        media_range, options = parse_options_header(item)
         try:
-            weights[wanted.decode("latin-1").strip()] = float(options.get(b"q", 1))
+            weights[media_range.decode("latin-1").strip()] = float(options.get(b"q", 1))
         except ValueError:
             raise Problem(400, "a q in the Accept header is not a number") from None
-    ranks = {}
-    for kind in (npy.MEDIA_TYPE, npz.MEDIA_TYPE, documents.MEDIA_TYPE):
-        ranges = (kind, kind if kind == documents.MEDIA_TYPE else _ANY_BINARY, "application/*", "*/*")
-        ranks[kind] = next(((weights[each], -n) for n, each in enumerate(ranges) if each in weights), (0.0, 0))
-    best = max(ranks.values())
-    if not best[0] > 0:
-        raise Problem(406, f"Accept allows none of {', '.join(ranks)}")
-    return tuple(kind for kind, rank in ranks.items() if rank == best)
+    return weights
+
+
+def _liking(ranges: tuple[str, ...], weights: dict[str, float]) -> tuple[float, int]:
+    """Return the weight of the most exact range that is listed (RFC 9110), and its exactness to break ties."""
+    for vagueness, media_range in enumerate(ranges):
+        if media_range in weights:
+            return weights[media_range], -vagueness
+    return 0, 0
 
 
 async def answer(exchange: Exchange, request: PoolRequest, kinds: tuple[str, ...]) -> Reply:
@@ -47,22 +66,22 @@ async def answer(exchange: Exchange, request: PoolRequest, kinds: tuple[str, ...
     if request.form == "data" and documents.MEDIA_TYPE in kinds:
         items = sum(nested.count_items(slot.shape) for slot in call.plan.outputs.values())
         exchange.check_text_size(items)
-    arrays = (await pooling.run(exchange, call, device)).outputs
-    return await _encode(exchange, arrays, request.form, kinds, items)
+    job = await pooling.run(exchange, call, device)
+    return await _encode(exchange, job.outputs, request.form, kinds, items)
 
 
 async def _encode(
     exchange: Exchange, arrays: Tensors, form: documents.Form | None, kinds: tuple[str, ...], items: int
 ) -> Reply:
-    """`form` is that of a JSON request, and `items` counts the numbers and lists that are written as text."""
+    """Encode a result. `form` is that of a JSON request, and `items` counts the numbers and lists written as text."""
     output = arrays["output"]
     if documents.MEDIA_TYPE in kinds and (form or len(kinds) == 1):
         size = await exchange.reserve_text(items) if items else 0
-        length, pieces = await offload_if_large(
-            size, documents.write, {"output": None, "indices": None} | arrays, form or "b64"
-        )
+        members = {"output": None, "indices": None} | arrays
+        length, pieces = await offload_if_large(size, documents.write, members, form or "b64")
         held = None if form == "data" else sum(array.nbytes for array in arrays.values())
         return Reply(pieces, documents.MEDIA_TYPE, length, held=held)
     if len(arrays) == 1 and npy.MEDIA_TYPE in kinds:
         return Reply(npy.write(output), npy.MEDIA_TYPE, headers=_AS_NPY)
-    return Reply(await offload_if_large(output.nbytes // 4, npz.write, arrays), npz.MEDIA_TYPE, headers=_AS_NPZ)
+    archive = await offload_if_large(output.nbytes // 4, npz.write, arrays)
+    return Reply(archive, npz.MEDIA_TYPE, headers=_AS_NPZ)

@@ -16,13 +16,16 @@ from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import as_json
 from poolserve.app.settings import Limits
 from poolserve.core import catalog, validation
-from poolserve.core.call import GRADIENT
 from poolserve.core.devices.base import DeviceInfo
 from poolserve.core.layers import assumptions, likeliest
+from poolserve.core.roles import Role
 from poolserve.porting import translation
+from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.catalog import OperatorInfo, OperatorList
 from poolserve.schemas.messages.translation import TranslateRequest, Translation
 from poolserve.schemas.messages.validation import ValidateRequest
+from poolserve.schemas.names import UnknownOperator
+from poolserve.schemas.operator.rules import closest
 
 router = APIRouter()
 
@@ -43,8 +46,8 @@ async def _pool(exchange: Exchange, query: bytes) -> Response:
 
 async def _backward(exchange: Exchange, query: bytes) -> Response:
     kinds = replies.acceptable(exchange.headers.get(b"accept", b""))
-    wanted = replace(await forms.read_request(exchange, query, (*TENSORS, GRADIENT)), backward=True)
-    return await replies.answer(exchange, wanted, kinds)
+    wanted = await forms.read_request(exchange, query, (*TENSORS, Role.GRAD_OUTPUT))
+    return await replies.answer(exchange, replace(wanted, backward=True), kinds)
 
 
 async def _validate(exchange: Exchange, query: bytes) -> Response:
@@ -87,7 +90,10 @@ async def list_operators() -> OperatorList:
 @router.get("/v1/operators/{operator}", tags=["service"])
 async def describe_operator(operator: str) -> OperatorInfo:
     """An operator's parameters and rules."""
-    return catalog.describe(operator)
+    try:
+        return catalog.describe(operator)
+    except UnknownOperator as error:
+        raise Problem(404, str(error), closest=closest(operator[:200], OPERATORS)) from None
 
 
 @router.get("/v1/devices", tags=["service"])
@@ -99,7 +105,8 @@ async def list_devices(request: Request) -> DeviceList:
 @router.get("/v1/limits", tags=["service"])
 async def limits(request: Request) -> Limits:
     """The limits in force, for clients that split large tensors."""
-    return Limits.model_validate(Exchange.of(request).settings.model_dump(include=set(Limits.model_fields)))
+    settings = Exchange.of(request).settings
+    return Limits.model_validate(settings.model_dump(include=set(Limits.model_fields)))
 
 
 @router.get("/health/live", tags=["service"])

@@ -16,10 +16,13 @@ from poolserve.app.http.pace import Pace
 from poolserve.app.http.problems import Problem
 from poolserve.core.tensors.elements import LimitError
 
-_LINGER_SECONDS, _OVERSTAY_SECONDS, _REVIEW_SECONDS = 1, 10, 0.1
+_LINGER_SECONDS = 1
+_OVERSTAY_SECONDS = 10
+_REVIEW_SECONDS = 0.1
 _MOST_OF_LIMIT = 0.75  # that one request counts for, and that inflating ones may fill
 _MOST_OF_CEILING = 0.7  # that lingering requests keep however many others wait, and that inflating ones may fill
-_USUAL_GROWTH, _SMALL_CLAIM = 16, 1 << 19  # from the bytes that a request has sent to those that it holds
+_USUAL_GROWTH = 16  # a request inflates if it holds more than this many times what it has sent
+_SMALL_CLAIM = 1 << 19  # and more than this
 
 
 class _Claim(NamedTuple):
@@ -35,8 +38,14 @@ class Lease:
     granted: asyncio.Future[None]  # while it waits for room
 
     def __init__(self, budget: "Budget", pace: Pace, client: str) -> None:
-        self._budget, self.buffers, self.pace, self.client = budget, budget.buffers, pace, client
-        self.held, self.counted, self.grown_at, self.lingers = 0, 0.0, 0.0, False
+        self._budget = budget
+        self.buffers = budget.buffers
+        self.pace = pace
+        self.client = client
+        self.held = 0
+        self.counted = 0.0  # the part of `held` that counts against the limit
+        self.grown_at = 0.0
+        self.lingers = False
 
     async def reserve(self, size: int, later: int = 0) -> None:
         """Wait for room for `size` bytes and for the `later` ones that it takes to finish, but take only the first.
@@ -54,14 +63,19 @@ class Lease:
 
 class Budget:
     def __init__(self, limit: int, ceiling: int, wait_seconds: float) -> None:
-        self.limit, self.ceiling, self._wait_seconds = limit, max(limit, ceiling), wait_seconds
-        self.buffers, self.used, self._counted = Buffers(limit // 4), 0, 0.0
+        self.limit = limit
+        self.ceiling = max(limit, ceiling)
+        self._wait_seconds = wait_seconds
+        self.buffers = Buffers(limit // 4)
+        self.used = 0  # against the ceiling
+        self._counted = 0.0  # against the limit
         self._holders: dict[Lease, float] = {}  # since when each holds memory, oldest first
         self._by_client: dict[str, int] = collections.defaultdict(int)
         self._claims: dict[Lease, _Claim] = {}
         self._next_review: asyncio.TimerHandle | None = None
 
     async def claim(self, lease: Lease, size: int, need: int) -> None:
+        """Add `size` bytes to a lease once there is room for `need`, or raise 413 or 503."""
         if lease.held + need > self.ceiling:
             raise LimitError("the memory that the request needs", "max_inflight_bytes", self.ceiling, lease.held + need)
         inflates = lease.held + size > max(_USUAL_GROWTH * lease.pace.bytes_moved, _SMALL_CLAIM)
@@ -69,9 +83,13 @@ class Budget:
         if not self._claims and self._fits(lease, claim):
             self._set(lease, lease.held + size)
             return
-        self._claims[lease], lease.granted = claim, asyncio.get_running_loop().create_future()
+        self._claims[lease] = claim
+        lease.granted = asyncio.get_running_loop().create_future()
         try:
-            self._admit() if self._next_review else self._review()
+            if self._next_review:
+                self._admit()
+            else:
+                self._review()
             if not lease.granted.done():
                 await lease.pace.unless_evicted(asyncio.wait([lease.granted], timeout=self._wait_seconds))
         finally:
@@ -90,7 +108,8 @@ class Budget:
         self._by_client[lease.client] += held - lease.held
         if held > lease.held:
             lease.grown_at = time.monotonic()
-        lease.held, lease.counted = held, counted
+        lease.held = held
+        lease.counted = counted
         if held:
             self._holders.setdefault(lease, time.monotonic())
         else:
@@ -105,20 +124,21 @@ class Budget:
 
     def _fits(self, lease: Lease, claim: _Claim) -> bool:
         counted = self._counted - lease.counted + self._count(lease, lease.held + claim.need)
-        return counted <= self.limit * (_MOST_OF_LIMIT if claim.inflates else 1) and self._is_under_ceiling(
-            lease, claim
-        )
+        share = _MOST_OF_LIMIT if claim.inflates else 1
+        return counted <= share * self.limit and self._is_under_ceiling(lease, claim)
 
     def _is_under_ceiling(self, lease: Lease, claim: _Claim) -> bool:
-        leaves_room = claim.inflates and self.used > lease.held
-        return self.used + claim.need <= self.ceiling * (_MOST_OF_CEILING if leaves_room else 1)
+        must_leave_room = claim.inflates and self.used > lease.held
+        share = _MOST_OF_CEILING if must_leave_room else 1
+        return self.used + claim.need <= share * self.ceiling
 
     def _rank(self, lease: Lease) -> tuple[int, ...]:
+        """Order the claims: those that do not inflate, of clients that hold little, already begun, and small."""
         claim = self._claims[lease]
         return claim.inflates, self._by_client.get(lease.client, 0), not lease.held, claim.need
 
     def _admit(self) -> None:
-        """In strict order, or small claims could keep a larger one from ever finding room."""
+        """Grant the claims that fit. The order is strict, or small ones could shut a larger one out for ever."""
         while self._claims:
             lease = min(self._claims, key=self._rank)
             if not self._fits(lease, self._claims[lease]):
@@ -132,8 +152,9 @@ class Budget:
             lease.granted.set_result(None)
 
     def _review(self) -> None:
-        """Runs ten times a second while any request waits."""
-        self._next_review, now = None, time.monotonic()
+        """Mark requests that linger, and evict those in the way. It runs ten times a second while any request waits."""
+        self._next_review = None
+        now = time.monotonic()
         if not self._claims:
             return
         self._next_review = asyncio.get_running_loop().call_later(_REVIEW_SECONDS, self._review)
@@ -149,7 +170,7 @@ class Budget:
             self._evict_for(first, now)
 
     def _evict_for(self, waiting: Lease, now: float) -> None:
-        """Newest first, so that the oldest requests always get to finish."""
+        """Evict lingering requests to make room for one that waits. The newest go first, so the oldest can finish."""
         claim = self._claims[waiting]
         staying = [lease for lease in self._holders if not lease.pace.evicted]
         shortage = sum(lease.held for lease in staying) + claim.need - self.ceiling
@@ -160,4 +181,5 @@ class Budget:
             overstays = now - self._holders[lease] > _OVERSTAY_SECONDS and hoard > waiting.held + claim.need
             if shortage > 0 and (excess > 0 or (overstays and not claim.inflates)):
                 lease.pace.evict()
-                shortage, excess = shortage - lease.held, excess - lease.held
+                shortage -= lease.held
+                excess -= lease.held

@@ -20,12 +20,17 @@ _IDLE_SECONDS = 5
 
 
 def resident_size(size: int) -> int:
-    """The memory that a buffer can take once so many of its bytes are written."""
-    return size + -size % HUGE_PAGE if size > HUGE_PAGE else size
+    """Return the memory that a buffer can take once `size` of its bytes are written."""
+    return round_up(size, HUGE_PAGE) if size > HUGE_PAGE else size
+
+
+def round_up(size: int, unit: int) -> int:
+    """Return the next multiple of `unit`. 33 in units of 32 gives 64."""
+    return size + -size % unit
 
 
 def _map(size: int, may_stay_short: bool) -> mmap.mmap:
-    """Address space, whose pages cost memory only once they are written."""
+    """Map address space, whose pages cost memory only once they are written."""
     try:
         pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except OSError as error:
@@ -58,30 +63,34 @@ class Buffers:
         self._blocks: list[_Mapping] = []
 
     def take(self, size: int, may_stay_short: bool = False) -> Array:
-        """Uninitialised bytes. Unless they are few, they start on a page boundary."""
+        """Return uninitialised bytes. Unless they are few, they start on a page boundary."""
         if size <= SMALL:
             return np.empty(size, np.uint8)
-        idle = sorted((block for block in self._blocks if block.user() is None), key=lambda block: len(block.pages))
-        block = next((block for block in idle if len(block.pages) >= size), None) or self._add(
-            size, idle, may_stay_short
-        )
+        idle = [block for block in self._blocks if block.user() is None]
+        idle.sort(key=lambda block: len(block.pages))
+        block = next((block for block in idle if len(block.pages) >= size), None)
+        if block is None:
+            block = self._add(size, idle, may_stay_short)
         array = np.frombuffer(block.pages, np.uint8, size)
-        block.user, block.taken_at = weakref.ref(array), time.monotonic()
+        block.user = weakref.ref(array)
+        block.taken_at = time.monotonic()
         return array
 
     def take_array(self, shape: Shape, dtype: DType) -> Array:
         return np.ndarray(shape, dtype, self.take(math.prod(shape) * dtype.itemsize))
 
     def _add(self, size: int, too_small: list[_Mapping], may_stay_short: bool) -> _Mapping:
-        block = _Mapping(_map(resident_size(size + -size % SMALL), may_stay_short))
+        """Map a new block, in place of the largest idle one. It is kept for reuse only within the limit."""
+        block = _Mapping(_map(resident_size(round_up(size, SMALL)), may_stay_short))
         if too_small:
             self._blocks.remove(too_small[-1])
-        if sum(len(each.pages) for each in (*self._blocks, block)) <= self.limit:
+        kept_bytes = sum(len(kept.pages) for kept in self._blocks)
+        if kept_bytes + len(block.pages) <= self.limit:
             self._blocks.append(block)
         return block
 
     def forget(self) -> None:
-        """Each block is then unmapped as soon as it is not in use."""
+        """Stop keeping the blocks, so that each is unmapped as soon as it is not in use."""
         self._blocks = []
 
     async def release_idle(self) -> None:

@@ -14,9 +14,9 @@ export const hasKey = () => key() !== null;
 // A header holds bytes, one to a character.
 export const setKey = (text) => sessionStorage.setItem("key", String.fromCharCode(...new TextEncoder().encode(text)));
 
-const failure = (message, mayPass, status) => Object.assign(new Error(message), { mayPass, status });
+const failure = (message, fields) => Object.assign(new Error(message), fields);
 
-/** GET without a body, else POST. A refusal is thrown with the problem document's `detail` and `status`. */
+/** GET without a body, else POST. A refusal is thrown with its `status`, and its document as `problem`. */
 export async function send(path, body, signal, seconds, accept) {
   const deadline = AbortSignal.timeout(1000 * seconds);
   let reply, content;
@@ -29,18 +29,14 @@ export async function send(path, body, signal, seconds, accept) {
     });
     content = await reply.blob();
   } catch {
-    throw failure(
-      `the service ${deadline.aborted ? `has not answered in ${seconds} seconds` : "does not answer"}`,
-      true,
-    );
+    const silence = deadline.aborted ? `has not answered in ${seconds} seconds` : "does not answer";
+    throw failure(`the service ${silence}`, { mayPass: true });
   }
   if (reply.ok) return content;
   const problem = await new Response(content).json().catch(() => null);
-  throw failure(
-    problem?.detail ?? `the service answered ${reply.status}`,
-    PASSING.includes(reply.status),
-    reply.status,
-  );
+  const { status } = reply;
+  const message = problem?.detail ?? `the service answered ${status}`;
+  throw failure(message, { mayPass: PASSING.includes(status), status, problem });
 }
 
 export async function call(path, body, signal, seconds = PATIENCE.question) {

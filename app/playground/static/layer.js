@@ -103,7 +103,7 @@ export async function openLink(link, signal) {
   } catch (error) {
     if (error.status !== 404) throw error;
     await showLink(opening(), signal);
-    const operator = error.message.match(/the closest is ([\w.]+)$/)?.[1];
+    const operator = error.problem?.closest;
     const mended = operator && html("a", { href: linkTo({ ...link, operator }) }, `Open the link with ${operator}`);
     put(byId("notice"), `This is an example, and not the link's layer: ${error.message}. `, mended);
   }
