@@ -108,7 +108,7 @@ def _add_schemas(document: Json) -> dict[type[BaseModel], Json]:
     links, definitions = models_json_schema(models, ref_template="#/components/schemas/{model}")
     components = document["components"]
     components["schemas"] = definitions["$defs"] | components["schemas"]
-    return {model: link for (model, _), link in links.items()}
+    return {model: links[model, mode] for model, mode in models}
 
 
 def _json_body(schema: Json, example: Json) -> Json:

@@ -20,32 +20,26 @@ from poolserve.schemas.operator.common_rules import advised_cast
 from poolserve.schemas.operator.rules import RuleError
 
 if TYPE_CHECKING:
+    from poolserve.porting.models import findings  # slow to import, and only type checkers need the protocol
     from poolserve.schemas.messages.catalog import OperatorInfo, OperatorSummary
     from poolserve.schemas.messages.comparison import Comparison
-    from poolserve.schemas.messages.translation import Translation
-    from poolserve.schemas.messages.validation import Verdict
 
+    class Backend(findings.Backend, Protocol):
+        """The calls that the module `poolserve` and a `Client` both have. `validate` and `translate` are inherited."""
 
-class Backend(Protocol):
-    """The calls that the module `poolserve` and a `Client` both have. `options` include the layer's parameters."""
+        def pool(self, operator: str, /, *tensors: Any, **options: Any) -> Array | tuple[Array, Array]: ...
 
-    def pool(self, operator: str, x: Array, /, *tensors: Any, **options: Any) -> Array | tuple[Array, Array]: ...
+        def backward(self, operator: str, /, *tensors: Any, **options: Any) -> Array: ...
 
-    def backward(self, operator: str, x: Array, /, *tensors: Any, **options: Any) -> Array: ...
+        def compare(self, operator: str, /, *tensors: Any, **options: Any) -> Comparison: ...
 
-    def compare(self, operator: str, x: Array, /, *tensors: Any, **options: Any) -> "Comparison": ...
+        def operators(self) -> list[OperatorSummary]: ...
 
-    def validate(self, operator: str, /, *spec: Any, **options: Any) -> "Verdict": ...
-
-    def translate(self, source: str, target: str, /, *spec: Any, **options: Any) -> "Translation": ...
-
-    def operators(self) -> list["OperatorSummary"]: ...
-
-    def describe(self, operator: str, /) -> "OperatorInfo": ...
+        def describe(self, operator: str, /) -> OperatorInfo: ...
 
 
 @contextlib.contextmanager
-def connect(url: str | None, api_key: str | None, as_json: bool, computes: bool = False) -> Iterator[Backend]:
+def connect(url: str | None, api_key: str | None, as_json: bool, computes: bool = False) -> Iterator["Backend"]:
     """Give the backend for a command, and turn the errors that a user can cause into a message and an exit code."""
     try:
         with _service(url, api_key) if url else _this_process(computes) as backend:
@@ -86,7 +80,7 @@ def _as_stop(error: Exception) -> Stop | None:
 
 
 @contextlib.contextmanager
-def _this_process(computes: bool) -> Iterator[Backend]:
+def _this_process(computes: bool) -> Iterator["Backend"]:
     """Give the library itself. A first job also does the slow part of compiling for every other kind of job."""
     if not computes:
         yield poolserve
@@ -105,7 +99,7 @@ def _announce_compiling() -> None:
 
 
 @contextlib.contextmanager
-def _service(url: str, api_key: str | None) -> Iterator[Backend]:
+def _service(url: str, api_key: str | None) -> Iterator["Backend"]:
     from http import HTTPStatus
 
     from poolserve.client import Client, ServiceError

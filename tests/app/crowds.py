@@ -138,7 +138,8 @@ def _gather(port, name, seconds, ready):
 
 
 def run(server, name, seconds):
-    spawn, process = multiprocessing.get_context("spawn"), psutil.Process(server.process.pid)
+    spawn = multiprocessing.get_context("spawn")
+    process = psutil.Process(server.process.pid)
     crowd = spawn.Process(target=_gather, args=(server.port, name, seconds, ready := spawn.Event()), daemon=True)
     crowd.start()
     assert ready.wait(60)

@@ -34,10 +34,12 @@ def resident(server):
 def overload(server, clients, shape, seconds):
     """Returns how many answers were right, shed or wrong, the peak memory, and the slowest health check."""
     inputs = [tensor(*shape, seed=seed) for seed in range(4)]
-    exchanges, deadline = [(request(x), to_npy(halved(x))) for x in inputs], time.monotonic() + seconds
+    exchanges = [(request(x), to_npy(halved(x))) for x in inputs]
+    deadline = time.monotonic() + seconds
 
     def client(number):
-        (sent, expected), outcomes = exchanges[number % 4], collections.Counter()
+        (sent, expected) = exchanges[number % 4]
+        outcomes = collections.Counter()
         with server.connect() as connection:
             while time.monotonic() < deadline:
                 connection.sendall(sent)

@@ -39,7 +39,8 @@ def crowded():
 
 @pytest.mark.parametrize("name", crowds.CROWDS)
 def test_no_crowd_exhausts_a_default_server_or_shuts_another_client_out(crowded, name):
-    server, idle = crowded, resident(crowded)
+    server = crowded
+    idle = resident(crowded)
     outcome = crowds.run(server, name, seconds=3)
     assert outcome.statuses.keys() == {200}, outcome
     assert outcome.peak - idle < crowds.CROWDS[name].most_mib << 20, outcome

@@ -1,10 +1,7 @@
 import contextlib
 import json
-import os
 import re
 import signal
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -15,7 +12,7 @@ from poolserve.app.settings import Settings
 from poolserve.core.devices.cpu import usable_cores
 from tests.app.wire import halved, problem, read_reply, request
 from tests.support.messages import HALVE, from_npy, tensor, to_npy
-from tests.support.server import ROOT, running, wait_until
+from tests.support.server import ROOT, SERVE, running, wait_until
 
 BODY = to_npy(tensor())
 JOB = {"operator": "torch.nn.MaxPool2d", "device": "cpu"}
@@ -58,7 +55,9 @@ def test_a_request_id_is_reused_only_if_it_is_safe(server, given, kept):
     assert name == given if kept else re.fullmatch("[0-9a-f]{32}", name)
     assert re.fullmatch(r"queue;dur=[\d.]+, compute;dur=[\d.]+, total;dur=[\d.]+", reply.headers["server-timing"])
     [event] = wait_until(lambda: [event for event in server.events("request") if event["id"] == name])
-    assert (event["route"], event["status"], event["received"]) == (ROUTE, 200, len(BODY))
+    assert event["route"] == ROUTE
+    assert event["status"] == 200
+    assert event["received"] == len(BODY)
 
 
 @pytest.mark.parametrize(
@@ -84,10 +83,9 @@ def test_it_listens_on_loopback_only(server):
     assert listening(server) == {"127.0.0.1"}
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_sigterm_turns_readiness_off_and_finishes_requests_in_flight(workers):
+def assert_sigterm_turns_readiness_off_and_finishes_a_request_in_flight(server):
     x = tensor(1, 8, 512, 512)
-    with running(drain_seconds=1, workers=workers) as server, server.connect() as connection:
+    with server.connect() as connection:
         connection.sendall(request(x)[:-100])
         server.http.get("/health/ready")
         server.process.terminate()
@@ -99,17 +97,14 @@ def test_sigterm_turns_readiness_off_and_finishes_requests_in_flight(workers):
         assert server.process.wait(30) == 0
 
 
-def test_sigterm_does_not_wait_for_the_compiler(tmp_path):
-    with running(until="live", env={"POOLSERVE_CACHE_DIR": str(tmp_path)}) as server:
-        assert "compiled" in problem(server.http.get("/health/ready"), 503)
-        server.process.terminate()
-        assert server.process.wait(60) == 0
-        assert not server.events("ready")
-    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) < 5
+def test_one_worker_serves_with_its_flags_until_sigterm():
+    with running(command=(*SERVE, "--max-body-bytes", "9MB"), drain_seconds=1) as server:
+        assert server.http.get("/v1/limits").json()["max_body_bytes"] == 9_000_000
+        assert_sigterm_turns_readiness_off_and_finishes_a_request_in_flight(server)
 
 
-def test_workers_share_the_cores_and_their_metrics_add_up():
-    with running(workers=2) as server:
+def test_two_workers_share_the_cores_and_the_metrics_until_sigterm():
+    with running(workers=2, drain_seconds=1) as server:
         assert len(wait_until(lambda: server.events("ready")[1:])) == 1
         assert server.http.get("/v1/devices").json()["devices"][0]["workers"] == max(usable_cores() // 2, 1)
         # Stopping each worker in turn leaves the other to accept the connection.
@@ -120,6 +115,7 @@ def test_workers_share_the_cores_and_their_metrics_add_up():
                 assert read_reply(connection).status_code == 200
             worker.resume()
         wait_until(lambda: total(server, "requests_total", **JOB) == 2)
+        assert_sigterm_turns_readiness_off_and_finishes_a_request_in_flight(server)
 
 
 def test_every_setting_is_documented():
@@ -127,18 +123,11 @@ def test_every_setting_is_documented():
     assert [name for name in Settings.model_fields if f"| `{name}` |" not in manual] == []
 
 
-@pytest.mark.parametrize("key", ["", " ", "\t\n", "a\nb"])
-def test_a_blank_key_stops_the_start(key):
-    command = [sys.executable, "-m", "poolserve.app.cli", "serve", "--port", "0"]
-    for flags, variables in ([], {"POOLSERVE_API_KEY": key}), (["--api-key", key], {}):
-        ended = subprocess.run(command + flags, env=os.environ | variables, capture_output=True, text=True, timeout=60)
-        assert (ended.returncode, "the key is blank" in ended.stderr) == (2, True)
-
-
-def test_other_empty_variables_mean_the_default(monkeypatch):
+def test_an_empty_variable_means_the_default(monkeypatch):
     monkeypatch.delenv("POOLSERVE_API_KEY", raising=False)
     monkeypatch.setenv("POOLSERVE_WORKERS", "")
-    assert (Settings().workers, Settings().api_key) == (1, None)
+    assert Settings().workers == 1
+    assert Settings().api_key is None
 
 
 def all_have_ended(processes):
@@ -150,7 +139,7 @@ def all_have_ended(processes):
 
 
 def test_nothing_outlives_a_supervisor_that_is_killed():
-    with running(workers=2) as server:
+    with running(workers=2, until="live") as server:
         port = {
             "source": "onnx.GlobalMaxPool",
             "target": "onnx.MaxPool",
@@ -165,10 +154,13 @@ def test_nothing_outlives_a_supervisor_that_is_killed():
             server.connect()
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_the_compilers_helper_ends_with_the_server(tmp_path, how):
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_server_that_is_compiling_ends_at_once_and_its_helpers_with_it(tmp_path, how, status):
     with running(until="live", env={"POOLSERVE_CACHE_DIR": str(tmp_path)}) as server:
+        assert "compiled" in problem(server.http.get("/health/ready"), 503)
         helpers = wait_until(psutil.Process(server.process.pid).children)
         server.process.send_signal(how)
+        assert server.process.wait(60) == status
+        assert not server.events("ready")
         wait_until(lambda: all_have_ended(helpers))
     assert len([path for path in tmp_path.rglob("*") if path.is_file()]) < 5

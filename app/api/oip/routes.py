@@ -11,9 +11,10 @@ from poolserve.app.api.routing import OperatorRoute
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.core.validation import plan_for
-from poolserve.kernels.plan import Indexing, Slot
+from poolserve.kernels.plan import Indexing, Reduction, Slot
 from poolserve.schemas import MENU
 from poolserve.schemas.names import find_operator
+from poolserve.schemas.operator.declaration import WindowSpec
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 
@@ -80,10 +81,13 @@ def _metadata(name: str, slot: Slot) -> TensorMetadata:
 
 
 def _gives_indices_on_request(model: type[Operator]) -> bool:
-    """Return whether the operator has `return_indices`, and its rules let that be true."""
+    """Return whether the operator has `return_indices`, and its rules let that be true in some call."""
     if "return_indices" not in model.parameters():
         return False
-    review = Review(model, model.example.params | {"return_indices": True})
+    example = Review(model, model.example.params, model.example.shape, model.example.dtype)
+    # The operator's own spelling also sets what must go with it, such as MindSpore's pad_mode.
+    params = model.spell(WindowSpec(Reduction.MAX, example.x.windows, indexing=Indexing()))
+    review = Review(model, params | {"return_indices": True})
     return all(violation.param != "return_indices" for violation in review.violations)
 
 

@@ -61,7 +61,8 @@ def test_health_and_server_metadata(server, client):
 
 @pytest.mark.parametrize("name", MENU)
 def test_each_model_does_what_its_metadata_says_and_agrees_with_v1(server, client, name):
-    example, metadata = MENU[name].example, client.get_model_metadata(name, "1")
+    example = MENU[name].example
+    metadata = client.get_model_metadata(name, "1")
     arrays = {"input": tensor(*example.shape, dtype=example.dtype)}
     if example.operands:
         arrays["indices"] = np.reshape(example.operands["indices"], example.shape)
@@ -114,7 +115,8 @@ def test_all_that_tritonclient_may_add(client, compression, shape):
 
 
 def test_indices_come_on_request_and_unpool(client):
-    x, parameters = np.abs(tensor()), {"kernel_size": 2}
+    x = np.abs(tensor())
+    parameters = {"kernel_size": 2}
     wanted = [triton.InferRequestedOutput("indices"), triton.InferRequestedOutput("output")]
     pooled = client.infer(MODEL, inputs(input=x), outputs=wanted, parameters=parameters)
     assert [output["name"] for output in pooled.get_response()["outputs"]] == ["indices", "output"]
@@ -145,7 +147,8 @@ def test_every_name_gives_the_indices_that_its_metadata_lists_or_refuses_them(se
 @pytest.mark.parametrize("data", [[1, 4, 3, 2], [[[1, 4], [3, 2]]]])
 def test_plain_json(server, data):
     reply = server.http.post(INFER, json=message({"data": data}, {"return_indices": True}))
-    assert (reply.headers["content-type"], reply.headers["x-device"]) == ("application/json", "cpu")
+    assert reply.headers["content-type"] == "application/json"
+    assert reply.headers["x-device"] == "cpu"
     assert LENGTH not in reply.headers
     assert reply.json()["outputs"] == [
         {"name": "output", "datatype": "FP32", "shape": [1, 1, 1], "data": [4]},
@@ -158,7 +161,8 @@ def test_an_outputs_own_choice_overrides_the_requests(server):
     reply = server.http.post(INFER, json=message(parameters={"binary_data_output": True}, outputs=outputs))
     length = int(reply.headers[LENGTH])
     output, indices = json.loads(reply.content[:length])["outputs"]
-    assert (output["data"], indices["parameters"]) == ([4], {"binary_data_size": 8})
+    assert output["data"] == [4]
+    assert indices["parameters"] == {"binary_data_size": 8}
     assert reply.content[length:] == (1).to_bytes(8, "little")
 
 
@@ -240,8 +244,18 @@ def test_no_value_gives_a_500(server, of_input, parameters, fields):
     assert send(server, message(of_input, parameters, **fields)).status_code in (200, 400, 413, 422)
 
 
+@pytest.mark.parametrize(
+    ("operator", "outputs"),
+    [("mindspore.nn.MaxPool2d", ["output", "indices"]), ("ascend.onnx.MaxPool", ["output"])],
+)
+def test_indices_are_listed_only_where_some_call_gives_them(server, operator, outputs):
+    metadata = server.http.get(f"/v2/models/{operator}").json()
+    assert [output["name"] for output in metadata["outputs"]] == outputs
+
+
 def test_the_key_limits_and_metrics_are_the_services(tight):
-    key, call = {"Authorization": "Bearer sesame"}, {"parameters": {"kernel_size": 2}}  # infer writes into its headers
+    key = {"Authorization": "Bearer sesame"}  # copied for each call, as infer writes into its headers
+    call = {"parameters": {"kernel_size": 2}}
     with triton.InferenceServerClient(f"127.0.0.1:{tight.port}") as client:
         assert client.is_server_ready()
         with pytest.raises(InferenceServerException, match="401"):
@@ -298,7 +312,8 @@ def test_kserves_client_gets_results_and_the_text_of_errors(server):
 
 def test_the_configuration_names_the_tensors_of_the_metadata(client):
     config = client.get_model_config("torch.nn.MaxUnpool2d", "1")
-    assert (config["name"], config["max_batch_size"]) == ("torch.nn.MaxUnpool2d", 0)
+    assert config["name"] == "torch.nn.MaxUnpool2d"
+    assert config["max_batch_size"] == 0
     assert [(each["name"], each["data_type"]) for each in config["input"] + config["output"]] == [
         ("input", "TYPE_FP32"),
         ("indices", "TYPE_INT64"),

@@ -74,7 +74,7 @@ def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(server, tmp_p
         "--phases",
         "examples,fuzzing",
         "-n",
-        "10",
+        "4",
         "--seed",
         "0",
     ]

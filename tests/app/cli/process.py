@@ -16,7 +16,8 @@ def command(line, before=""):
 def on_terminal(arguments):
     """All that a process writes to a terminal on its stderr."""
     ours, theirs = pty.openpty()
-    written, env = b"", os.environ | {"TERM": "xterm"}
+    written = b""
+    env = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=theirs, env=env), open(ours, "rb", 0) as screen:
         os.close(theirs)
         with contextlib.suppress(OSError):  # how Linux says that the other side has closed

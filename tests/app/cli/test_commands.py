@@ -6,9 +6,10 @@ import pytest
 
 from poolserve.app.cli import settings as serving
 from poolserve.app.settings import Settings
+from poolserve.core.catalog import describe
 from poolserve.schemas import MENU
-from tests.app.cli.process import MAIN, command
-from tests.support.server import running
+from poolserve.schemas.targets import FRAMEWORKS
+from tests.app.cli.process import command
 
 MAX = "torch.nn.MaxPool2d"
 
@@ -18,6 +19,7 @@ MAX = "torch.nn.MaxPool2d"
     [
         (f"validate {MAX} kernel_size=3 --like x.npy", 0, "valid: float32 1x2x6x8 -> float32 1x2x2x2"),
         (f"validate {MAX} kernel_size=3 --like x.npy", 0, "cells that no window reads: 6-7"),
+        ("validate torch.nn.MaxPool1d kernel_size=1 stride=2 --shape 1,20", 0, "reads: 1, 3, 5, 7, 9, 11, ...\n"),
         (f"validate {MAX} kernel_size=[2, 3], stride = 1, ceil_mode=True, --shape '(1, 6, 8)'", 0, "1x5x6"),
         (f"validate {MAX} kernel_size=2 --shape 1x6x8 --dtype bool", 1, "bool"),
         ("validate ascend.Pooling kernel_size=3 stride=7", 1, "try stride=6"),
@@ -46,8 +48,10 @@ MAX = "torch.nn.MaxPool2d"
     ],
 )
 def test_answers_and_exit_codes(both, line, status, words):
-    text, document = both(line), both(f"{line} --json")
-    assert (text.status, document.status) == (status, status)
+    text = both(line)
+    document = both(f"{line} --json")
+    assert text.status == status
+    assert document.status == status
     assert words in text.out + text.err
     assert ("error" in document.json) == bool(text.err)
 
@@ -84,7 +88,8 @@ def test_typed_text_is_printed_as_text(run, line):
 
 def test_the_key_comes_from_a_flag_or_a_variable(run, tight, monkeypatch):
     refused = run(f"operators --url {tight.url}")
-    assert (refused.status, "--api-key" in refused.err) == (3, True)
+    assert refused.status == 3
+    assert "--api-key" in refused.err
     assert run(f"operators --url {tight.url} --api-key sesame").status == 0
     monkeypatch.setenv("POOLSERVE_API_KEY", "sesame")
     assert run(f"operators --url {tight.url}").status == 0
@@ -105,7 +110,8 @@ def test_quick_commands_import_nothing_slow(line, also_absent):
 
 
 def test_every_setting_is_a_flag_that_wins_over_its_variable(run, monkeypatch):
-    text, served = run("serve --help").out, []
+    text = run("serve --help").out
+    served = []
     for name in Settings.model_fields:
         assert f"--{name.replace('_', '-')} " in text
         assert f"POOLSERVE_{name.upper()}" in text
@@ -113,19 +119,42 @@ def test_every_setting_is_a_flag_that_wins_over_its_variable(run, monkeypatch):
     monkeypatch.setenv("POOLSERVE_PORT", "1")
     monkeypatch.setenv("POOLSERVE_WORKERS", "3")
     assert run("serve --port 2 --max-body-bytes 1MiB").status == 0
-    assert (served[0].port, served[0].workers, served[0].max_body_bytes) == (2, 3, 1 << 20)
+    assert served[0].port == 2
+    assert served[0].workers == 3
+    assert served[0].max_body_bytes == 1 << 20
 
 
 def test_a_bad_setting_or_a_busy_port_is_one_line(run, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = subprocess.run(command(f"serve --port {taken.getsockname()[1]}"), capture_output=True, text=True)
-    assert (busy.returncode, busy.stderr.count("\n"), "in use" in busy.stderr) == (3, 1, True)
+    assert busy.returncode == 3
+    assert busy.stderr.count("\n") == 1
+    assert "in use" in busy.stderr
     monkeypatch.setenv("POOLSERVE_WORKERS", "0")
     status, _, message = run("serve --port http")
-    assert (status, message.count("\n"), "--port:" in message, "POOLSERVE_WORKERS:" in message) == (2, 1, True, True)
+    assert status == 2
+    assert message.count("\n") == 1
+    assert "--port:" in message
+    assert "POOLSERVE_WORKERS:" in message
 
 
-def test_serve_serves_until_it_is_told_to_stop():
-    with running(command=("-c", MAIN, "serve", "--max-body-bytes", "5kB"), until="live") as server:
-        assert server.http.get("/v1/limits").json()["max_body_bytes"] == 5000
-    assert server.process.returncode == 0
+@pytest.mark.parametrize("key", ["", " ", "\t\n", "a\nb"])
+def test_a_blank_key_stops_the_start(run, monkeypatch, key):
+    monkeypatch.setattr(serving, "serve", lambda settings: None)
+    by_flag = run(f"serve --api-key '{key}'")
+    assert by_flag.status == 2
+    assert by_flag.err.startswith("error: --api-key: the key is blank")
+    monkeypatch.setenv("POOLSERVE_API_KEY", key)
+    by_variable = run("serve")
+    assert by_variable.status == 2
+    assert by_variable.err.startswith("error: POOLSERVE_API_KEY: the key is blank")
+
+
+def test_the_help_lists_the_targets(run):
+    assert ", ".join(FRAMEWORKS) in run("translate --help").out
+
+
+def test_a_parameters_rules_are_printed_once(run):
+    text = run("operators ascend.Pooling").out
+    rule = next(rule for rule in describe("ascend.Pooling").rules if rule.id == "ascend.stride-within-twice-kernel")
+    assert text.count(rule.description) == 1

@@ -67,7 +67,8 @@ def test_a_file_that_cannot_be_used_says_why(run, line, status, words):
     onnx.external_data_helper.set_external_data(outside, "x.bin")
     Path("outside.pb").write_bytes(outside.SerializeToString())
     result = run(f"{HALVE} {line}")
-    assert (result.status, words in result.err) == (status, True), result.err
+    assert result.status == status, result.err
+    assert words in result.err, result.err
 
 
 def test_a_table_as_input(run):

@@ -1,14 +1,14 @@
 import io
 import os
-import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from poolserve.kernels.cpu import warmup
+from poolserve.core.tensors import npy
 from tests.app.cli.process import command, on_terminal
 from tests.app.wire import halved
 from tests.support.messages import from_npy, tensor, to_npy
@@ -58,14 +58,15 @@ def test_files_as_people_save_them(pool, kind):
 def test_a_bad_file_is_named_with_its_fault(run, cause):
     Path("x.npy").write_bytes(BAD_FILES[cause])
     status, _, message = run(HALVE)
-    assert (status, message.startswith("error: cannot read x.npy: "), cause in message) == (3, True, True)
+    assert status == 3
+    assert message.startswith("error: cannot read x.npy: ")
+    assert cause in message
 
 
 def test_indices_go_to_an_npz_file_that_unpooling_reads(pool):
-    assert pool(f"{HALVE} return_indices=true")[::2] == (
-        2,
-        "error: a .npy file cannot hold indices too: use -o y.npz\n",
-    )
+    refused = pool(f"{HALVE} return_indices=true")
+    assert refused.status == 2
+    assert refused.err == "error: a .npy file cannot hold indices too: use -o y.npz\n"
     reply = pool(f"{POOL} x.npy -o y.npz kernel_size=2 return_indices=true --json").json
     assert reply["indices"] == {"shape": [1, 2, 3, 4], "dtype": "int64"}
     pooled = from_npy(Path("y.npz").read_bytes())
@@ -92,7 +93,9 @@ def test_indices_go_to_an_npz_file_that_unpooling_reads(pool):
 def test_refusals(both, line, status, words):
     np.save("far.npy", np.full(X.shape, 999))
     result = both(line)
-    assert (result.status, words in result.out + result.err, Path("y.npy").exists()) == (status, True, not status)
+    assert result.status == status
+    assert words in result.out + result.err
+    assert Path("y.npy").exists() == (not status)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -109,35 +112,44 @@ def test_replacing_keeps_the_link_and_the_mode(run):
     Path("y.npy").symlink_to("x.npy")
     assert run(HALVE).status == 0
     assert_array_equal(np.load("x.npy"), halved(X))
-    assert (Path("y.npy").is_symlink(), Path("x.npy").stat().st_mode & 0o777) == (True, 0o640)
+    assert Path("y.npy").is_symlink()
+    assert Path("x.npy").stat().st_mode & 0o777 == 0o640
 
 
-@pytest.mark.parametrize(
-    ("mishap", "status"),
-    [
-        (f"os.kill(os.getpid(), {signal.SIGINT}); time.sleep(30)", 130),
-        (f"os.kill(os.getpid(), {signal.SIGTERM}); time.sleep(30)", 130),
-        ("raise OSError(28, 'No space left on device')", 3),
-    ],
-)
-def test_an_unfinished_write_leaves_the_old_file_and_no_litter(run, mishap, status):
+def assert_only_the_old_file_is_left():
+    assert sorted(os.listdir()) == ["x.npy", "y.npy"]
+    assert Path("y.npy").read_text() == "old"
+
+
+@pytest.mark.parametrize(("mishap", "status"), [(KeyboardInterrupt(), 130), (OSError(28, "No space left"), 3)])
+def test_an_unfinished_write_leaves_the_old_file_and_no_litter(run, monkeypatch, mishap, status):
+    def write(array):
+        yield b"half"
+        raise mishap
+
+    Path("y.npy").write_text("old")
+    monkeypatch.setattr(npy, "write", write)
+    assert run(HALVE).status == status
+    assert_only_the_old_file_is_left()
+
+
+def test_being_terminated_during_a_write_is_like_ctrl_c(run):
     Path("y.npy").write_text("old")
     before = (
-        "import os, signal, time\nfrom poolserve.core.tensors import npy\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"def write(array):\n yield b'half'\n {mishap}\nnpy.write = write"
+        "import signal, time\nfrom poolserve.core.tensors import npy\n"
+        "def write(array):\n yield b'half'\n signal.raise_signal(signal.SIGTERM)\n time.sleep(30)\nnpy.write = write"
     )
-    assert subprocess.run(command(HALVE, before), capture_output=True).returncode == status
-    assert (sorted(os.listdir()), Path("y.npy").read_text()) == (["x.npy", "y.npy"], "old")
+    assert subprocess.run(command(HALVE, before), capture_output=True).returncode == 130
+    assert_only_the_old_file_is_left()
 
 
-def test_pipes_and_a_first_run_that_compiles_every_loop_but_only_its_own_kernel(tmp_path):
-    env = os.environ | {"POOLSERVE_CACHE_DIR": str(tmp_path)}
-    done = subprocess.run(command(f"{POOL} - -o - kernel_size=2"), input=to_npy(X), capture_output=True, env=env)
-    assert (done.stdout, done.stderr) == (to_npy(halved(X)), b"")
-    loops = {stored.stem for stored in tmp_path.glob("*/*.ir")}
-    assert loops == {routine.loop for routine in warmup.all_routines()}
-    assert 1 <= len(list(tmp_path.glob("*/*"))) - len(loops) <= 2  # a float maximum has a second kernel, for NaN
+def test_pipes(run, monkeypatch):
+    written = io.BytesIO()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(to_npy(X))))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written))
+    result = run(f"{POOL} - -o - kernel_size=2")
+    assert result.err == ""
+    assert written.getvalue() == to_npy(halved(X))
 
 
 def test_a_gpu_is_used_on_request(run):

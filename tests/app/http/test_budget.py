@@ -40,7 +40,9 @@ def play(monkeypatch):
 
 def test_the_budget_waits_sheds_and_never_deadlocks(play):
     async def scenario(lease):
-        first, second, third = await lease(40), await lease(30), await lease()
+        first = await lease(40)
+        second = await lease(30)
+        third = await lease()
         with pytest.raises(Problem, match="max_inflight_bytes"):
             await third.reserve(MIB, later=50 * MIB)  # it could start but not finish
         await third.reserve(100)
@@ -56,7 +58,8 @@ def test_the_budget_waits_sheds_and_never_deadlocks(play):
 
 def test_a_request_over_the_limit_leaves_room_and_one_over_the_ceiling_is_refused(play):
     async def scenario(lease):
-        large, _ = await lease(130), await lease(25)
+        large = await lease(130)
+        _ = await lease(25)
         with pytest.raises(LimitError, match="max_inflight_bytes"):
             await large.reserve(71 * MIB)
 
@@ -77,12 +80,14 @@ def test_a_request_that_still_grows_still_counts(play, monkeypatch):
 
     async def scenario(lease):
         monkeypatch.setattr(budget_module, "time", SimpleNamespace(monotonic=lambda: 0))
-        stuck, growing = await lease(10), await lease(50)
+        stuck = await lease(10)
+        growing = await lease(50)
         budget_module.time.monotonic = lambda: 5
         await growing.reserve(10 * MIB)
         with pytest.raises(Problem, match="max_inflight_bytes"):
             await lease(50)
-        assert (stuck.lingers, growing.lingers) == (True, False)
+        assert stuck.lingers
+        assert not growing.lingers
 
     play(scenario, linger=1)
 
@@ -104,7 +109,8 @@ def test_the_newest_lingering_request_gives_way_when_they_take_too_much(play):
 @pytest.mark.parametrize(("overstay", "is_upload", "evicted"), [(0, True, True), (99, True, False), (0, False, False)])
 def test_a_request_that_overstays_gives_way_to_a_smaller_upload(play, overstay, is_upload, evicted):
     async def scenario(lease):
-        slow, other = await lease(130), await lease()
+        slow = await lease(130)
+        other = await lease()
         other.pace.moved(MIB)
         with pytest.raises(Problem, match="max_inflight_bytes"):
             await (other.reserve(MIB, later=99 * MIB) if is_upload else other.reserve(100 * MIB))
@@ -115,7 +121,9 @@ def test_a_request_that_overstays_gives_way_to_a_smaller_upload(play, overstay, 
 
 def test_uploads_and_clients_that_hold_little_go_first(play):
     async def scenario(lease):
-        full, _, order = await lease(70), await lease(30), []
+        full = await lease(70)
+        _ = await lease(30)
+        order = []
 
         async def ask(name, client, size, later=0):
             asking = await lease(client=client)

@@ -1,13 +1,17 @@
+import asyncio
 import contextlib
 import gzip
 import select
 import time
 
+import httpx
 import numpy as np
 import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
+from poolserve.app.factory import create_app
+from poolserve.app.settings import Settings
 from tests.app.api.v1.test_forms import FORMS, GZIP, as_json, output_of
 from tests.app.wire import halved, in_chunks, problem, read_reply, request
 from tests.core.tensors.test_files import claiming, saved
@@ -72,10 +76,17 @@ def test_a_replys_lists_count_like_its_numbers(tight, path, fields, items):
 
 
 def test_writing_a_reply_in_numbers_counts_as_memory():
-    request = {"input": [[[1]]]}
-    with running(max_body_bytes="1MiB", max_output_bytes="4MiB", max_inflight_bytes="8MiB") as server:
-        assert "max_inflight_bytes" in problem(server.http.post(f"{GROW}500", json=request), 413)
-        assert server.http.post(f"{GROW}500", json=request, headers={"accept": "application/x-npy"}).status_code == 200
+    app = create_app(Settings(max_body_bytes="1MiB", max_output_bytes="4MiB", max_inflight_bytes="8MiB"))
+
+    async def scenario():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://service") as client:
+            request = {"input": [[[1]]]}
+            assert "max_inflight_bytes" in problem(await client.post(f"{GROW}500", json=request), 413)
+            as_npy = await client.post(f"{GROW}500", json=request, headers={"accept": "application/x-npy"})
+            assert as_npy.status_code == 200
+
+    with contextlib.closing(app.state.service.devices["cpu"]):
+        asyncio.run(scenario())
 
 
 def test_a_forms_fields_are_limited_together(tight):
@@ -187,7 +198,8 @@ def test_nobody_starves_the_others(patient, hog, count):
 
 
 def test_declared_sizes_allocate_nothing(server):
-    process, before = psutil.Process(server.process.pid), psutil.Process(server.process.pid).memory_info().rss
+    process = psutil.Process(server.process.pid)
+    before = psutil.Process(server.process.pid).memory_info().rss
     lie = claiming((1, 200, 512, 512))
     with contextlib.ExitStack() as stack:
         for _ in range(20):

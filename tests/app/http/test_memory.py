@@ -56,7 +56,8 @@ def test_no_byte_of_one_request_reaches_the_reply_to_another(server):
 
 
 def test_a_reply_stays_whole_while_it_waits_for_its_reader(server):
-    x, other = tensor(1, 8, 512, 512), tensor(1, 8, 512, 512, seed=1)
+    x = tensor(1, 8, 512, 512)
+    other = tensor(1, 8, 512, 512, seed=1)
     with server.connect() as slow:
         slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
         slow.sendall(request(x, f"{POOL}?kernel_size=1"))
@@ -93,7 +94,8 @@ def forgetful():
     ],
 )
 def test_peak_memory_is_input_plus_output(forgetful, form, input_factor):
-    x, proc = np.ones((16, 4, 512, 512), np.float32), Path(f"/proc/{forgetful.process.pid}")
+    x = np.ones((16, 4, 512, 512), np.float32)
+    proc = Path(f"/proc/{forgetful.process.pid}")
     (proc / "clear_refs").write_text("5")
     before = psutil.Process(forgetful.process.pid).memory_info().rss
     assert output_of(forgetful.http.post(HALVE, **FORMS[form](x))).all()
@@ -102,8 +104,11 @@ def test_peak_memory_is_input_plus_output(forgetful, form, input_factor):
 
 
 def test_begun_uploads_do_not_pin_the_memory_of_finished_requests(server):
-    x, process = tensor(1, 24, 512, 512), psutil.Process(server.process.pid)
-    body, begun, before = to_npy(x), request(x)[:30_000], process.memory_info().rss
+    x = tensor(1, 24, 512, 512)
+    process = psutil.Process(server.process.pid)
+    body = to_npy(x)
+    begun = request(x)[:30_000]
+    before = process.memory_info().rss
     with contextlib.ExitStack() as stack:
         for _ in range(30):
             server.http.post(HALVE, content=body).raise_for_status()

@@ -17,7 +17,8 @@ def stuck_until(path):
 
 def test_batches_leave_a_process_for_translations_and_their_queue_is_bounded(tmp_path):
     async def scenario():
-        searches, stuck = Searches(most_waiting=5, wait_seconds=60), functools.partial(stuck_until, tmp_path / "go")
+        searches = Searches(most_waiting=5, wait_seconds=60)
+        stuck = functools.partial(stuck_until, tmp_path / "go")
         batches = [asyncio.create_task(searches.run(stuck, "one", is_batch=True)) for _ in range(20)]
         try:
             assert await searches.run(os.getpid, "one", is_batch=False) != os.getpid()
@@ -31,7 +32,8 @@ def test_batches_leave_a_process_for_translations_and_their_queue_is_bounded(tmp
 
 def test_clients_take_turns():
     async def scenario():
-        searches, order = Searches(most_waiting=99, wait_seconds=60), []
+        searches = Searches(most_waiting=99, wait_seconds=60)
+        order = []
 
         async def ask(client):
             await searches.run(os.getpid, client, is_batch=False)

@@ -5,7 +5,8 @@ from poolserve.app.http.turns import Turns
 
 
 def test_the_loop_goes_round_between_long_turns_which_keep_their_order():
-    events, turns = [], Turns()
+    events = []
+    turns = Turns()
     turns.connections = 12
 
     async def work(number):

@@ -77,7 +77,8 @@ def test_unreadable_files_and_markup_are_shown_as_text(visit):
 
 
 def test_the_download_holds_the_whole_result_and_its_indices(visit):
-    x, page = tensor(2, 3, 6, 8), visit(**HALVING)
+    x = tensor(2, 3, 6, 8)
+    page = visit(**HALVING)
     choose(page, to_npy(x), "my x.npy")
     name, saved = download(page)
     assert name == "my x.pooled.npy"
@@ -92,7 +93,8 @@ def test_the_download_holds_the_whole_result_and_its_indices(visit):
 
 @pytest.mark.parametrize("order", "CF")
 def test_a_file_of_one_plane_is_offered_a_batch_and_a_channel(visit, order):
-    x, page = np.asarray(tensor(8, 8, dtype="int8"), "float32", order), visit(**HALVING)
+    x = np.asarray(tensor(8, 8, dtype="int8"), "float32", order)
+    page = visit(**HALVING)
     choose(page, to_npy(x))
     page.get_by_role("button", name=f"Read it as {shown(1, 1, 8, 8)}").dblclick()
     expect_planes(page, x, halved(x[None]))
@@ -117,7 +119,8 @@ def test_a_file_keeps_its_meaning_from_one_layout_to_another(visit):
 
 
 def test_a_global_pool_that_drops_its_axes(visit):
-    x, page = tensor(2, 4, 6, 3, dtype="int8").astype("float32"), visit(operator="keras.layers.GlobalMaxPooling2D")
+    x = tensor(2, 4, 6, 3, dtype="int8").astype("float32")
+    page = visit(operator="keras.layers.GlobalMaxPooling2D")
     choose(page, to_npy(x))
     page.get_by_role("slider", name="Channel").press("End")
     expect_planes(page, x[0, :, :, 2], x[0, :, :, 2].max(keepdims=True))
@@ -133,7 +136,8 @@ def test_a_file_is_pooled_as_leniently_as_it_was_checked(visit):
 
 
 def test_a_refused_download_says_why_and_saves_nothing(visit, tight, errors):
-    page, saved = visit(at=tight, **HALVING), []
+    page = visit(at=tight, **HALVING)
+    saved = []
     page.on("download", saved.append)
     page.get_by_label("API key").fill("sesame")
     page.keyboard.press("Enter")

@@ -16,7 +16,8 @@ def forgive_failed_requests(errors):
 
 
 def test_a_late_reply_does_not_replace_a_newer_one(visit):
-    page, held = visit(**HALVING), []
+    page = visit(**HALVING)
+    held = []
     expect(page.locator("#curl")).to_contain_text("kernel_size=2")
     page.route("**/review", lambda route: held.append(route) if "99" in route.request.post_data else route.continue_())
     with page.expect_request("**/review"):
@@ -62,7 +63,8 @@ def test_an_operator_picked_during_an_outage_is_shown_when_the_service_is_back(v
 
 
 def test_during_a_hang_old_results_fade_and_the_wait_ends(visit):
-    page, held = visit(**HALVING), []
+    page = visit(**HALVING)
+    held = []
     expect(page.locator("#curl")).to_contain_text("kernel_size=2")
     page.route("**/review", lambda route: held.append(route))
     page.get_by_label("kernel_size").fill("3")

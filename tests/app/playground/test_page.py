@@ -23,7 +23,8 @@ def test_every_operator_opens_valid_with_a_labelled_field_for_each_parameter(vis
 
 def test_typing_breaking_and_mending_a_call_by_keyboard(visit):
     page = visit(operator="ascend.Pooling", shape="1,3,14,14", kernel_size="3")
-    stride, headline = page.get_by_label("stride", exact=True), page.locator("#headline")
+    stride = page.get_by_label("stride", exact=True)
+    headline = page.locator("#headline")
     expect(stride).to_be_visible()  # `press` does not wait for that, and a hidden field takes no key
     stride.press("7")
     expect(headline).to_have_text("Invalid1 broken rule")
@@ -60,15 +61,17 @@ def test_with_a_key(visit, tight, errors):
 
 def test_switching_operator_carries_the_layer_and_its_layout_over(visit):
     page = visit(**HALVING | {"kernel_size": "3", "stride": "2", "padding": "1", "shape": "1,2,7,9"})
-    operator, remark = page.get_by_label("Operator"), page.locator("#remark")
+    operator = page.get_by_label("Operator")
+    remark = page.locator("#remark")
     operator.select_option("keras.layers.MaxPooling2D")
-    expect_form(page, "1, 7, 9, 2", pool_size="3", strides="2", padding="same", data_format="channels_last")
-    expect(remark).to_contain_text("with the same windows. The shape is rearranged for it, with channels last.")
-    expect(page.locator("#headline")).to_contain_text(shown(1, 4, 5, 2))
+    expect_form(page, "1,2,7,9", pool_size="3", strides="2", padding="same", data_format="channels_first")
+    expect(remark).to_have_text("This computes the same as torch.nn.MaxPool2d.")
+    expect(page.locator("#headline")).to_contain_text(shown(1, 2, 4, 5))
     operator.select_option("onnx.GlobalMaxPool")
-    expect(remark).to_contain_text("No single call has the windows of torch.nn.MaxPool2d")
+    expect(remark).to_contain_text("No single call was found that computes the same as torch.nn.MaxPool2d")
     operator.select_option("tf.nn.avg_pool")  # the global pool on the way has cost nothing
     expect_form(page, "1, 7, 9, 2", ksize="3", strides="2", padding="SAME")
+    expect(remark).to_contain_text("The shape is rearranged for it.")
     page.get_by_label("strides").fill("1")
     operator.select_option("torch.nn.AvgPool2d")
     expect_form(page, "1, 2, 7, 9", kernel_size="3", stride="1", padding="1", count_include_pad="false")

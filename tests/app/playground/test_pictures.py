@@ -13,7 +13,8 @@ pytestmark = pytest.mark.slow
 def cells_under(page, kind):
     """Each mark of a kind as (row, column, height, width), from where it is drawn relative to the input."""
     boxes = page.locator(f".grid .{kind}").all()
-    origin, cell = page.locator(".grid .input").evaluate("box => [box.y.baseVal.value, box.x.baseVal.value]"), 32
+    origin = page.locator(".grid .input").evaluate("box => [box.y.baseVal.value, box.x.baseVal.value]")
+    cell = 32
     drawn = [[float(box.get_attribute(name)) for name in ("y", "x", "height", "width")] for box in boxes]
     return [tuple((np.array(box) - [*origin, 0, 0]) / cell) for box in drawn]
 

@@ -42,7 +42,8 @@ def execute(page):
 
 def test_the_filter_finds_operators_and_tags(visit):
     page = visit("/docs")
-    search, paths = page.get_by_placeholder("Filter by tag"), page.locator(".opblock-post .opblock-summary-path")
+    search = page.get_by_placeholder("Filter by tag")
+    paths = page.locator(".opblock-post .opblock-summary-path")
     search.fill("torch.nn.avg_pool2D")
     expect(paths).to_have_text([f"/v1/{verb}/torch.nn.AvgPool2d" for verb in ("pool", "validate")])
     search.fill("inference")
@@ -53,7 +54,8 @@ def test_the_filter_finds_operators_and_tags(visit):
 
 @pytest.mark.parametrize("ending", ["npy", "npz"])
 def test_a_binary_reply_is_saved_as_a_file_that_numpy_reads(visit, ending):
-    page, x = visit("/docs"), tensor(1, 2, 6, 8)
+    page = visit("/docs")
+    x = tensor(1, 2, 6, 8)
     try_out(page)
     page.get_by_placeholder("kernel_size").fill("2")
     page.get_by_label("Request content type").select_option("application/x-npy")

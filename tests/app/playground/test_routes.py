@@ -21,13 +21,32 @@ def ask(server, question="review", operator="torch.nn.MaxPool2d", fields=None, *
 
 def paste(review, folder):
     """Run both commands as a user would, and return what each computed."""
-    variables = {"POOLSERVE_API_KEY": "sesame", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    options = {"cwd": folder, "env": os.environ | variables | {"no_proxy": "127.0.0.1"}, "check": True}
-    subprocess.run(["sh", "-c", review["curl"]], **options)
-    subprocess.run([sys.executable, "-c", f"{review['python']}\nnp.save('y.npy', y)"], **options)
+    script = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("POOLSERVE_API_KEY", "sesame")
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        subprocess.run(["sh", "-c", review["curl"]], check=True)
+        exec(review["python"], script)
     (saved,) = folder.glob("*.pooled.*")
     by_curl = from_npy(saved.read_bytes())
-    return by_curl["output"] if saved.suffix == ".npz" else by_curl, np.load(folder / "y.npy")
+    if saved.suffix == ".npz":
+        by_curl = by_curl["output"]
+    return by_curl, script["y"]
+
+
+def test_a_switch_is_answered_and_a_misspelt_call_is_refused(server):
+    draft = {"operator": "torch.nn.MaxPool2d", "fields": {"kernel_size": "2"}, "shape": "", "dtype": "float32"}
+    request = {"draft": draft | {"url": ""}}
+    form = server.http.post("/playground/switch", json=request | {"layer": "onnx.MaxPool"}).json()
+    assert form["fields"] == {"kernel_shape": "2,2", "strides": "2,2"}
+    problem(server.http.post("/playground/switch", json=request | {"layer": "F.avg_pool2(x, 2)"}), 404)
+    problem(server.http.post("/playground/switch", json=request | {"layer": "nn.MaxPool2d(3)"}), 422)
+
+
+def test_a_misspelt_operator_gets_the_closest_name_as_a_field(server):
+    assert server.http.get("/v1/operators/torch.nn.AvgPol2d").json()["closest"] == "torch.nn.AvgPool2d"
 
 
 def test_the_page_is_open_and_may_load_only_from_the_service(tight):
@@ -95,7 +114,8 @@ def test_commands_with_a_key_a_cast_and_an_awkward_file_name(tight, tmp_path, op
     ],
 )
 def test_commands_rearrange_a_file_as_the_page_does(server, tmp_path, stored, axes, rearrange):
-    x, file = tensor(*stored), {"name": f"-{AWKWARD_NAME}", "dtype": "float32", "shape": stored, "axes": axes}
+    x = tensor(*stored)
+    file = {"name": f"-{AWKWARD_NAME}", "dtype": "float32", "shape": stored, "axes": axes}
     (tmp_path / file["name"]).write_bytes(to_npy(x))
     for result in paste(ask(server, shape=str(rearrange(x).shape), file=file).json(), tmp_path):
         np.testing.assert_array_equal(result, halved(rearrange(x)), strict=True)
@@ -104,7 +124,8 @@ def test_commands_rearrange_a_file_as_the_page_does(server, tmp_path, stored, ax
 def test_a_refused_curl_shows_why_and_leaves_the_last_result(server, tmp_path):
     np.save(tmp_path / "x.npy", tensor(6, 8))
     (tmp_path / "x.pooled.npy").write_text("good")
-    command, variables = ask(server).json()["curl"], os.environ | {"no_proxy": "127.0.0.1"}
+    command = ask(server).json()["curl"]
+    variables = os.environ | {"no_proxy": "127.0.0.1"}
     run = subprocess.run(
         ["sh", "-c", command], cwd=tmp_path, env=variables, capture_output=True, text=True, check=False
     )

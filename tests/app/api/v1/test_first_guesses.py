@@ -5,7 +5,8 @@ import pytest
 
 from tests.app.wire import halved, problem
 
-MAX, SQUARE = "torch.nn.MaxPool2d", [[[1, 2], [3, 4]]]
+MAX = "torch.nn.MaxPool2d"
+SQUARE = [[[1, 2], [3, 4]]]
 
 
 @pytest.mark.parametrize(
@@ -23,7 +24,8 @@ MAX, SQUARE = "torch.nn.MaxPool2d", [[[1, 2], [3, 4]]]
 )
 def test_pooling(server, operator, body, dtype, data):
     output = server.http.post(f"/v1/pool/{operator}", json=body).json()["output"]
-    assert (output["dtype"], output["data"]) == (dtype, data)
+    assert output["dtype"] == dtype
+    assert output["data"] == data
 
 
 @pytest.mark.parametrize("side", [2, 200])

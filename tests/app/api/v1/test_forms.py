@@ -93,7 +93,8 @@ def test_a_dtype_is_cast_only_on_request(server):
 @pytest.mark.parametrize("form", ["npz", "multipart", "b64", "data", "the reply of max pooling"])
 def test_unpooling_takes_a_second_tensor(server, form):
     pooled = server.http.post(f"{HALVE}&return_indices=true", content=to_npy(X)).content
-    x, indices = from_npy(pooled)["output"], from_npy(pooled)["indices"].astype(np.int32)
+    x = from_npy(pooled)["output"]
+    indices = from_npy(pooled)["indices"].astype(np.int32)
     bodies = {
         "npz": {"content": saved(input=x, indices=indices)},
         "multipart": {"files": {"input": to_npy(x), "indices": to_npy(indices)}},
@@ -165,7 +166,8 @@ def test_an_odd_query_is_no_server_error(server, query):
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "complex64"])
 def test_a_cast_is_advised_only_if_it_works(server, dtype):
-    url, body = "/v1/pool/ascend.Pooling?kernel_size=2", to_npy(X.astype(dtype))
+    url = "/v1/pool/ascend.Pooling?kernel_size=2"
+    body = to_npy(X.astype(dtype))
     advised = "?cast=float16" in problem(server.http.post(url, content=body), 422)
     assert advised == server.http.post(f"{url}&cast=float16", content=body).is_success
 
@@ -180,7 +182,8 @@ def test_an_npz_without_arrays_is_refused(server, role):
 
 def test_max_poolings_npz_serves_as_a_forms_input_its_indices_or_both(server):
     pooled = server.http.post(f"{HALVE}&return_indices=true", content=to_npy(X)).content
-    expected, doubled = output_of(server.http.post(UNPOOL, content=pooled)), to_npy(2 * halved(X))
+    expected = output_of(server.http.post(UNPOOL, content=pooled))
+    doubled = to_npy(2 * halved(X))
     for files, factor in [
         ([("input", pooled)], 1),
         ([("input", pooled), ("indices", pooled)], 1),

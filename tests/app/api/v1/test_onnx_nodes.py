@@ -25,7 +25,8 @@ def cases():
 
 
 def send(server, case):
-    (node,), (inputs, _) = case.model.graph.node, case.data_sets[0]
+    (node,) = case.model.graph.node
+    (inputs, _) = case.data_sets[0]
     values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
     values |= {"return_indices": True} if len(node.output) > 1 else {}
     values |= {"output_shape": inputs[2].tolist()} if len(inputs) > 2 else {}
@@ -49,7 +50,8 @@ def test_node_tests(server, cases, operator):
 
 def test_the_disputed_case_differs_only_by_counting_what_ceil_adds(server, cases):
     """Each axis's last window has 4 of its 5 taps on the input. The node test divides by 5, though `pads` is 0."""
-    (got,), (expected,) = send(server, cases[DISPUTED]), cases[DISPUTED].data_sets[0][1]
+    (got,) = send(server, cases[DISPUTED])
+    (expected,) = cases[DISPUTED].data_sets[0][1]
     counted = np.array([5] * 8 + [4])
     divisors = counted[:, None, None] * counted[:, None] * counted
     np.testing.assert_allclose(got, expected * 125 / divisors, 1e-3, 1e-6)

@@ -7,7 +7,9 @@ from tests.app.api.v1.test_forms import X, as_json
 from tests.app.wire import halved, problem
 from tests.support.messages import HALVE, from_npy, to_npy
 
-NPY, NPZ, JSON = "application/x-npy", "application/x-npz", "application/json"
+NPY = "application/x-npy"
+NPZ = "application/x-npz"
+JSON = "application/json"
 
 
 @pytest.mark.parametrize(

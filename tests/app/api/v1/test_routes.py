@@ -12,11 +12,13 @@ from poolserve.schemas import MENU
 from tests.app.wire import halved, in_chunks, problem
 from tests.support.messages import HALVE, POOL, from_npy, tensor, to_npy
 
-VALIDATE, INFER = "/v1/validate/ascend.Pooling", "/v2/models/ascend.Pooling/infer"
+VALIDATE = "/v1/validate/ascend.Pooling"
+INFER = "/v2/models/ascend.Pooling/infer"
 
 
 def test_validation_and_pooling_report_the_same_violations(server):
-    params, x = {"kernel_size": 3, "stride": 7, "pad": 3, "round_mode": "up"}, tensor(dtype="float16")
+    params = {"kernel_size": 3, "stride": 7, "pad": 3, "round_mode": "up"}
+    x = tensor(dtype="float16")
     verdict = server.http.post(VALIDATE, json={"params": params, "input": {"shape": x.shape, "dtype": "float16"}})
     refusal = server.http.post("/v1/pool/ascend.Pooling", params=params, content=to_npy(x))
     assert "stride" in problem(refusal, 422)
@@ -75,12 +77,14 @@ def test_the_catalogue(server):
 
 def test_limits_are_shown_but_not_the_key(tight):
     reply = tight.http.get("/v1/limits")
-    assert (reply.json()["max_body_bytes"], reply.json()["max_work_seconds"]) == (8 << 20, 0.5)
+    assert reply.json()["max_body_bytes"] == 8 << 20
+    assert reply.json()["max_work_seconds"] == 0.5
     assert "sesame" not in reply.text
 
 
 def test_the_app_works_under_a_plain_asgi_transport():
-    x, app = tensor(4, 4, 400, 400), create_app(Settings())
+    x = tensor(4, 4, 400, 400)
+    app = create_app(Settings())
 
     async def chunks():
         for chunk in in_chunks(to_npy(x)):
@@ -98,8 +102,10 @@ def test_the_app_works_under_a_plain_asgi_transport():
 
 
 def test_strict_is_the_default_everywhere_and_can_be_turned_off(server):
-    x, params = np.ones((1, 1, 256, 256), np.float16), {"kernel_size": 256}
-    spec, pool = {"shape": x.shape, "dtype": "float16"}, "/v1/pool/ascend.Pooling"
+    x = np.ones((1, 1, 256, 256), np.float16)
+    params = {"kernel_size": 256}
+    spec = {"shape": x.shape, "dtype": "float16"}
+    pool = "/v1/pool/ascend.Pooling"
     given = {"name": "input", "datatype": "FP16", "shape": x.shape, "data": x.tolist()}
     port = {"source": "ascend.Pooling", "target": "torch.nn.MaxPool2d", "params": params, "input": spec}
     calls = [
@@ -115,7 +121,8 @@ def test_strict_is_the_default_everywhere_and_can_be_turned_off(server):
     for call in calls:
         assert [each["suggestion"] for each in call({}).json()["violations"]] == [255]
         lenient = call({"strict": False})
-        assert (lenient.status_code, b'"violations":[{' in lenient.content) == (200, False)
+        assert lenient.status_code == 200
+        assert b'"violations":[{' not in lenient.content
     assert "true or false" in problem(calls[0]({"strict": "perhaps"}), 422)
 
 
