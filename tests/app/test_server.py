@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import json
 import re
@@ -19,24 +20,26 @@ JOB = {"operator": "torch.nn.MaxPool2d", "device": "cpu"}
 ROUTE = "/v1/pool/{operator}"
 
 
-def total(server, name, **labels):
-    families = text_string_to_metric_families(server.http.get("/metrics").text)
-    samples = (sample for family in families for sample in family.samples if sample.name == f"poolserve_{name}")
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+def totals(server):
+    """Sum each metric over its series for JOB."""
+    lines = [line for line in server.http.get("/metrics").text.splitlines() if JOB["operator"] in line]
+    sums = collections.Counter()
+    for family in text_string_to_metric_families("\n".join(lines)):
+        for sample in family.samples:
+            if JOB.items() <= sample.labels.items():
+                sums[sample.name.removeprefix("poolserve_")] += sample.value
+    return sums
 
 
 def test_metrics_count_requests_bytes_and_times(server):
-    names = [
-        "requests_total",
-        "request_bytes_total",
-        "response_bytes_total",
-        "queue_seconds_count",
-        "compute_seconds_count",
-    ]
-    before = [total(server, name, **JOB) for name in names]
+    before = totals(server)
     reply = server.http.post(f"{HALVE}&device=cpu", content=BODY)
-    growth = [total(server, name, **JOB) - old for name, old in zip(names, before, strict=True)]
-    assert growth == [1, len(BODY), len(reply.content), 1, 1]
+    growth = totals(server) - before
+    assert growth["requests_total"] == 1
+    assert growth["request_bytes_total"] == len(BODY)
+    assert growth["response_bytes_total"] == len(reply.content)
+    assert growth["queue_seconds_count"] == 1
+    assert growth["compute_seconds_count"] == 1
 
 
 def test_a_clients_text_reaches_neither_metrics_nor_logs(tight):
@@ -114,7 +117,7 @@ def test_two_workers_share_the_cores_and_the_metrics_until_sigterm():
                 connection.sendall(request(tensor(), f"{HALVE}&device=cpu"))
                 assert read_reply(connection).status_code == 200
             worker.resume()
-        wait_until(lambda: total(server, "requests_total", **JOB) == 2)
+        wait_until(lambda: totals(server)["requests_total"] == 2)
         assert_sigterm_turns_readiness_off_and_finishes_a_request_in_flight(server)
 
 

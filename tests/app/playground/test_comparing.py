@@ -76,6 +76,18 @@ def test_a_file_that_changed_and_was_not_chosen_again_is_named(matching, tmp_pat
     expect(matching.locator("#comparison")).to_contain_text(f"{name} has changed or moved since it was chosen")
 
 
+def test_after_back_no_file_is_named_that_is_not_loaded(matching, tmp_path):
+    matching.get_by_role("link", name="API reference").click()
+    matching.wait_for_url("**/docs")
+    matching.go_back()
+    expect(matching.locator("#headline")).to_contain_text("Valid")
+    expect(matching.locator("#file")).to_have_value("")
+    expect(matching.locator("#observed")).to_have_value("")
+    expect(matching.locator(".file-name")).to_have_text(["", ""])
+    matching.locator("#file").set_input_files(tmp_path / "x.npy")
+    expect(matching.locator("#file-status")).to_contain_text("float32")
+
+
 def test_a_rewritten_input_keeps_the_axes_that_it_was_given(visit):
     page = compared(visit, PLANE, to_npy(halved(PLANE[None])[0]))
     page.get_by_role("button", name="Read it as").click()

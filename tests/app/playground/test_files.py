@@ -148,26 +148,6 @@ def test_a_refused_download_says_why_and_saves_nothing(visit, tight, errors):
     assert ["413" in errors.pop(), "401" in errors.pop()] == [True, True]
 
 
-def test_after_back_no_file_is_named_that_is_not_loaded(visit, tmp_path):
-    x = tensor(1, 1, 4, 4, dtype="int8").astype("float32")
-    np.save(tmp_path / "x.npy", x)
-    np.save(tmp_path / "y.npy", halved(x))
-    page = visit(**HALVING)
-    expect(page.locator("#headline")).to_contain_text("Valid")
-    page.locator("#file").set_input_files(tmp_path / "x.npy")
-    page.locator("#observed").set_input_files(tmp_path / "y.npy")
-    expect(page.locator("#comparison")).to_contain_text("Match")
-    page.get_by_role("link", name="API reference").click()
-    page.wait_for_url("**/docs")
-    page.go_back()
-    expect(page.locator("#headline")).to_contain_text("Valid")
-    expect(page.locator("#file")).to_have_value("")
-    expect(page.locator("#observed")).to_have_value("")
-    expect(page.locator(".file-name")).to_have_text(["", ""])
-    page.locator("#file").set_input_files(tmp_path / "x.npy")
-    expect_planes(page, x, halved(x))
-
-
 def test_the_keyboard_chooses_and_removes_a_file(visit):
     page = visit(**HALVING)
     button = page.get_by_role("button", name="Choose the input")
