@@ -15,6 +15,7 @@ from poolserve.kernels.plan import Indexing, Reduction, Slot
 from poolserve.schemas import MENU
 from poolserve.schemas.names import find_operator
 from poolserve.schemas.operator.declaration import WindowSpec
+from poolserve.schemas.operator.geometry import Unpooling
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 
@@ -86,7 +87,8 @@ def _gives_indices_on_request(model: type[Operator]) -> bool:
         return False
     example = Review(model, model.example.params, model.example.shape, model.example.dtype)
     # The operator's own spelling also sets what must go with it, such as MindSpore's pad_mode.
-    params = model.spell(WindowSpec(Reduction.MAX, example.x.windows, indexing=Indexing()))
+    windows = [window for window in example.x.windows if not isinstance(window, Unpooling)]
+    params = model.spell(WindowSpec(Reduction.MAX, windows, indexing=Indexing()))
     review = Review(model, params | {"return_indices": True})
     return all(violation.param != "return_indices" for violation in review.violations)
 
