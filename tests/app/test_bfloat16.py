@@ -16,7 +16,8 @@ from tests.app.cli.conftest import run  # noqa: F401
 from tests.app.wire import problem
 from tests.support.messages import to_npy
 
-MAX, ROUTE = "torch.nn.MaxPool2d", "/v1/pool/torch.nn.MaxPool2d?kernel_size=2"
+MAX = "torch.nn.MaxPool2d"
+ROUTE = "/v1/pool/torch.nn.MaxPool2d?kernel_size=2"
 X = np.array([[[1, 2.0**100, -np.inf, -np.inf, np.nan, 1], [3, 4, -np.inf, -np.inf, 5, 6]]], bfloat16)
 Y = np.array([[[2.0**100, -np.inf, np.nan]]], bfloat16)
 
@@ -30,7 +31,8 @@ def b64(data):
 
 
 def test_npy_files_hold_it_as_numpy_saves_it(server):
-    np.save(saved := io.BytesIO(), np.asfortranarray(X))
+    saved = io.BytesIO()
+    np.save(saved, np.asfortranarray(X))
     loaded = np.load(io.BytesIO(saved.getvalue()))
     for content in saved.getvalue(), to_npy(loaded):  # the second has lost the mark of its byte order
         assert is_result(np.load(io.BytesIO(server.http.post(ROUTE, content=content).content)).view(bfloat16))
@@ -46,7 +48,8 @@ def test_each_form_of_json(server):
     assert reply(dtype="bfloat16", shape=X.shape, b64=b64(X.tobytes()))["b64"] == b64(Y.tobytes())
     assert base64.b64decode(reply(npy=b64(to_npy(X)))["npy"]).endswith(Y.tobytes())
     lists = reply(dtype="bf16", data=json.loads(json.dumps(X.tolist()), parse_constant=str))
-    assert (lists["dtype"], is_result(np.array(lists["data"], float).astype(bfloat16))) == ("bfloat16", True)
+    assert lists["dtype"] == "bfloat16"
+    assert is_result(np.array(lists["data"], float).astype(bfloat16))
 
 
 def test_the_inference_protocol(server):
@@ -55,10 +58,8 @@ def test_the_inference_protocol(server):
     headers = {"inference-header-content-length": str(len(text))}
     reply = server.http.post(f"/v2/models/{MAX}/infer", content=text + X.tobytes(), headers=headers)
     length = int(reply.headers["inference-header-content-length"])
-    assert (json.loads(reply.content[:length])["outputs"][0]["datatype"], reply.content[length:]) == (
-        "BF16",
-        Y.tobytes(),
-    )
+    assert json.loads(reply.content[:length])["outputs"][0]["datatype"] == "BF16"
+    assert reply.content[length:] == Y.tobytes()
 
 
 @pytest.mark.parametrize("suffix", ["npy", "npz", "pb", "bin", "json"])
@@ -78,7 +79,8 @@ def test_only_operators_whose_framework_takes_it_do(server):
 
 
 def test_a_comparison_knows_its_rounding():
-    x, layer = np.random.default_rng(0).random((1, 2, 9, 9)).astype(bfloat16), "torch.nn.AvgPool2d(3, 1, 1)"
+    x = np.random.default_rng(0).random((1, 2, 9, 9)).astype(bfloat16)
+    layer = "torch.nn.AvgPool2d(3, 1, 1)"
     exact = poolserve.pool(layer, x, cast="float64")
     assert all(poolserve.compare(layer, x, exact.astype(dtype)).match for dtype in (bfloat16, "float16", "float32"))
     other = poolserve.pool(layer, x, count_include_pad=False)
@@ -89,7 +91,7 @@ def test_a_comparison_knows_its_rounding():
 def test_a_cast_rounds_once(dtype):
     tie = 2**30 + 2**22  # halfway between two values. Through float32, its neighbours would become the tie.
     result = cast(np.array([tie - 1, tie, tie + 1, -tie - 1, tie + 2**23], dtype), np.dtype(bfloat16))
-    assert [Fraction(each) / 2**23 for each in result.tolist()] == [128, 128, 129, -129, 130]
+    assert [Fraction(value) / 2**23 for value in result.tolist()] == [128, 128, 129, -129, 130]
 
 
 @pytest.mark.parametrize(

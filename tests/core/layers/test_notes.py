@@ -123,11 +123,11 @@ def test_a_text_that_is_read_whole_has_no_note(text):
     ],
 )
 def test_a_print_names_the_options_that_could_change_its_result(text, shape, assumed):
-    found = notes(text, shape)
+    by_rule = notes(text, shape)
     if assumed is None:
-        assert found == {}
+        assert by_rule == {}
     else:
-        assert f"Assumed: {assumed};" in found["options-assumed"]
+        assert f"Assumed: {assumed};" in by_rule["options-assumed"]
 
 
 def test_same_padding_makes_it_matter_whether_padding_counts():

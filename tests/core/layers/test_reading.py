@@ -1,7 +1,5 @@
 """Layers as people write, print and hold them."""
 
-import os
-
 import pytest
 
 from poolserve.core.catalog import describe, list_operators
@@ -11,7 +9,9 @@ from poolserve.schemas.names import UnknownOperator, spellings
 from poolserve.schemas.operator.rules import RuleError
 from tests.support.calls import verdict
 
-MAX, KERAS, STEM = "torch.nn.MaxPool2d", "keras.layers.MaxPooling2D", {"kernel_size": 3, "stride": 2}
+MAX = "torch.nn.MaxPool2d"
+KERAS = "keras.layers.MaxPooling2D"
+STEM = {"kernel_size": 3, "stride": 2}
 SAME = {"pool_size": 3, "strides": 2, "padding": "same"}
 UNPOOL = "torch.nn.MaxUnpool2d", {"kernel_size": 2, "output_size": [5, 5]}
 
@@ -29,6 +29,7 @@ UNPOOL = "torch.nn.MaxUnpool2d", {"kernel_size": 2, "output_size": [5, 5]}
          STEM | {"padding": 1, "dilation": 1, "ceil_mode": False}),
         ("(3): AdaptiveAvgPool2d(output_size=(None, 1))", "torch.nn.AdaptiveAvgPool2d", {"output_size": [None, 1]}),
         ("MaxPool2d<kernel_size=3, stride=2, pad_mode=SAME>", "mindspore.nn.MaxPool2d", STEM | {"pad_mode": "SAME"}),
+        ("ms.nn.MaxPool3d(3, 2)", "mindspore.nn.MaxPool3d", STEM),
         ("ms.nn.MaxPool3d(3, 2, 1)", "mindspore.nn.MaxPool3d", STEM | {"padding": 1}),
         ("ms.nn.MaxPool3d(3, 2, 'same')", "mindspore.nn.MaxPool3d", STEM | {"pad_mode": "same"}),
         ("P.MaxPool(3, 2)", "mindspore.ops.MaxPool", {"kernel_size": 3, "strides": 2}),
@@ -49,11 +50,16 @@ UNPOOL = "torch.nn.MaxUnpool2d", {"kernel_size": 2, "output_size": [5, 5]}
     ],
 )  # fmt: skip
 def test_a_call(text, operator, params):
-    assert resolve(text)[:2] == (operator, params)
+    layer = resolve(text)
+    assert layer.operator == operator
+    assert layer.params == params
 
 
-def test_more_parameters_add_to_a_call_and_fill_its_variables():
-    assert resolve("nn.MaxPool2d(k)", STEM)[:2] == resolve("MaxPool2d", STEM)[:2] == (MAX, STEM)
+@pytest.mark.parametrize("text", ["nn.MaxPool2d(k)", "MaxPool2d"])
+def test_more_parameters_add_to_a_call_and_fill_its_variables(text):
+    layer = resolve(text, STEM)
+    assert layer.operator == MAX
+    assert layer.params == STEM
 
 
 @pytest.mark.parametrize(
@@ -64,6 +70,8 @@ def test_more_parameters_add_to_a_call_and_fill_its_variables():
             r"stride 3x3.* mindspore.nn.MaxPool2d has .*stride 1x1.*torch.nn.MaxPool2d\(kernel_size=3\)",
         ),
         ("MaxPool3D(2, 2)", "channels last"),
+        ("nn.AvgPool2d(3)", r"stride 3x3.*stride 1x1"),
+        ("torch.nn.MaxPool2d(2)(x, training=True)", "also called with 'training=True'"),
         ("torch.nn.MaxPool2d(size)", "'size', which is not evaluated"),
         ("torch.nn.MaxPool2d(__import__('os').getpid())", "not evaluated"),
         ("torch.nn.MaxPool2d(**options)", r"'\*\*options' is not evaluated; write each"),
@@ -114,11 +122,6 @@ def test_every_name_has_a_working_example_but_is_not_listed():
         assert set(spelling.order) <= spelling.model.parameters().keys(), name
 
 
-def test_a_live_layer_unless_its_class_computes_something_else():
-    torch = __import__("torch") if "CI" in os.environ else pytest.importorskip("torch")
-    renamed = type("Stem", (torch.nn.AvgPool2d,), {})
-    operator, params, _ = resolve(renamed(3, 2, ceil_mode=True))
-    assert (operator, params["stride"], params["ceil_mode"]) == ("torch.nn.AvgPool2d", 2, True)
-    for layer in (type("Same", (torch.nn.AvgPool2d,), {"forward": None})(3), torch.nn.ReLU(), torch.nn.AvgPool2d, None):
-        with pytest.raises(UnknownOperator, match="not a pooling layer"):
-            resolve(layer)
+def test_changing_the_parameters_that_a_line_gave_leaves_the_next_reading_alone():
+    resolve("torch.nn.MaxPool2d([3, 2])").params["kernel_size"].append(1)
+    assert resolve("torch.nn.MaxPool2d([3, 2])").params == {"kernel_size": [3, 2]}

@@ -1,3 +1,5 @@
+"""Casts, and searching a buffer."""
+
 import numpy as np
 import pytest
 from hypothesis import given

@@ -1,3 +1,5 @@
+"""NumPy's npy and npz files."""
+
 import contextlib
 import gc
 import io
@@ -9,46 +11,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 from numpy.lib import format as numpy_format
 from numpy.testing import assert_array_equal
 
 from poolserve.core.tensors import npy, npz
 from poolserve.core.tensors.elements import TensorError
-from poolserve.kernels.dtypes import NUMPY_NUMBERS
 from tests.support.messages import from_npy, to_npy
+from tests.support.tensor_files import ARRAYS, claiming, damaged, saved, with_header
 
 X = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4)
-ARRAYS = arrays.arrays(st.sampled_from(NUMPY_NUMBERS), arrays.array_shapes(min_dims=0, min_side=0, max_dims=5))
 
 
 def read_npz(file):
     archive = npz.Archive(file)
     return {name: archive.read(name) for name in archive.names}
-
-
-def with_header(text, data=b""):
-    return npy.MAGIC + b"\x01\x00" + len(text).to_bytes(2, "little") + text.encode() + data
-
-
-def claiming(shape, descr="'<f4'", data=b""):
-    return with_header(f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}", data)
-
-
-def saved(save=np.savez, **members):
-    file = io.BytesIO()
-    save(file, **members)
-    return file.getvalue()
-
-
-@st.composite
-def damaged(draw, file):
-    file = bytearray(file)
-    for _ in range(draw(st.integers(1, 4))):
-        at = draw(st.integers(0, len(file)))
-        new = draw(st.binary(max_size=4) | st.text("(),-'0189e[]{} ", max_size=4).map(str.encode))
-        file[at : at + draw(st.sampled_from([len(new), len(new), 0, 3, len(file)]))] = new
-    return bytes(file)
 
 
 @given(ARRAYS, st.sampled_from([(1, 0), (2, 0), (3, 0)]), st.sampled_from("<>"), st.sampled_from("CF"))
@@ -75,9 +51,9 @@ def test_numpy_reads_the_npz(output, indices):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz_reads_whatever_numpy_writes(save):
     large = np.random.default_rng(0).integers(0, 2**62, 200_000)
-    found = read_npz(saved(save, input=X, indices=large))
-    assert_array_equal(found["input"], X, strict=True)
-    assert_array_equal(found["indices"], large, strict=True)
+    members = read_npz(saved(save, input=X, indices=large))
+    assert_array_equal(members["input"], X, strict=True)
+    assert_array_equal(members["indices"], large, strict=True)
 
 
 def test_nothing_is_copied():
@@ -150,3 +126,32 @@ def test_threads_may_read_headers_while_the_collector_switches_between_them():
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(let_others_run)
     assert shapes == [(size, 0, 77) for size in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("members", "wanted", "roles"),
+    [
+        (["any"], "grad_output", {"grad_output": "any"}),
+        (["output", "indices"], "input", {"input": "output", "indices": "indices"}),
+        (["output", "indices"], "observed", {"observed": "output", "observed_indices": "indices"}),
+        (["output", "indices"], "observed_indices", {"observed_indices": "indices"}),
+        (["input", "grad_output"], "input", {"input": "input", "grad_output": "grad_output"}),
+        (["input", "grad_output"], "grad_output", {"grad_output": "grad_output"}),
+    ],
+)
+def test_the_members_of_an_npz_get_their_roles(members, wanted, roles):
+    archive = npz.Archive(saved(**dict.fromkeys(members, X)))
+    assert archive.roles(wanted) == roles
+
+
+@pytest.mark.parametrize("members", [[], ["a", "b"], ["input", "output"], ["observed", "grad_output"]])
+def test_an_npz_whose_roles_are_unclear_is_refused(members):
+    archive = npz.Archive(saved(**dict.fromkeys(members, X)))
+    with pytest.raises(TensorError, match="must hold one array"):
+        archive.roles("input")
+
+
+def test_each_member_of_a_written_npz_is_aligned():
+    file = np.frombuffer(b"".join(npz.write({"output": X[..., :1], "indices": X})), np.uint8)
+    offsets = [array.ctypes.data - file.ctypes.data for array in read_npz(file.data).values()]
+    assert [offset % 64 for offset in offsets] == [0, 0]

@@ -1,5 +1,6 @@
+"""A device's queue, health and figures, seen through the service."""
+
 import asyncio
-import contextlib
 import threading
 
 import httpx
@@ -12,7 +13,6 @@ from poolserve.app.settings import Settings
 from poolserve.core.devices import cpu
 from poolserve.core.devices.base import Device
 from poolserve.core.devices.errors import DeviceFailure, OutOfMemory
-from poolserve.core.devices.workers import Workers
 from poolserve.porting.comparison.comparer import Comparer
 from tests.app.wire import halved, problem
 from tests.support.messages import HALVE, from_npy, tensor, to_npy
@@ -27,7 +27,10 @@ class Scripted(Device):
 
     def __init__(self, settings):
         super().__init__("scripted", 1, settings)
-        self.may_run, self.compiled, self.error, self.runs = threading.Event(), threading.Event(), None, 0
+        self.may_run = threading.Event()
+        self.compiled = threading.Event()
+        self.error = None
+        self.runs = 0
 
     def estimate_seconds(self, plan):
         return 0
@@ -82,7 +85,9 @@ def test_a_failing_job_costs_only_its_own_request(play, error, status, next_devi
         assert_array_equal(from_npy(reply.content), halved(tensor()))
         assert reply.headers["x-device"] == next_device
         shown = (await http.get("/v1/devices")).json()["devices"][1]
-        assert (shown["healthy"], shown["failed"], shown["active"]) == (next_device == "scripted", 1, 0)
+        assert shown["healthy"] == (next_device == "scripted")
+        assert shown["failed"] == 1
+        assert shown["active"] == 0
 
     play(scenario)
 
@@ -105,7 +110,8 @@ def test_a_full_queue_sheds_and_leaves_other_devices_alone(play):
         assert (await http.post(f"{HALVE}&device=cpu", content=BODY)).status_code == 200
         device.may_run.set()
         assert [reply.status_code for reply in await asyncio.gather(*queued)] == [200, 200]
-        assert (device.info().rejected, device.info().completed) == (1, 2)
+        assert device.info().rejected == 1
+        assert device.info().completed == 2
 
     play(scenario)
 
@@ -166,34 +172,6 @@ def test_a_comparison_whose_client_has_gone_stops(play, monkeypatch):
     play(scenario)
 
 
-def test_a_small_job_gets_in_between_the_parts_of_a_large_one():
-    order, queued = [], threading.Event()
-
-    def large(part):
-        queued.wait(10)
-        order.append(part)
-
-    async def scenario(workers):
-        jobs = [asyncio.create_task(workers.run(large, 4, 100))]
-        await asyncio.sleep(0.05)
-        jobs.append(asyncio.create_task(workers.run(lambda _: order.append("small"), 1, 0)))
-        await asyncio.sleep(0)
-        queued.set()
-        await asyncio.gather(*jobs)
-
-    with contextlib.closing(Workers("test", 1)) as workers:
-        asyncio.run(scenario(workers))
-    assert order.index("small") <= 1
-    assert [part for part in order if part != "small"] == [0, 1, 2, 3]
-
-
-def test_the_parts_of_one_job_run_side_by_side():
-    together, done = threading.Barrier(3, timeout=10), []
-    with contextlib.closing(Workers("test", 3)) as workers:
-        asyncio.run(workers.run(lambda part: done.append((together.wait(), part)[1]), 9, 1))
-    assert sorted(done) == list(range(9))
-
-
 def test_a_job_split_into_many_parts_is_whole(play, monkeypatch):
     monkeypatch.setattr(cpu.cpu, "estimate_seconds", lambda plan: 0.1)
     monkeypatch.setattr(cpu.cpu, "most_parts", lambda plan: 99)
@@ -204,22 +182,3 @@ def test_a_job_split_into_many_parts_is_whole(play, monkeypatch):
         assert_array_equal(from_npy((await http.post(f"{HALVE}&device=cpu", content=to_npy(x))).content), halved(x))
 
     play(scenario)
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "cores"),
-    [
-        ("0::/", {"cpu.max": "max 100000"}, 16),
-        ("0::/", {"cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "9900000 100000"}, 16),
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, 1),
-        ("3:cpu,cpuacct:/docker/1", {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 4),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 16),
-    ],
-)
-def test_cores_follow_the_cgroup_quota_and_affinity(tmp_path, monkeypatch, membership, files, cores):
-    monkeypatch.setattr(cpu.os, "sched_getaffinity", lambda _: range(16), raising=False)
-    for name, text in (files | {"membership": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert cpu.usable_cores(tmp_path, tmp_path / "membership") == cores

@@ -24,7 +24,7 @@ ON_GPU = f"{HALVE}&device=cuda:0"
 DISGUISED = """
 import pathlib, sys
 from poolserve.app import server, settings
-from poolserve.app.core.devices.cuda import CudaDevice
+from poolserve.core.devices.cuda import CudaDevice
 from poolserve.kernels.cuda import costs, runtime
 CudaDevice.simulated, fault, enqueue = False, pathlib.Path(sys.argv[1]), runtime.enqueue
 def faulty(schedule, *others):
@@ -54,7 +54,8 @@ def gpu(server):
 
 
 def device_chosen(server):
-    reply = server.http.post(HALVE, content=to_npy(x := tensor()))
+    x = tensor()
+    reply = server.http.post(HALVE, content=to_npy(x))
     assert_array_equal(from_npy(reply.content), halved(x))
     return reply.headers["x-device"]
 
@@ -75,7 +76,8 @@ def test_stored_cases(simulator, file):
         reply = simulator.http.post(f"/v1/pool/{case['op']}?device=cuda:0", json=body).raise_for_status()
         assert reply.headers["x-device"] == "cuda:0"
         for name in case.keys() & {"output", "indices"}:
-            got, expected = decode(reply.json()[name]), decode(case[name])
+            got = decode(reply.json()[name])
+            expected = decode(case[name])
             if tolerance := TOLERANCE.get(expected.dtype.name):
                 assert_allclose(got, expected, tolerance, tolerance, strict=True, err_msg=str(case["id"]))
             else:
@@ -121,7 +123,8 @@ def test_auto_stays_on_the_cpu_when_the_gpu_measures_slower(tmp_path):
 
 def test_auto_uses_a_faster_gpu_until_it_fails(tmp_path):
     half = to_npy(tensor(dtype=np.float16))
-    with disguised(fault := tmp_path / "fault", "fast") as server:
+    fault = tmp_path / "fault"
+    with disguised(fault, "fast") as server:
         wait_until(lambda: device_chosen(server) == "cuda:0")  # once it has compiled in the background
         for text, status in ("CUDA_ERROR_OUT_OF_MEMORY", 503), ("a fault of this job", 500):
             fault.write_text(text)
@@ -143,4 +146,6 @@ factory.create_app(settings.Settings())
 sys.exit("numba.cuda" in sys.modules)
 """
     result = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True)
-    assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
+    assert result.returncode == 0
+    assert result.stdout == b""
+    assert result.stderr == b""
