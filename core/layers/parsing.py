@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from poolserve.core.layers import surroundings
-from poolserve.core.layers.arguments import WrittenCall as WrittenCall
+from poolserve.core.layers.arguments import WrittenCall
 from poolserve.core.layers.conventions import COMPUTING_METHODS, TENSOR_KEYWORDS, Conventions, conventions_of
 from poolserve.core.layers.literals import Variable, read_literal
 from poolserve.core.layers.refusals import quoted, unclear
