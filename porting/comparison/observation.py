@@ -1,18 +1,22 @@
-"""What a comparison is given, and what it answers."""
+"""Read and check what the other implementation gave. The client uses this too, so it loads no kernels."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from poolserve.core.call import Call, OperandError, Tensors
+from poolserve.core.roles import Role
 from poolserve.core.tensors import arrays, documents
 from poolserve.core.tensors.elements import TensorError
 from poolserve.kernels.dtypes import NUMBERS
 from poolserve.kernels.plan import Array, Reduction
 from poolserve.schemas.operator.rules import show
 
-TENSORS = ("observed", "observed_indices")
+TENSORS = (Role.OBSERVED, Role.OBSERVED_INDICES)
 TOLERANCES = ("rtol", "atol")
+
+_INDEX_DTYPE = "int64"  # for indices that name no dtype
+_LARGEST_TOLERANCE = 1e300
 
 
 class Observation(NamedTuple):
@@ -24,73 +28,98 @@ class Observation(NamedTuple):
     atol: float | None = None
 
     @classmethod
-    def of(cls, call: Call, tensors: Tensors, rtol: Any, atol: Any) -> "Observation":
-        if "observed" not in tensors:
+    def of(cls, call: Call, tensors: Tensors, rtol: object, atol: object) -> "Observation":
+        """Check the tensors and the tolerances of a request, and raise `OperandError` if they cannot be compared."""
+        if Role.OBSERVED not in tensors:
             raise OperandError("a comparison needs the tensor observed beside input")
-        values, indices = tensors["observed"], tensors.get("observed_indices")
+        values = tensors[Role.OBSERVED]
         if values.dtype.name not in NUMBERS:
             raise OperandError(f"observed is {values.dtype.name}, but must hold real numbers")
-        if indices is not None and (call.plan.reduction is not Reduction.MAX or call.plan.channels_last):
-            raise OperandError("only a maximum with its channels first has indices, so leave observed_indices out")
-        if indices is not None and (indices.dtype.kind not in "iu" or indices.size != values.size):
-            found = f"{indices.dtype.name} {list(indices.shape)}"
-            raise OperandError(f"observed_indices is {found}, but must be integers in the shape {list(values.shape)}")
-        for name, value in zip(TOLERANCES, (rtol, atol), strict=True):
-            if value is not None and not (type(value) in (int, float) and 0 <= value < 1e300):
-                raise OperandError(f"{name} is {show(value)}, but must be a finite number that is not negative")
-        return cls(values, None if indices is None else indices.reshape(values.shape), rtol, atol)
+        indices = tensors.get(Role.OBSERVED_INDICES)
+        if indices is not None:
+            indices = _checked_indices(indices, values, call)
+        return cls(values, indices, _checked_tolerance("rtol", rtol), _checked_tolerance("atol", atol))
 
     @classmethod
-    def from_python(cls, call: Call, values: Any, indices: Any, rtol: Any, atol: Any) -> "Observation":
-        """`values` may also be the pair that a layer with indices returns, or the service's parsed JSON reply."""
+    def from_python(
+        cls, call: Call, values: object, indices: object, rtol: float | None, atol: float | None
+    ) -> "Observation":
+        """Read a caller's objects. `values` may also be a pair of values and indices, or a parsed JSON reply."""
         if isinstance(values, tuple) and len(values) == 2 and hasattr(values[0], "shape"):
             values, indices = values
         dtype = call.plan.dtype.name
         tensors: Tensors = {}
-        for role, given in zip(TENSORS, (values, indices), strict=True):
-            if isinstance(given, dict):
-                tensors |= read_json(given, role, dtype)
-            elif given is not None and role == "observed":
-                tensors[role] = _in_dtype_if_it_fits(partial(arrays.as_array, given), dtype)
-            elif given is not None:
-                tensors[role] = arrays.as_array(given, "int64")
-        return cls.of(call, tensors, *(None if each is None else float(each) for each in (rtol, atol)))
+        if isinstance(values, dict):
+            tensors |= read_json(values, Role.OBSERVED, dtype)
+        elif values is not None:
+            tensors[Role.OBSERVED] = _in_dtype_if_it_fits(partial(arrays.as_array, values), dtype)
+        if isinstance(indices, dict):
+            tensors |= read_json(indices, Role.OBSERVED_INDICES, dtype)
+        elif indices is not None:
+            tensors[Role.OBSERVED_INDICES] = arrays.as_array(indices, _INDEX_DTYPE)
+        return cls.of(call, tensors, _as_float(rtol), _as_float(atol))
 
 
-def tensors_in_json(value: Any, role: str) -> dict[str, Any]:
+def read_json(value: object, role: str, dtype: str) -> Tensors:
+    """Read all the tensors that `tensors_in_json` finds. `dtype` is the layer's, for numbers that name none."""
+    return {name: read_json_tensor(tensor, name, dtype) for name, tensor in tensors_in_json(value, role).items()}
+
+
+def tensors_in_json(value: object, role: str) -> dict[str, Any]:
     """Return the TENSOR objects in a JSON value that was given as `role`, by the role that each plays.
 
-    The value is a list, a TENSOR, or a reply of `/v1/pool`, which can bring its indices along.
+    The value is a list, a TENSOR, or a reply of `/v1/pool`. Given as `observed`, the reply
+    `{"output": A, "indices": B}` yields `{"observed": A, "observed_indices": B}`.
     """
-    if not isinstance(value, dict) or "output" not in value:
+    role = Role(role)
+    if not isinstance(value, dict) or Role.OUTPUT not in value:
         return {role: documents.as_tensor(value)}
-    indices = value.get("indices")
-    if role.endswith("indices"):
+    indices = value.get(Role.INDICES)
+    if role.holds_indices:
         if indices is None:
             raise TensorError(f"the reply that is given as {role} has no indices")
         return {role: indices}
     if indices is None:
-        return {role: value["output"]}
-    return {role: value["output"], "observed_indices" if role == "observed" else "indices": indices}
+        return {role: value[Role.OUTPUT]}
+    return {role: value[Role.OUTPUT], role.indices_role: indices}
 
 
 def read_json_tensor(tensor: Any, role: str, dtype: str) -> Array:
-    """Read a TENSOR object. `dtype` is that of the layer, for numbers that name none."""
-    if role.endswith("indices"):
-        return documents.read_tensor(tensor, "int64")
-    if role == "observed" and documents.form_of(tensor) == "data":
+    """Read one TENSOR object. `dtype` is the layer's, for numbers that name none."""
+    role = Role(role)
+    if role.holds_indices:
+        return documents.read_tensor(tensor, _INDEX_DTYPE)
+    if role is Role.OBSERVED and documents.form_of(tensor) == "data":
         return _in_dtype_if_it_fits(partial(documents.read_tensor, tensor), dtype)
     return documents.read_tensor(tensor, dtype)
 
 
-def read_json(value: Any, role: str, dtype: str) -> Tensors:
-    """Read all that `tensors_in_json` finds."""
-    return {name: read_json_tensor(tensor, name, dtype) for name, tensor in tensors_in_json(value, role).items()}
-
-
 def _in_dtype_if_it_fits(read: Callable[[str], Array], dtype: str) -> Array:
-    """Read observed numbers as the layer would give them. One that it cannot give is a mismatch, and no error."""
+    """Read observed numbers in the layer's dtype, or else as float64. So 1.5 for int8 is a mismatch, and no error."""
     try:
         return read(dtype)
     except TensorError:
         return read("float64")
+
+
+def _checked_indices(indices: Array, values: Array, call: Call) -> Array:
+    """Return the observed indices in the shape of the observed values."""
+    if call.plan.reduction is not Reduction.MAX or call.plan.channels_last:
+        raise OperandError("only a maximum with its channels first has indices, so leave observed_indices out")
+    if indices.dtype.kind not in "iu" or indices.size != values.size:
+        actual = f"{indices.dtype.name} {list(indices.shape)}"
+        raise OperandError(f"observed_indices is {actual}, but must be integers in the shape {list(values.shape)}")
+    return indices.reshape(values.shape)
+
+
+def _checked_tolerance(name: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST_TOLERANCE:
+        return value
+    raise OperandError(f"{name} is {show(value)}, but must be a finite number that is not negative")
+
+
+def _as_float(number: float | None) -> float | None:
+    """Turn a NumPy scalar, or any other kind of number, into a plain float."""
+    return None if number is None else float(number)

@@ -1,5 +1,6 @@
 """The reply of `compare`."""
 
+from enum import StrEnum
 from typing import Any
 
 from pydantic import Field
@@ -7,8 +8,28 @@ from pydantic import Field
 from poolserve.schemas.operator.rules import Record
 
 
+class CauseKind(StrEnum):
+    """A kind of mistake that explains a mismatch."""
+
+    # Each has one `Cause` in porting/comparison/causes. Two mistakes are made, and named, in this order.
+    # Those that change the geometry come first.
+    LAYOUT = "layout"
+    ADAPTIVE = "adaptive"
+    KERNEL = "kernel"
+    STRIDE = "stride"
+    DILATION = "dilation"
+    PADDING = "padding"
+    ROUNDING = "rounding"
+    REDUCTION = "reduction"
+    DIVISOR = "divisor"
+    PAD_VALUE = "pad-value"
+    NAN = "nan"
+    PRECISION = "precision"
+    INDICES = "indices"
+
+
 class Errors(Record):
-    """The first three are over the cells that are finite in both."""
+    """How far the outputs differ. The largest errors and the cosine are over the cells that are finite in both."""
 
     max_absolute: float
     max_relative: float
@@ -20,7 +41,9 @@ class Errors(Record):
 
 
 class FoundCause(Record):
-    kinds: list[str]
+    """One or more mistakes that together give the observed output."""
+
+    kinds: list[CauseKind]
     message: str = Field(description="What the other side did.")
     fix: str = Field(description="What it must be given instead, in the operator's own parameters where it has them.")
     fix_operator: str | None = Field(description="Whose parameters the fix names. Null if it is all in words.")
@@ -28,6 +51,8 @@ class FoundCause(Record):
 
 
 class Comparison(Record):
+    """Whether an observed output is the layer's, and if not, where and why it differs."""
+
     match: bool
     errors: Errors | None = Field(description="Null if the shapes differ.")
     where: str | None = Field(description="Null for a match.")

@@ -1,5 +1,9 @@
+"""`poolserve compare`. What is slow to import is imported late, so that `--help` stays quick."""
+
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -19,8 +23,9 @@ from poolserve.app.cli.options import (
 from poolserve.app.cli.terminal import Status, say, say_json
 
 if TYPE_CHECKING:
+    from poolserve.core.call import Tensors
     from poolserve.kernels.plan import Plan
-    from poolserve.schemas.messages.comparison import Comparison
+    from poolserve.schemas.messages.comparison import Comparison, Errors
 
 
 def compare(
@@ -45,67 +50,102 @@ def compare(
     """Say why another implementation's output differs. It exits with 0 only for a match."""
     from poolserve.app.cli import arguments, backends, inputs, reports
     from poolserve.core.layers import resolve
+    from poolserve.core.roles import Role
 
+    cast = cast or None
     with backends.connect(url, api_key, as_json, computes=True) as backend:
-        operator, given, notes_for = resolve(operator, arguments.read_params(operator, params))
+        operator, layer_params, notes_for = resolve(operator, arguments.read_params(operator, params))
         x, operands = inputs.read(operator, file, indices, shape, dtype)
         reports.notes(notes_for(x.shape), err=True)
-        plan = inputs.checked_plan(operator, given, x, cast or None, strict, operands)
+        plan = inputs.checked_plan(operator, layer_params, x, cast, strict, operands)
+
         tensors = _read_observed(plan, observed, observed_indices, observed_shape, observed_dtype)
-        options = {"rtol": rtol, "atol": atol, "cast": cast or None, "strict": strict}
-        readings = [tensors] if observed_dtype else _readings(tensors, plan.dtype.name)
-        answers = ((each, backend.compare(operator, x, **each, **operands, **options, **given)) for each in readings)
-        read, found = first = next(answers)
-        if not (found.match or found.causes):
-            read, found = next((each for each in answers if each[1].match or each[1].causes), first)
+        readings = [tensors] if observed_dtype else _possible_readings(tensors, plan.dtype.name)
+        compare_with = partial(
+            backend.compare, operator, x, rtol=rtol, atol=atol, cast=cast, strict=strict, **operands, **layer_params
+        )
+        reading, comparison = _first_explained(readings, compare_with)
         if len(readings) > 1:
-            say(f"{observed} is read as {read['observed'].dtype.name}; --observed-dtype sets that", err=True)
-        say_json(found) if as_json else _report(found)
-    return Status.OK if found.match else Status.INVALID
+            say(f"{observed} is read as {reading[Role.OBSERVED].dtype.name}; --observed-dtype sets that", err=True)
+
+        if as_json:
+            say_json(comparison)
+        else:
+            _report(comparison)
+    return Status.OK if comparison.match else Status.INVALID
 
 
-def _read_observed(
-    plan: "Plan", values: Path, indices: Path | None, shape: str | None, dtype: str | None
-) -> dict[str, Any]:
-    """A raw dump with no shape is read flat: in a dtype that gives the layer's number of cells, if one does."""
+def _read_observed(plan: "Plan", values: Path, indices: Path | None, shape: str | None, dtype: str | None) -> "Tensors":
+    """Read the observed tensors. A raw dump with no shape is read flat, if possible to the layer's size."""
     from poolserve.app.cli import files, inputs
+    from poolserve.core.roles import Role
 
-    usual = (plan.dtype.name, "float16", "float32", "float64")
-    expected = inputs.expected(usual, shape, dtype)._replace(flat_cells=plan.output_size)
-    tensors = files.read_tensors(values, expected, "observed")
+    usual_dtypes = (plan.dtype.name, "float16", "float32", "float64")
+    of_values = inputs.expected(usual_dtypes, shape, dtype)._replace(flat_cells=plan.output_size)
+    tensors = files.read_tensors(values, of_values, Role.OBSERVED)
     if indices:
-        as_values = expected._replace(usual=("int64", "int32"), dtype=None, flat_cells=tensors["observed"].size)
-        tensors |= files.read_tensors(indices, as_values, "observed_indices")
+        of_indices = of_values._replace(usual=("int64", "int32"), dtype=None, flat_cells=tensors[Role.OBSERVED].size)
+        tensors |= files.read_tensors(indices, of_indices, Role.OBSERVED_INDICES)
     return tensors
 
 
-def _readings(tensors: dict[str, Any], dtype: str) -> list[dict[str, Any]]:
-    """A dump's length may fit several dtypes. Only the right one can reproduce a pooling."""
+def _possible_readings(tensors: "Tensors", layer_dtype: str) -> list["Tensors"]:
+    """Return a raw dump in each dtype that fits its length, the likeliest first. Any other file has one reading.
+
+    A dump of 96 bytes may hold 24 cells of float32, or 48 of float16 from a layer with a larger output.
+    """
     from poolserve.app.cli.formats import FlatDump
+    from poolserve.core.roles import Role
+    from poolserve.kernels.dtypes import DTYPES
 
-    if not isinstance(tensors, FlatDump) or len(tensors) > 1:
+    if not isinstance(tensors, FlatDump) or Role.OBSERVED_INDICES in tensors:
         return [tensors]
-    flat = tensors["observed"]
-    names = dict.fromkeys((flat.dtype.name, dtype, "float16", "float32"))
-    return [{"observed": flat.view(name)} for name in names if flat.nbytes % flat[:0].view(name).itemsize == 0]
+    dump = tensors[Role.OBSERVED]
+    readings: list[Tensors] = []
+    for name in dict.fromkeys((dump.dtype.name, layer_dtype, "float16", "float32")):
+        if dump.nbytes % DTYPES[name].itemsize == 0:
+            readings.append({Role.OBSERVED: dump.view(DTYPES[name])})
+    return readings
 
 
-def _report(found: "Comparison") -> None:
-    say(found.where or "", "match" if found.match else "mismatch: ", "green" if found.match else "red")
-    if errors := found.errors:
-        cosine = "" if errors.cosine is None else f", cosine {errors.cosine:.6g}"
-        largest = f"largest error {errors.max_absolute:.3g}, or {errors.max_relative:.3g} of the value"
-        say(f"{errors.cells} cells differ; {largest}{cosine}", indent=2)
-        ways = {
-            "by a NaN": errors.nan_cells,
-            "by an infinity": errors.infinite_cells,
-            "in the index alone": errors.index_cells,
-        }
-        for way, count in ways.items():
-            if count:
-                say(f"{count} of them {way}", indent=4)
-    for number, cause in enumerate(found.causes):
-        say(f"{cause.message} [{', '.join(cause.kinds)}]", "or: " if number else "cause: ", "yellow", indent=2)
-        say(cause.fix, "fix: ", indent=4)
-    if not found.match and not found.causes:
+def _first_explained(
+    readings: list["Tensors"], compare_with: Callable[..., "Comparison"]
+) -> tuple["Tensors", "Comparison"]:
+    """Return the first reading that matches or has a cause, as only the right dtype can. Failing that, the first."""
+    unexplained = []
+    for reading in readings:
+        comparison = compare_with(**reading)
+        if comparison.match or comparison.causes:
+            return reading, comparison
+        unexplained.append((reading, comparison))
+    return unexplained[0]
+
+
+def _report(comparison: "Comparison") -> None:
+    if comparison.match:
+        say(head="match", colour="green")
+    else:
+        say(comparison.where or "", head="mismatch: ", colour="red")
+    if comparison.errors:
+        _report_errors(comparison.errors)
+    head = "cause: "
+    for cause in comparison.causes:
+        say(f"{cause.message} [{', '.join(cause.kinds)}]", head=head, colour="yellow", indent=2)
+        say(cause.fix, head="fix: ", indent=4)
+        head = "or: "
+    if not comparison.match and not comparison.causes:
         say("No convention, nor any two together, gives this output.", indent=2)
+
+
+def _report_errors(errors: "Errors") -> None:
+    summary = f"{errors.cells} cells differ"
+    summary += f"; largest error {errors.max_absolute:.3g}, or {errors.max_relative:.3g} of the value"
+    if errors.cosine is not None:
+        summary += f", cosine {errors.cosine:.6g}"
+    say(summary, indent=2)
+    if errors.nan_cells:
+        say(f"{errors.nan_cells} of them by a NaN", indent=4)
+    if errors.infinite_cells:
+        say(f"{errors.infinite_cells} of them by an infinity", indent=4)
+    if errors.index_cells:
+        say(f"{errors.index_cells} of them in the index alone", indent=4)

@@ -22,10 +22,29 @@ def test_only_a_match_exits_with_0(both):
     np.save("right.npy", pooled())
     np.save("wrong.npy", pooled(count_include_pad=False))
     assert both(f"compare {OPERATOR} x.npy right.npy {WORDS}").status == 0
-    found = both(f"compare {OPERATOR} x.npy wrong.npy {WORDS}")
-    assert found.status == 1
-    assert "fix: count_include_pad=True" in found.out
+    result = both(f"compare {OPERATOR} x.npy wrong.npy {WORDS}")
+    assert result.status == 1
+    assert "fix: count_include_pad=True" in result.out
     assert both(f"compare {OPERATOR} x.npy wrong.npy {WORDS} --atol 9 --json").json["match"]
+
+
+def test_the_report_lists_each_cause_or_says_that_there_is_none(run):
+    np.save("x.npy", X)
+    np.save("y.npy", poolserve.pool("torch.nn.MaxPool2d(3, 2, ceil_mode=True)", X))
+    assert run("compare torch.nn.MaxPool2d x.npy y.npy kernel_size=3 stride=2").out.splitlines()[:4] == [
+        "mismatch: the shape is 1x3x3x4, but the layer gives 1x3x2x3",
+        "  cause: the output's size is rounded up [rounding]",
+        "    fix: ceil_mode=False",
+        "  or: the padding is SAME, with an odd cell last [padding]",
+    ]
+    np.save("x.npy", np.array([[[3, 4, 1, 1, 1]]], np.float32))
+    np.save("y.npy", np.array([[[4, 3, np.nan, np.inf, np.inf]]], np.float32))
+    assert run("compare torch.nn.MaxPool1d x.npy y.npy kernel_size=1").out.splitlines()[1:] == [
+        "  5 cells differ; largest error 1, or 0.333 of the value, cosine 0.96",
+        "    1 of them by a NaN",
+        "    2 of them by an infinity",
+        "  No convention, nor any two together, gives this output.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -52,17 +71,17 @@ def test_a_table_is_read_as_numbers(both, name, separator):
     np.savetxt(name, pooled().reshape(-1, 4), delimiter=separator, header="pooled")
     assert both(f"compare {OPERATOR} x.npy {name} {WORDS}").status == 0
     np.savetxt(name, pooled(count_include_pad=False).reshape(-1, 4), delimiter=separator)
-    found = both(f"compare {OPERATOR} x.npy {name} {WORDS}")
-    assert "fix: count_include_pad=True" in found.out
-    assert "is read as" not in found.err
+    result = both(f"compare {OPERATOR} x.npy {name} {WORDS}")
+    assert "fix: count_include_pad=True" in result.out
+    assert "is read as" not in result.err
 
 
 def test_only_a_raw_dump_is_tried_in_other_dtypes(run):
     np.save("x.npy", X)
     np.save("y.npy", pooled().ravel().view(np.float16))
-    found = run(f"compare {OPERATOR} x.npy y.npy {WORDS}")
-    assert found.status == 1
-    assert "is read as" not in found.err
+    result = run(f"compare {OPERATOR} x.npy y.npy {WORDS}")
+    assert result.status == 1
+    assert "is read as" not in result.err
 
 
 @pytest.mark.parametrize("form", documents.FORMS)
@@ -72,9 +91,9 @@ def test_a_json_reply_brings_its_indices(both, form):
     for offset, words in ((0, "match\n"), (1, f"{output.size} of them in the index alone")):
         _, pieces = documents.write({"output": output, "indices": indices + offset}, form)
         Path("y.json").write_bytes(b"".join(pieces))
-        found = both(f"compare torch.nn.MaxPool2d x.npy y.json {WORDS}")
-        assert found.status == offset
-        assert words in found.out
+        result = both(f"compare torch.nn.MaxPool2d x.npy y.json {WORDS}")
+        assert result.status == offset
+        assert words in result.out
 
 
 def test_a_number_that_the_layer_cannot_give_is_a_mismatch(run):

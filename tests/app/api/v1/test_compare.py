@@ -20,7 +20,8 @@ def as_lists(x):
 
 
 def as_npz(**tensors):
-    np.savez(file := io.BytesIO(), **tensors)
+    file = io.BytesIO()
+    np.savez(file, **tensors)
     return file.getvalue()
 
 
@@ -43,8 +44,8 @@ def test_the_client_sends_indices_and_tolerances(server):
     with Client(server.url) as client:
         assert not client.compare(OPERATOR, X, y + 0.01, kernel_size=2).match
         assert client.compare(OPERATOR, X, y + 0.01, indices, atol=0.02, kernel_size=2).match
-        found = client.compare(OPERATOR, X, y, indices + 63 * np.arange(3).reshape(3, 1, 1), kernel_size=2)
-    assert found.causes[0].kinds == ["indices"]
+        comparison = client.compare(OPERATOR, X, y, indices + 63 * np.arange(3).reshape(3, 1, 1), kernel_size=2)
+    assert comparison.causes[0].kinds == ["indices"]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
@@ -65,6 +66,7 @@ def test_the_services_reply_is_an_observed_output_in_python(server, dtype):
     [
         ({}, {}, "observed"),
         ({"observed": to_npy(CEILED)}, {"rtol": "much"}, "rtol"),
+        ({"observed": to_npy(CEILED)}, {"atol": "true"}, "atol"),
         ({"observed": to_npy(CEILED)}, {"padding": 2}, "padding"),
         ({"observed": b"1,2,3"}, {}, "npy"),
     ],
@@ -78,8 +80,9 @@ def test_bad_requests(server, files, query, words):
 def test_outputs_that_are_empty_scalar_or_not_finite_are_mismatches(server):
     for observed in (np.zeros(0), np.float32(1), np.full((1, 3, 3, 4), np.nan), np.full((1, 3, 3, 4), 1e308)):
         files = {"input": to_npy(X), "observed": to_npy(np.asarray(observed))}
-        found = server.http.post(PATH, files=files, params={"kernel_size": 2}).json()
-        assert (found["match"], found["causes"]) == (False, [])
+        comparison = server.http.post(PATH, files=files, params={"kernel_size": 2}).json()
+        assert not comparison["match"]
+        assert comparison["causes"] == []
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,8 @@ def test_the_services_reply_is_an_observed_output(server, write):
         files = {"input": to_npy(x), "observed": json.dumps(observed).encode()}
         for form in ({"json": request | {"observed": observed}}, {"files": files, "params": {"kernel_size": 2}}):
             errors = server.http.post(PATH, **form).json()["errors"]
-            assert errors["cells"] == errors["index_cells"] == index_cells
+            assert errors["cells"] == index_cells
+            assert errors["index_cells"] == index_cells
 
 
 def test_a_form_may_not_hold_observed_as_both_json_and_npy(server):

@@ -1,0 +1,17 @@
+"""The mistakes that porters make. Each kind is one `Cause`, which holds its changes, their messages and its fix.
+
+To add one, such as a maximum that starts from 0:
+
+1. Add a member to `CauseKind`, in schemas/messages/comparison.py.
+2. Write a `Cause` for it, under `@register`, in one of the modules here. `WrongDivisor` is a short one to copy.
+3. If no field of `Variant` can express the mistake, add one, and act on it in variants/evaluation.py.
+
+The search then tries it alone and in pairs. A further case of a known kind is only one more `yield` in that cause.
+"""
+
+# Importing a module registers its causes.
+from poolserve.porting.comparison.causes import arithmetic, indices, layout, padding, windows  # noqa: F401
+from poolserve.porting.comparison.causes.cause import REGISTERED
+from poolserve.schemas.messages.comparison import CauseKind
+
+CAUSES = tuple(REGISTERED[kind] for kind in CauseKind)
