@@ -1,7 +1,5 @@
-"""Every name under which a framework offers an operator, with that name's own order of arguments."""
+"""Find an operator by any of its names, in full or without its modules. Each framework's file declares the names."""
 
-import re
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -9,109 +7,112 @@ from poolserve.schemas import MENU, OPERATORS
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import closest, listed, show
 
-# How people import the frameworks.
-_IMPORTED_AS = {
-    "F.": "torch.nn.functional.",
-    "ms.": "mindspore.",
-    "P.": "mindspore.ops.",
-    "mindspore.ops.operations.": "mindspore.ops.",
-    "tensorflow.": "tf.",
-    "tf.keras.": "keras.",
-    "tf_keras.": "keras.",
-}
-_KEYWORDS_ONLY = ("onnx", "ascend", "ascend.onnx")
-_WINDOW = ("kernel_size", "stride", "padding", "dilation")
-_CEIL_FIRST, _INDICES_FIRST = (*_WINDOW, "ceil_mode", "return_indices"), (*_WINDOW, "return_indices", "ceil_mode")
-_ORDERS = {  # where a name's order is not its model's
-    **{f"torch.nn.functional.max_pool{rank}d": _CEIL_FIRST for rank in (1, 2, 3)},
-    "mindspore.ops.max_pool2d": _INDICES_FIRST,
-    "mindspore.mint.nn.MaxPool2d": _INDICES_FIRST,
-}
+_LONGEST_COMPARED = 200  # characters of an unknown name, so that a huge one is no slower to refuse
 
 
 class UnknownOperator(LookupError):
-    pass
+    """A name stands for no operator, or for several."""
 
 
 class Spelling(NamedTuple):
-    """One name of an operator."""
+    """One name of an operator, and how a call by that name takes its arguments."""
 
     name: str
     model: type[Operator]
+    is_function: bool
+    argument_order: tuple[str, ...] | None  # None is the order of the model's fields
 
     @property
     def order(self) -> tuple[str, ...]:
-        """Of its positional arguments, after any tensors."""
-        if self.model.framework.prefix in _KEYWORDS_ONLY:
+        """The parameters that may be given by position, after any tensors."""
+        if self.model.framework.keywords_only:
             return ()
-        return _ORDERS.get(self.name) or tuple(self.model.parameters())
+        return self.argument_order or tuple(self.model.parameters())
 
     @property
     def tensors(self) -> int:
-        """How many come first among its arguments. A layer is made without them."""
-        return 1 + len(self.model.operands) if self.name.rpartition(".")[2].islower() else 0
+        """The number of tensors that a call takes first. A function takes them all, and a layer is made with none."""
+        if self.is_function:
+            return 1 + len(self.model.operands)
+        return 0
 
 
 @cache
 def spellings() -> dict[str, Spelling]:
-    """Return every name: those in the menu, then the other operators, then further names for either."""
-    models = MENU | OPERATORS
-    others = {other: model for name, model in models.items() for other in _other_names(name)}
-    return {name: Spelling(name, model) for name, model in (models | others | models).items()}
-
-
-def _other_names(name: str) -> Iterator[str]:
-    module, _, last = name.rpartition(".")
-    function = re.sub(r"(?<=[a-zP])(?=[A-Z][a-z])", "_", last).lower()  # AdaptiveMaxPool2d is adaptive_max_pool2d
-    if module in ("torch.nn", "mindspore.mint.nn"):
-        yield f"{module}.functional.{function}"
-    elif module == "mindspore.nn" and re.match("Adaptive|MaxUnpool|LP", last):
-        yield f"mindspore.ops.{function}"
-        yield from [f"mindspore.ops.{last[:-1]}D"] * bool(re.match("AdaptiveAvgPool[23]", last))
-    elif module == "keras.layers" and "Adaptive" not in last:
-        yield name.replace("Average", "Avg").replace("Pooling", "Pool")
-    elif name == "mindspore.mint.nn.functional.avg_pool2d":
-        yield "mindspore.mint.nn.AvgPool2d"
-
-
-def _in_full(name: str) -> str:
-    for short, full in _IMPORTED_AS.items():
-        name = full + name.removeprefix(short) if name.startswith(short) else name
-    return name
-
-
-def readings(name: str) -> list[Spelling]:
-    """All that a name could mean, with or without its modules. Raises `UnknownOperator` if that is nothing."""
-    full, known = _in_full(name), spellings()
-    if found := [known[full]] if full in known else _ending_in(full):
-        return found
-    raise UnknownOperator(f"there is no operator {show(name)}; the closest is {_suggestion(full)}")
-
-
-def _ending_in(name: str) -> list[Spelling]:
-    """Ascend's limits on ONNX apply only if they are named."""
-    found = (each for each in spellings().values() if each.name.endswith(f".{name}"))
-    return [each for each in found if not each.name.startswith("ascend.onnx.")]
-
-
-def _suggestion(name: str) -> str:
-    """From the name's own framework, if it has one."""
-    known, (module, _, last) = list(spellings()), name.lower()[:200].rpartition(".")
-    own = [each for each in known if module and f".{module.split('.')[0]}." in f".{each}"] or known
-    own = [each for each in own if each.lower().rpartition(".")[0].endswith(module)] or own
-    by_last = {each.rpartition(".")[2].lower(): each for each in reversed(own)}
-    return by_last[closest(last, by_last)]
+    """Return every full name, the likeliest first: the menu's operators, the other operators, then further names."""
+    models = (MENU | OPERATORS).values()
+    by_name = {model.name: Spelling(model.name, model, model.is_function, model.argument_order) for model in models}
+    for model in models:
+        for other in model.other_names:
+            by_name[other.name] = Spelling(other.name, model, other.is_function, other.argument_order)
+    return by_name
 
 
 def find_operator(name: str) -> type[Operator]:
+    """Return the one operator that a name stands for, or raise `UnknownOperator`."""
     if name in OPERATORS:
         return OPERATORS[name]
-    first, *others = found = readings(name)
-    if any(each.model is not first.model for each in others):
-        raise UnknownOperator(f"{show(name)} could be {listed(each.name for each in found)}; give one of those names")
-    return first.model
+    candidates = readings(name)
+    models = {spelling.model for spelling in candidates}
+    if len(models) > 1:
+        choices = listed(spelling.name for spelling in candidates)
+        raise UnknownOperator(f"{show(name)} could be {choices}; give one of those names")
+    return candidates[0].model
 
 
 def usual_dtype(operator: str) -> str:
-    """Of an input that names none."""
+    """Return the dtype that an operator's input has if the user names none."""
     return find_operator(operator).example.dtype
+
+
+def readings(name: str) -> list[Spelling]:
+    """Return all that a name could mean, or raise `UnknownOperator` if that is nothing.
+
+    `F.max_pool2d` means one function of torch. `nn.MaxPool2d` means torch's layer, or one of MindSpore's two.
+    """
+    expanded = _expand_imports(name)
+    if expanded in spellings():
+        return [spellings()[expanded]]
+    candidates = [
+        spelling
+        for spelling in spellings().values()
+        if spelling.name.endswith(f".{expanded}") and not spelling.model.framework.needs_full_name
+    ]
+    if not candidates:
+        raise UnknownOperator(f"there is no operator {show(name)}; the closest is {_closest_name(expanded)}")
+    return candidates
+
+
+@cache
+def _short_imports() -> dict[str, str]:
+    modules: dict[str, str] = {}
+    for model in OPERATORS.values():
+        modules.update(model.framework.imported_as)
+    return modules
+
+
+def _expand_imports(name: str) -> str:
+    """Write out the module at a name's start. One step may lead to the next, in the registry's order.
+
+    `tensorflow.keras.layers.MaxPool2D` becomes `tf.keras.layers.MaxPool2D`, and then `keras.layers.MaxPool2D`.
+    """
+    for short, full in _short_imports().items():
+        if name.startswith(f"{short}."):
+            name = full + name.removeprefix(short)
+    return name
+
+
+def _closest_name(unknown: str) -> str:
+    """Return the known name with the most similar last part, from the same package and module if those exist.
+
+    For `mindspore.nn.MaxPol2d` that is `mindspore.nn.MaxPool2d`, and not torch's layer.
+    """
+    module, _, last_part = unknown.lower()[:_LONGEST_COMPARED].rpartition(".")
+    names = list(spellings())
+    if module:
+        package = module.partition(".")[0]
+        names = [name for name in names if f".{package}." in f".{name}"] or names
+        names = [name for name in names if name.lower().rpartition(".")[0].endswith(module)] or names
+    # In reverse, so that of several names with the same last part, the likeliest stays.
+    by_last_part = {name.rpartition(".")[2].lower(): name for name in reversed(names)}
+    return by_last_part[closest(last_part, by_last_part)]

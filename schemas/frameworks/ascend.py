@@ -1,11 +1,11 @@
 """Pooling from Ascend's CANN operator list, which follows Caffe. Nothing here was run on Ascend hardware."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Literal, NamedTuple
 
 from poolserve.kernels.plan import MAX_PARAMETER, Reduction
 from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
-from poolserve.schemas.operator.declaration import Example, Framework, WindowSpec
+from poolserve.schemas.operator.declaration import Example, Framework, PlanOptions, WindowSpec
 from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows, empty_window
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
@@ -13,87 +13,150 @@ from poolserve.schemas.operator.parameters import Integers, Json, Switch
 from poolserve.schemas.operator.rules import Fault, Level, Unusable, listed, rule
 
 ASCEND = Framework(
-    "Ascend",
-    "ascend",
-    "https://www.hiascend.com/document/detail/zh/canncommercial/latest/API/aolapi/operatorlist_00136.html",
-    "CANN",
+    name="Ascend",
+    prefix="ascend",
+    source="https://www.hiascend.com/document/detail/zh/canncommercial/latest/API/aolapi/operatorlist_00136.html",
+    build="CANN",
+    keywords_only=True,
 )
-MAX_KERNEL, MAX_STRIDE, BUFFER = 255, 63, 32768
+MAX_KERNEL = 255
+MAX_STRIDE = 63
+BUFFER = 32768
 LOWEST_FLOAT16 = -65504.0
-KERNELS = ("kernel_size", "kernel_h", "kernel_w")
-STRIDES = ("stride", "stride_h", "stride_w")
-PADS = ("pad", "pad_h", "pad_w")
-H, W = 1, 2  # positions in those triples
 CONDITION = "for an average (pool=1) that is not global and whose padded width exceeds the kernel's width"
 FORMULA = "kernel_h*kernel_w*32 + width*(31*stride_h + kernel_w)"
+
+Side = Literal["H", "W"]
+SIDES: tuple[Side, ...] = ("H", "W")
+
+
+class Trio(NamedTuple):
+    """The three parameters that can give one quantity: on both axes, on the height alone and on the width alone."""
+
+    both: str
+    height: str
+    width: str
+
+    def own(self, side: Side) -> str:
+        """Return the parameter that is for this axis alone."""
+        return self.height if side == "H" else self.width
+
+    def spell(self, height: int, width: int) -> Json:
+        """Return the fewest parameters that give these values."""
+        if height == width:
+            return {self.both: height}
+        return {self.height: height, self.width: width}
+
+
+KERNELS = Trio("kernel_size", "kernel_h", "kernel_w")
+STRIDES = Trio("stride", "stride_h", "stride_w")
+PADS = Trio("pad", "pad_h", "pad_w")
+
+
+def _trio_of(stride_or_pad: str) -> Trio:
+    return STRIDES if stride_or_pad in STRIDES else PADS
 
 
 @rule("Without `global_pooling`, give either `kernel_size` or both `kernel_h` and `kernel_w`.", *KERNELS)
 def one_kernel_spelling(op: "Pooling", x: Input) -> Fault | None:
-    given = [name for name in KERNELS if op.has(name)]
-    if op.global_pooling or given in (["kernel_size"], ["kernel_h", "kernel_w"]):
+    names = [name for name in KERNELS if op.has(name)]
+    if op.global_pooling or names in (["kernel_size"], ["kernel_h", "kernel_w"]):
         return None
-    name = {"kernel_h": "kernel_w", "kernel_w": "kernel_h"}.get(" ".join(given), "kernel_size")
-    found = f"got {listed(given, 'and')}" if given else "got no kernel"
-    return Fault(name, f"{found}, but without global_pooling give either kernel_size or both kernel_h and kernel_w")
+    if names == ["kernel_h"]:
+        blamed = "kernel_w"
+    elif names == ["kernel_w"]:
+        blamed = "kernel_h"
+    else:
+        blamed = "kernel_size"
+    got = listed(names, "and") if names else "no kernel"
+    message = f"got {got}, but without global_pooling give either kernel_size or both kernel_h and kernel_w"
+    return Fault(blamed, message)
 
 
-@rule("With `global_pooling` there is no kernel, no padding and a stride of 1.", *KERNELS, *STRIDES, *PADS, each=True)
+@rule(
+    "With `global_pooling` there is no kernel, no padding and a stride of 1.", *KERNELS, *STRIDES, *PADS, per_param=True
+)
 def global_takes_no_window(op: "Pooling", x: Input, name: str) -> Fault | None:
     if not op.global_pooling:
         return None
-    legal = 1 if name in STRIDES else 0 if name in PADS else None
-    if getattr(op, name) in (None, legal) or (name in ("stride", "pad") and not op.governed(name)):
+    value = getattr(op, name)
+    if value is None:
         return None
-    wanted = "left out" if legal is None else legal
-    return Fault(name, f"{name} is {getattr(op, name)}, but must be {wanted} with global_pooling", legal)
+    if name in KERNELS:
+        return Fault(name, f"{name} is {value}, but must be left out with global_pooling")
+    legal = 1 if name in STRIDES else 0
+    if value == legal or not op.sides_ruled_by(name):
+        return None
+    return Fault(name, f"{name} is {value}, but must be {legal} with global_pooling", legal)
 
 
-@rule("A stride is at most twice the kernel on its axis.", *STRIDES, each=True)
+@rule("A stride is at most twice the kernel on its axis.", *STRIDES, per_param=True)
 def stride_within_twice_kernel(op: "Pooling", x: Input, name: str) -> Fault | None:
-    kernel, size = op.tightest_kernel(name)
-    if (stride := getattr(op, name)) <= 2 * size:
+    kernel_name, kernel = op.tightest_kernel(name)
+    stride = getattr(op, name)
+    most = 2 * kernel
+    if stride <= most:
         return None
-    return Fault(name, f"{name} is {stride}, but {kernel} {size} allows at most {2 * size}", min(2 * size, MAX_STRIDE))
+    return Fault(name, f"{name} is {stride}, but {kernel_name} {kernel} allows at most {most}", min(most, MAX_STRIDE))
 
 
-@rule("A pad is less than the kernel on its axis.", *PADS, each=True)
+@rule("A pad is less than the kernel on its axis.", *PADS, per_param=True)
 def pad_below_kernel(op: "Pooling", x: Input, name: str) -> Fault | None:
-    kernel, size = op.tightest_kernel(name)
-    if (pad := getattr(op, name)) < size:
+    kernel_name, kernel = op.tightest_kernel(name)
+    pad = getattr(op, name)
+    most = kernel - 1
+    if pad <= most:
         return None
-    return Fault(name, f"{name} is {pad}, but {kernel} {size} allows at most {size - 1}", size - 1)
+    return Fault(name, f"{name} is {pad}, but {kernel_name} {kernel} allows at most {most}", most)
 
 
-@rule(f"A kernel is 1 to {MAX_KERNEL} {CONDITION}. Without a shape, an average is held to it.", *KERNELS, each=True)
+@rule(
+    f"A kernel is 1 to {MAX_KERNEL} {CONDITION}. Without a shape, an average is held to it.", *KERNELS, per_param=True
+)
 def kernel_within_255(op: "Pooling", x: Input, name: str) -> Fault | None:
-    if (size := getattr(op, name) or 0) <= MAX_KERNEL or op.exemption(x):
+    kernel = getattr(op, name)
+    if kernel is None or kernel <= MAX_KERNEL or op.exemption(x):
         return None
-    return Fault(name, f"{name} is {size}, but must be at most {MAX_KERNEL} {CONDITION}", MAX_KERNEL)
+    return Fault(name, f"{name} is {kernel}, but must be at most {MAX_KERNEL} {CONDITION}", MAX_KERNEL)
 
 
-@rule(f"Any other kernel is 1 to {MAX_KERNEL} too, unless `strict` is false.", *KERNELS, each=True, level=Level.LIMIT)
+@rule(
+    f"Any other kernel is 1 to {MAX_KERNEL} too, unless `strict` is false.", *KERNELS, per_param=True, level=Level.LIMIT
+)
 def kernel_over_255(op: "Pooling", x: Input, name: str) -> Fault | None:
-    if (size := getattr(op, name) or 0) <= MAX_KERNEL or not (exemption := op.exemption(x)):
+    kernel = getattr(op, name)
+    if kernel is None or kernel <= MAX_KERNEL:
         return None
-    message = f"{name} is {size}, but Ascend allows at most {MAX_KERNEL}. Its document says so only {CONDITION}"
+    exemption = op.exemption(x)
+    if not exemption:
+        return None  # `kernel_within_255` reports that
+    message = f"{name} is {kernel}, but Ascend allows at most {MAX_KERNEL}. Its document says so only {CONDITION}"
     return Fault(name, f"{message}; here {exemption}, so the call passes if strict is false", MAX_KERNEL)
 
 
 def _buffer_fault(op: "Pooling", x: Input, padded: bool) -> Fault | None:
+    """Return a fault if `FORMULA` exceeds the buffer. The document does not say if its width includes the padding."""
     if op.exemption(x):
         return None
-    padding = 2 * op.value(PADS, W) if padded else 0
+    padding = 2 * op.value(PADS, "W") if padded else 0
     width = x.shape[3] + padding
-    kernel_h, kernel_w, stride_h = op.value(KERNELS, H), op.value(KERNELS, W), op.value(STRIDES, H)
-    fixed, per_column = kernel_h * kernel_w * 32, 31 * stride_h + kernel_w
-    if (need := fixed + width * per_column) <= BUFFER:
+    kernel_h = op.value(KERNELS, "H")
+    kernel_w = op.value(KERNELS, "W")
+    stride_h = op.value(STRIDES, "H")
+    for_kernel = kernel_h * kernel_w * 32
+    per_column = 31 * stride_h + kernel_w
+    need = for_kernel + width * per_column
+    if need <= BUFFER:
         return None
-    widest = (BUFFER - fixed) // per_column - padding
-    allowed = f"these parameters allow a width of at most {widest}" if widest > 0 else "no width fits this kernel"
+
     numbers = f"{kernel_h}*{kernel_w}*32 + {width}*(31*{stride_h} + {kernel_w}) = {need}"
-    message = f"{'with the padded width, ' * padded}{FORMULA} is {numbers}, but must be at most {BUFFER}; {allowed}"
-    return Fault("input", message, [*x.shape[:3], widest] if widest > 0 else None)
+    message = f"{FORMULA} is {numbers}, but must be at most {BUFFER}"
+    if padded:
+        message = f"with the padded width, {message}"
+    widest = (BUFFER - for_kernel) // per_column - padding
+    if widest < 1:
+        return Fault("input", f"{message}; no width fits this kernel")
+    return Fault("input", f"{message}; these parameters allow a width of at most {widest}", [*x.shape[:3], widest])
 
 
 @rule(f"`{FORMULA}` is at most {BUFFER}, with the unpadded width, {CONDITION}.", *KERNELS, "stride", "stride_h")
@@ -103,17 +166,29 @@ def buffer_fits(op: "Pooling", x: Input) -> Fault | None:
 
 @rule("The formula holds with the padded width too, unless `strict` is false.", "pad", "pad_w", level=Level.LIMIT)
 def padded_buffer_fits(op: "Pooling", x: Input) -> Fault | None:
-    return None if _buffer_fault(op, x, padded=False) else _buffer_fault(op, x, padded=True)
+    if _buffer_fault(op, x, padded=False):
+        return None  # `buffer_fits` reports that
+    return _buffer_fault(op, x, padded=True)
 
 
-@rule("`_h` and `_w` values win on their own axis; Caffe refuses a mix.", "stride", "pad", each=True, level=Level.NOTE)
+@rule(
+    "`_h` and `_w` values win on their own axis; Caffe refuses a mix.",
+    "stride",
+    "pad",
+    per_param=True,
+    level=Level.NOTE,
+)
 def mixed_spellings(op: "Pooling", x: Input, name: str) -> Fault | None:
-    own = [side for side in (f"{name}_h", f"{name}_w") if op.has(side)]
-    if not own or (len(own) == 2 and name not in op.model_fields_set):
+    trio = _trio_of(name)
+    one_sided = [own for own in (trio.height, trio.width) if op.has(own)]
+    if not one_sided:
         return None
-    height, width = (op.value(STRIDES if name == "stride" else PADS, side) for side in (H, W))
-    message = f"{listed(own, 'and')} and {name} give {height} on H and {width} on W, as _h and _w values win"
-    return Fault(name, f"{message}; Caffe takes only {name} alone or {name}_h with {name}_w")
+    if len(one_sided) == 2 and name not in op.model_fields_set:
+        return None
+    height = op.value(trio, "H")
+    width = op.value(trio, "W")
+    message = f"{listed(one_sided, 'and')} and {name} give {height} on H and {width} on W, as _h and _w values win"
+    return Fault(name, f"{message}; Caffe takes only {name} alone or {trio.height} with {trio.width}")
 
 
 def _optional(about: str, low: int, high: int = MAX_PARAMETER) -> Integers:
@@ -129,7 +204,9 @@ class Pooling(Operator):
     summary = "The maximum or average of each window of a float16 NCHW tensor, within the accelerator's limits."
     example = Example({"kernel_size": 2, "stride": 2}, (1, 1, 4, 4), "float16")
     reductions = (Reduction.MAX, Reduction.AVG)
-    rank, ranks, dtypes = 2, (4,), ("float16",)
+    rank = 2
+    ranks = (4,)
+    dtypes = ("float16",)
     roundings = (None, Rounding.FLOOR, Rounding.CEIL, Rounding.CEIL_KEEP)
     largest_window = Sliding(MAX_KERNEL, MAX_STRIDE)
     rules = (
@@ -159,73 +236,97 @@ class Pooling(Operator):
     global_pooling: Annotated[bool | int, Switch("Pool each whole plane.", boolean=True)] = False
     round_mode: Annotated[int, Switch("0 rounds the output's size up and 1 down.", names=("CEIL", "FLOOR"))] = 0
 
+    @property
+    def reduction(self) -> Reduction:
+        return Reduction.AVG if self.pool else Reduction.MAX
+
     def has(self, name: str) -> bool:
-        """Whether an optional parameter was given, even if it is broken."""
-        return self.__dict__.get(name, "broken") is not None
+        """Return whether an optional parameter was given, even if it has been discarded as broken."""
+        return self.if_usable(name, otherwise="broken") is not None
 
-    def ruling(self, names: tuple[str, ...], side: int) -> str:
-        return names[side] if self.has(names[side]) else names[0]
+    def ruling(self, trio: Trio, side: Side) -> str:
+        """Return the parameter that is in effect on an axis: the axis's own if that is given, or the one for both."""
+        own = trio.own(side)
+        return own if self.has(own) else trio.both
 
-    def value(self, names: tuple[str, ...], side: int) -> int:
-        value: int | None = getattr(self, self.ruling(names, side))
+    def value(self, trio: Trio, side: Side) -> int:
+        """Return the kernel, stride or pad on an axis."""
+        value: int | None = getattr(self, self.ruling(trio, side))
         if value is None:
-            raise Unusable(names[side])
+            raise Unusable(trio.own(side))  # `one_kernel_spelling` reports that
         return value
 
-    def governed(self, name: str) -> list[int]:
-        """The axes on which a stride or pad is in effect."""
-        return [side for side in (H, W) if self.ruling(STRIDES if name in STRIDES else PADS, side) == name]
+    def sides_ruled_by(self, stride_or_pad: str) -> list[Side]:
+        """Return the axes on which a parameter is in effect. With `stride_h` given, `stride` rules only W."""
+        trio = _trio_of(stride_or_pad)
+        return [side for side in SIDES if self.ruling(trio, side) == stride_or_pad]
 
-    def tightest_kernel(self, name: str) -> tuple[str, int]:
-        """The smallest usable kernel on the axes that a stride or pad governs."""
-        kernels = [self.ruling(KERNELS, side) for side in self.governed(name)]
-        sizes = {kernel: size for kernel in kernels if (size := self.__dict__.get(kernel))}
-        if not sizes:
-            raise Unusable(name)
-        return min(sizes.items(), key=lambda item: item[1])
+    def tightest_kernel(self, stride_or_pad: str) -> tuple[str, int]:
+        """Return the name and size of the smallest usable kernel on the axes that a parameter rules."""
+        kernels: dict[str, int] = {}
+        for side in self.sides_ruled_by(stride_or_pad):
+            name = self.ruling(KERNELS, side)
+            if kernel := self.if_usable(name):
+                kernels[name] = kernel
+        if not kernels:
+            raise Unusable(stride_or_pad)  # there is nothing to compare it with
+        return min(kernels.items(), key=lambda item: item[1])
 
     def exemption(self, x: Input) -> str | None:
-        """Why the document's condition for the kernel and buffer limits does not hold."""
-        if self.pool == 0:
+        """Return why the document's `CONDITION` for the limits on kernel and buffer does not hold, if it does not."""
+        if self.reduction is Reduction.MAX:
             return "the pooling is MAX"
         if self.global_pooling:
             return "the pooling is global"
-        if "shape" in x.__dict__ and (width := x.shape[3] + 2 * self.value(PADS, W)) <= self.value(KERNELS, W):
-            return f"the padded width {width} does not exceed the kernel's width {self.value(KERNELS, W)}"
+        if not x.has_shape:
+            return None
+        width = x.shape[3] + 2 * self.value(PADS, "W")
+        kernel = self.value(KERNELS, "W")
+        if width <= kernel:
+            return f"the padded width {width} does not exceed the kernel's width {kernel}"
         return None
 
     def windows(self, x: Input) -> Sequence[Windows]:
         if self.global_pooling:
-            return [Adaptive(1)] * 2
-        pads = self.value(PADS, H), self.value(PADS, W)
-        rounding = Rounding.FLOOR if self.round_mode else Rounding.CEIL if any(pads) else Rounding.CEIL_KEEP
+            return [Adaptive(1), Adaptive(1)]
+        pads = [self.value(PADS, side) for side in SIDES]
+        if self.round_mode:
+            rounding = Rounding.FLOOR
+        elif any(pads):  # as in Caffe, a last window past the input is dropped only if there is padding
+            rounding = Rounding.CEIL
+        else:
+            rounding = Rounding.CEIL_KEEP
         return [
             Sliding(self.value(KERNELS, side), self.value(STRIDES, side), 1, pad, pad, rounding)
-            for side, pad in zip((H, W), pads, strict=True)
+            for side, pad in zip(SIDES, pads, strict=True)
         ]
 
-    def options(self, x: Input) -> Json:
-        if self.pool:
-            return {"reduction": Reduction.AVG}
-        return {"empty_maximum": LOWEST_FLOAT16} if any(empty_window(axis) is not None for axis in x.axes) else {}
+    def options(self, x: Input) -> PlanOptions:
+        if self.reduction is Reduction.MAX and any(empty_window(axis) is not None for axis in x.axes):
+            return {"empty_maximum": LOWEST_FLOAT16}
+        return {}
 
     def empty_value(self, x: Input) -> float | None:
-        return 0 if self.pool else LOWEST_FLOAT16
+        return LOWEST_FLOAT16 if self.reduction is Reduction.MAX else 0
 
-    def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
-        side = H if kernels[0] < self.value(KERNELS, H) else W
+    def smaller_kernel(self, kernels: list[int]) -> tuple[str, object]:
+        height, width = kernels
+        side: Side = "H" if height < self.value(KERNELS, "H") else "W"
         name = self.ruling(KERNELS, side)
-        return name, min(kernels) if name == "kernel_size" else kernels[side - 1]
+        if name == KERNELS.both:
+            return name, min(height, width)
+        return name, height if side == "H" else width
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
         params: Json = {"pool": int(spec.reduction is Reduction.AVG)}
         if spec.rounding is None:
             return params | {"global_pooling": True}
-        for names, field in ((KERNELS, "kernel"), (STRIDES, "stride"), (PADS, "before")):
-            height, width = spec.each(field)
-            params |= {names[0]: height} if height == width else {names[H]: height, names[W]: width}
-        return params | {"round_mode": int(spec.rounding is Rounding.FLOOR)}
+        params |= KERNELS.spell(*spec.per_axis("kernel"))
+        params |= STRIDES.spell(*spec.per_axis("stride"))
+        params |= PADS.spell(*spec.per_axis("before"))
+        params["round_mode"] = int(spec.rounding is Rounding.FLOOR)
+        return params
 
 
 OPERATORS = [Pooling.named("ascend.Pooling")]

@@ -4,7 +4,6 @@ Nothing here was run through that converter.
 """
 
 import math
-from typing import Any
 
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.frameworks import onnx
@@ -16,24 +15,38 @@ from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.rules import Fault, Rule, gap, listed, rule, show
 
 PAGES = "https://www.hiascend.com/document/detail/zh/canncommercial/850/API/aolapi/atlasoxol_09_{:04}.html"
-# Its build is the one in which its ports can be run.
-ASCEND_ONNX = Framework("Ascend ONNX", "ascend.onnx", "", onnx.ONNX.build, wants_fixed_sizes=True)
+ASCEND_ONNX = Framework(
+    name="Ascend ONNX",
+    prefix="ascend.onnx",
+    source="",  # each operator has one of the `PAGES`
+    build=onnx.ONNX.build,  # the one in which its ports can be run
+    wants_fixed_sizes=True,
+    keywords_only=True,
+    needs_full_name=True,
+)
 OPSETS = range(8, 19)
-LONGEST_SIDE, WIDEST, LARGEST_PRIME_BATCH = 32768, 4096, 65534
+LONGEST_SIDE = 32768
+WIDEST = 4096
+LARGEST_PRIME_BATCH = 65534
 LARGEST_AREA = 255  # one page says 256
-HALF, HALF_OR_SINGLE = ("float16",), ("float16", "float32")
+HALF = ("float16",)
+HALF_OR_SINGLE = ("float16", "float32")
 
 
 def _left_out(*names: str) -> Rule:
-    @rule(f"These are not supported, so they keep their defaults: {', '.join(names)}.", *names, each=True)
+    """Return the rule that these attributes keep their defaults."""
+
+    @rule(f"These are not supported, so they keep their defaults: {', '.join(names)}.", *names, per_param=True)
     def not_supported(op: Operator, x: Input, name: str) -> Fault | None:
-        value, default = getattr(op, name), op.defaults()[name]
-        # Up to opset 18, an average does not even have that attribute.
-        if value == default or (name == "dilations" and max(value) == 1 and op.reductions[0] is not Reduction.AVG):
+        value = getattr(op, name)
+        default = op.defaults()[name]
+        if value == default:
             return None
-        return Fault(
-            name, f"{name} is {show(value)}, which Ascend's {op.name.split('.')[-1]} does not support", default
-        )
+        # Dilations of 1 do no harm, except that up to opset 18 an average does not even have the attribute.
+        if name == "dilations" and max(value) == 1 and op.reduction is not Reduction.AVG:
+            return None
+        node = op.name.rpartition(".")[2]
+        return Fault(name, f"{name} is {show(value)}, which Ascend's {node} does not support", default)
 
     return not_supported
 
@@ -43,25 +56,29 @@ def kernel_side(op: onnx.Pool, x: Input) -> Fault | None:
     if max(op.kernel_shape) <= LONGEST_SIDE:
         return None
     legal = [min(side, LONGEST_SIDE) for side in op.kernel_shape]
-    return Fault(
-        "kernel_shape", f"kernel_shape is {list(op.kernel_shape)}, but a side is at most {LONGEST_SIDE}", legal
-    )
+    message = f"kernel_shape is {list(op.kernel_shape)}, but a side is at most {LONGEST_SIDE}"
+    return Fault("kernel_shape", message, legal)
+
+
+def _is_probably_prime(number: int) -> bool:
+    """Apply Fermat's test. It takes a few other numbers for primes, and then refuses a batch that might pass."""
+    return all(pow(base, number - 1, number) == 1 for base in (2, 3, 5, 7))
 
 
 @rule(f"The input is at most {WIDEST} wide, and a batch size that is prime is at most {LARGEST_PRIME_BATCH}.")
 def input_within_limits(op: onnx.Pool, x: Input) -> Fault | None:
-    batch, width = x.shape[0], x.shape[-1]
+    batch = x.shape[0]
+    width = x.shape[-1]
     if width > WIDEST:
         return Fault("input", f"the input's width is {width}, but must be at most {WIDEST}", [*x.shape[:-1], WIDEST])
-    # Fermat's test is wrong for a few numbers, and then only refuses a batch that might pass.
-    if batch > LARGEST_PRIME_BATCH and all(pow(base, batch - 1, batch) == 1 for base in (2, 3, 5, 7)):
+    if batch > LARGEST_PRIME_BATCH and _is_probably_prime(batch):
         return Fault("input", f"the batch size {batch} is prime, so it must be at most {LARGEST_PRIME_BATCH}")
     return None
 
 
 @rule("`auto_pad` does not go with `pads`, and a maximum's VALID needs `ceil_mode` 0.", "auto_pad")
 def auto_pad_alone(op: onnx.Pool, x: Input) -> Fault | None:
-    if op.reductions[0] is not Reduction.MAX or op.auto_pad == "NOTSET":
+    if op.reduction is not Reduction.MAX or op.auto_pad == "NOTSET":
         return None
     if op.pads:
         return Fault("pads", f"pads is given, even if it is all 0, but auto_pad is '{op.auto_pad}'")
@@ -88,10 +105,16 @@ def auto_pad_in_doubt(op: onnx.Pool, x: Input) -> Fault | None:
 
 @gap(f"A stride over {MAX_STRIDE}, or a window of over {LARGEST_AREA} cells, falls back to the slow AI CPU.")
 def falls_back_to_ai_cpu(op: onnx.Pool, x: Input) -> Fault | None:
-    area, stride = math.prod(op.kernel_shape), max(op.strides or (1,))
-    causes = [f"a window of {area} cells, over {LARGEST_AREA},"] * (area > LARGEST_AREA)
-    causes += [f"a stride of {stride}, over {MAX_STRIDE},"] * (stride > MAX_STRIDE)
-    return Fault(None, f"with {listed(causes, 'and')} this node falls back to the slow AI CPU") if causes else None
+    area = math.prod(op.kernel_shape)
+    stride = max(op.strides or (1,))
+    causes = []
+    if area > LARGEST_AREA:
+        causes.append(f"a window of {area} cells, over {LARGEST_AREA},")
+    if stride > MAX_STRIDE:
+        causes.append(f"a stride of {stride}, over {MAX_STRIDE},")
+    if not causes:
+        return None
+    return Fault(None, f"with {listed(causes, 'and')} this node falls back to the slow AI CPU")
 
 
 @gap(f"Up to opset {OPSETS[-1]}, ONNX's formula keeps a last window that starts past the input.", "ceil_mode")
@@ -103,17 +126,23 @@ def last_window_in_doubt(op: onnx.Pool, x: Input) -> Fault | None:
 
 
 def _limited(
-    model: type[Operator], page: int, dtypes: tuple[str, ...], *rules: Rule, **settings: Any
+    model: type[Operator], node: str, page: int, dtypes: tuple[str, ...], limits: Rules = (), **settings: object
 ) -> type[Operator]:
-    example = model.example._replace(dtype=dtypes[-1])
-    settings |= {"framework": ASCEND_ONNX, "source": PAGES.format(page), "dtypes": dtypes}
-    settings["summary"] = model.summary.removesuffix(onnx.DROPS_NAN).strip()
-    own = [each for each in model.rules if each not in (onnx.axes_not_computed, onnx.runtime_needs_older_opset)]
-    return model.named(f"ascend.{model.name}", rules=(*own, *rules), example=example, **settings)
+    """Return an ONNX node as Ascend takes it: with ONNX's own rules, and with the `limits` of its page."""
+    not_for_ascend = (onnx.axes_not_computed, onnx.runtime_needs_older_opset)
+    onnx_rules = [rule for rule in model.rules if rule not in not_for_ascend]
+    return model.named(
+        f"ascend.onnx.{node}",
+        framework=ASCEND_ONNX,
+        source=PAGES.format(page),
+        example=model.example._replace(dtype=dtypes[-1]),
+        dtypes=dtypes,
+        rules=(*onnx_rules, *limits),
+        **settings,
+    )
 
 
-_ONNX = {model.name.removeprefix("onnx."): model for model in onnx.OPERATORS}
-_SLIDING: Rules = (
+_SLIDING_LIMITS: Rules = (
     kernel_side,
     input_within_limits,
     auto_pad_alone,
@@ -121,29 +150,42 @@ _SLIDING: Rules = (
     falls_back_to_ai_cpu,
     last_window_in_doubt,
 )
-_PLANES: dict[str, Any] = {"rank": 2, "ranks": (4,)}
-_LIMITS = _PLANES | {"largest_window": Sliding(MAX_KERNEL, MAX_STRIDE), "widest": WIDEST}
+_LARGEST_WINDOW = Sliding(MAX_KERNEL, MAX_STRIDE)
 
 OPERATORS = [
     _limited(
-        _ONNX["MaxPool"],
-        94,
-        HALF_OR_SINGLE,
-        _left_out("dilations", "storage_order", "return_indices"),
-        *_SLIDING,
-        **_LIMITS,
+        onnx.MaxPool,
+        "MaxPool",
+        page=94,
+        dtypes=HALF_OR_SINGLE,
+        limits=(_left_out("dilations", "storage_order", "return_indices"), *_SLIDING_LIMITS),
+        summary="The maximum of each window.",
+        rank=2,
+        ranks=(4,),
+        largest_window=_LARGEST_WINDOW,
+        widest=WIDEST,
     ),
     _limited(
-        _ONNX["AveragePool"],
-        22,
-        HALF_OR_SINGLE,
-        _left_out("dilations", "count_include_pad"),
-        no_same_lower,
-        *_SLIDING,
-        **_LIMITS,
+        onnx.AveragePool,
+        "AveragePool",
+        page=22,
+        dtypes=HALF_OR_SINGLE,
+        limits=(_left_out("dilations", "count_include_pad"), no_same_lower, *_SLIDING_LIMITS),
+        rank=2,
+        ranks=(4,),
+        largest_window=_LARGEST_WINDOW,
+        widest=WIDEST,
     ),
-    _limited(_ONNX["LpPool"], 88, HALF, _left_out("dilations", "ceil_mode"), no_same_lower, **_PLANES),
-    _limited(_ONNX["GlobalMaxPool"], 68, HALF),
-    _limited(_ONNX["GlobalAveragePool"], 66, HALF_OR_SINGLE, ranks=range(4, 9)),
-    _limited(_ONNX["MaxUnpool"], 96, HALF_OR_SINGLE),
+    _limited(
+        onnx.LpPool,
+        "LpPool",
+        page=88,
+        dtypes=HALF,
+        limits=(_left_out("dilations", "ceil_mode"), no_same_lower),
+        rank=2,
+        ranks=(4,),
+    ),
+    _limited(onnx.GlobalMaxPool, "GlobalMaxPool", page=68, dtypes=HALF, summary="The maximum of each whole plane."),
+    _limited(onnx.GlobalAveragePool, "GlobalAveragePool", page=66, dtypes=HALF_OR_SINGLE, ranks=range(4, 9)),
+    _limited(onnx.MaxUnpool, "MaxUnpool", page=96, dtypes=HALF_OR_SINGLE),
 ]

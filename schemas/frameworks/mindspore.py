@@ -6,8 +6,13 @@ from poolserve.kernels.dtypes import NUMPY_FLOATS, NUMPY_NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.torch_style import TorchStyle, padding_within_half_kernel
-from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
-from poolserve.schemas.operator.declaration import Framework, Rules, WindowSpec
+from poolserve.schemas.operator.common_rules import (
+    dtype_missing_on_cpu,
+    empty_batch_refused,
+    empty_window_value,
+    output_not_empty,
+)
+from poolserve.schemas.operator.declaration import Framework, OtherName, Rules, WindowSpec
 from poolserve.schemas.operator.geometry import Rounding, skips_last_cells
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Choice, Integers, Ints, Json, items
@@ -15,33 +20,53 @@ from poolserve.schemas.operator.rules import Cause, Fault, Rule, Unusable, gap, 
 
 DOCS = "https://www.mindspore.cn/docs/zh-CN/r2.4.1/api_python"
 MAX_POOL_3D = "https://mindspore.cn/docs/zh-CN/r2.0.0-alpha/api_python/nn/mindspore.nn.MaxPool3d.html"
-MINDSPORE = Framework("MindSpore", "mindspore", f"{DOCS}/nn/{{name}}.html", "MindSpore 2.10")
-PAD_OPTIONS = ("padding", "dilation", "return_indices", "ceil_mode")
+MINDSPORE = Framework(
+    name="MindSpore",
+    prefix="mindspore",
+    source=f"{DOCS}/nn/{{name}}.html",
+    build="MindSpore 2.10",
+    imported_as=(("ms", "mindspore"), ("P", "mindspore.ops"), ("mindspore.ops.operations", "mindspore.ops")),
+)
+PAD_OPTIONS = ("padding", "dilation", "return_indices", "ceil_mode")  # a maximum takes these only with pad_mode 'pad'
+AVERAGE_OPTIONS = ("padding", "ceil_mode", "count_include_pad", "divisor_override")
 PAD_MODES = ("valid", "same", "pad")
 PAD_MODE = "`valid` adds no padding, `same` adds enough for ceil(size / stride) windows, and `pad` adds `padding`."
 KERNEL_3D = f"{style.KERNEL} With `pad_mode`, it is 1 if left out."
 STRIDE_3D = f"{style.STRIDE} Left out, it is 1 with `pad_mode`, and `kernel_size` without."
+OPTIONAL_PAD_MODE = Choice(PAD_MODE, PAD_MODES, any_case=True, nullable=True)
 
 DataFormat = Annotated[str, Choice("Where the channels are. At rank 3, NHWC means (H, W, C).", ("NCHW", "NHWC"))]
 PositiveDivisor = Annotated[int | None, Integers(style.DIVISOR, 1, nullable=True)]
 
 
+def ops_function(name: str) -> OtherName:
+    """Return the name of a function in mindspore.ops that takes a layer's parameters in the same order."""
+    return OtherName(f"mindspore.ops.{name}", is_function=True)
+
+
 def not_exported(what: str) -> str:
+    """Return the message that MindSpore's exporter fails on something."""
     return f"{MINDSPORE.build} cannot export {what} to an ONNX model that works"
 
 
 def _needs_default(op: TorchStyle, name: str, because: str) -> Fault | None:
-    value, default = getattr(op, name), op.defaults()[name]
+    """Return a fault if a parameter does not have its default."""
+    value = getattr(op, name)
+    default = op.defaults()[name]
     if value == default:
         return None
     return Fault(name, f"{name} is {show(value)}, but must be {default} {because}", default, spoils=True)
 
 
 def _only_with_pad_mode(*names: str) -> Rule:
-    @rule(f"Unless `pad_mode` is 'pad', these keep their defaults: {', '.join(names)}.", *names, each=True)
+    """Return the rule that these parameters keep their defaults unless `pad_mode` is 'pad'."""
+
+    @rule(f"Unless `pad_mode` is 'pad', these keep their defaults: {', '.join(names)}.", *names, per_param=True)
     def needs_pad_mode(op: "Layer", x: Input, name: str) -> Fault | None:
+        if op.mode == "pad":
+            return None
         # An average's zero padding may be a list, but MindSpore compares a maximum's with the number 0.
-        if op.mode == "pad" or (op.reductions[0] is Reduction.AVG and not any(items(op.padding))):
+        if op.reduction is Reduction.AVG and not any(items(op.padding)):
             return None
         return _needs_default(op, name, f"with pad_mode '{op.mode}'; only pad_mode 'pad' takes it")
 
@@ -50,17 +75,16 @@ def _only_with_pad_mode(*names: str) -> Rule:
 
 @rule("NHWC does not go with `pad_mode` 'pad'.", "data_format", "pad_mode")
 def nhwc_without_pad_mode(op: "Layer", x: Input) -> Fault | None:
-    if op.given("data_format") == "NCHW" or op.mode != "pad":
+    if op.parameter("data_format") == "NCHW" or op.mode != "pad":
         return None
     return Fault("data_format", "data_format is 'NHWC', but pad_mode 'pad' takes only 'NCHW'", "NCHW")
 
 
-AVERAGE_OPTIONS = ("padding", "ceil_mode", "count_include_pad", "divisor_override")
-
-
-@rule(f"With NHWC, these keep their defaults: {', '.join(AVERAGE_OPTIONS)}.", *AVERAGE_OPTIONS, each=True)
+@rule(f"With NHWC, these keep their defaults: {', '.join(AVERAGE_OPTIONS)}.", *AVERAGE_OPTIONS, per_param=True)
 def nhwc_without_options(op: "AvgPool2d", x: Input, name: str) -> Fault | None:
-    return _needs_default(op, name, "with data_format 'NHWC'") if op.data_format == "NHWC" else None
+    if op.data_format != "NHWC":
+        return None
+    return _needs_default(op, name, "with data_format 'NHWC'")
 
 
 @gap("The document promises rank 2, but MindSpore 2.10 refuses it.")
@@ -77,22 +101,25 @@ def same_ignored(op: "AvgPool1d", x: Input) -> Fault | None:
     (axis,) = x.axes
     if axis.size - axis.kernel >= axis.stride or not axis.pad_after:
         return None
-    message = (
-        f"'same' gives {axis.out} cells as documented, but here MindSpore 2.10 fails or averages one unpadded window"
-    )
-    return Fault("pad_mode", message)
+    what_happens = "MindSpore 2.10 fails or averages one unpadded window"
+    return Fault("pad_mode", f"'same' gives {axis.out} cells as documented, but here {what_happens}")
 
 
 @rule("Without `pad_mode`, `kernel_size` is given.", "kernel_size", cause=Cause.TYPE)
 def kernel_without_pad_mode(op: "MaxPool3d", x: Input) -> Fault | None:
     if op.kernel_size is not None or op.pad_mode:
         return None
-    return Fault(
-        "kernel_size", "kernel_size is missing, and has no default without pad_mode: give an integer or a list"
-    )
+    message = "kernel_size is missing, and has no default without pad_mode: give an integer or a list"
+    return Fault("kernel_size", message)
 
 
-@rule("With `pad_mode`, these may be left out but are not None.", "kernel_size", "stride", each=True, cause=Cause.TYPE)
+@rule(
+    "With `pad_mode`, these may be left out but are not None.",
+    "kernel_size",
+    "stride",
+    per_param=True,
+    cause=Cause.TYPE,
+)
 def not_none_with_pad_mode(op: "MaxPool3d", x: Input, name: str) -> Fault | None:
     if not op.pad_mode or getattr(op, name) is not None or name not in op.model_fields_set:
         return None
@@ -104,14 +131,15 @@ def releases_differ(op: "MaxPool3d", x: Input) -> Fault | None:
     if op.pad_mode:
         return None
     refused = [name for name in PAD_OPTIONS if getattr(op, name) not in (op.defaults()[name], (0, 0, 0))]
-    differences = [f"refuses {listed(refused, 'and')} unless pad_mode is 'pad'"] if refused else []
+    differences = []
+    if refused:
+        differences.append(f"refuses {listed(refused, 'and')} unless pad_mode is 'pad'")
     if op.stride is None and max(op.per_axis("kernel_size")) > 1:
         differences.append("defaults the stride to 1, not to kernel_size")
     if not differences:
         return None
-    return Fault(
-        "pad_mode", f"without pad_mode this follows 2.0.0-alpha, but every release {' and '.join(differences)}"
-    )
+    message = f"without pad_mode this follows 2.0.0-alpha, but every release {' and '.join(differences)}"
+    return Fault("pad_mode", message)
 
 
 @rule("The source of a translation gives `stride` or `pad_mode`.", "stride", "pad_mode")
@@ -124,7 +152,7 @@ def stride_or_pad_mode(op: "MaxPool3d", x: Input) -> Fault | None:
 
 @gap("NHWC is for GPUs only.", "data_format")
 def nhwc_needs_gpu(op: "Layer", x: Input) -> Fault | None:
-    if op.given("data_format") != "NHWC":
+    if op.parameter("data_format") != "NHWC":
         return None
     return Fault("data_format", "MindSpore 2.10 takes NHWC only on a GPU; elsewhere, transpose to NCHW")
 
@@ -138,7 +166,7 @@ def negative_integers_lost(op: "MaxLayer", x: Input) -> Fault | None:
 
 @gap("On the CPU, a sliding average is only as precise as float32.")
 def float64_average_rounded(op: TorchStyle, x: Input) -> Fault | None:
-    if x.dtype != "float64" or op.reductions[0] is Reduction.MAX:
+    if x.dtype != "float64" or op.reduction is Reduction.MAX:
         return None
     return Fault("input", "on the CPU, MindSpore 2.10 averages float64 with only float32's precision")
 
@@ -161,14 +189,17 @@ class Layer(TorchStyle):
 
     @property
     def mode(self) -> str:
+        """`pad_mode` in lower case."""
         return self.pad_mode.lower()
 
     def rounding(self) -> Rounding:
         return Rounding.SAME_UPPER if self.mode == "same" else super().rounding()
 
     def dims(self, ndim: int) -> range:
-        last = ndim - (self.given("data_format") == "NHWC" and ndim > self.rank)
-        return range(last - self.rank, last)
+        has_channels = ndim > self.rank
+        if self.parameter("data_format") == "NHWC" and has_channels:
+            return range(ndim - 1 - self.rank, ndim - 1)
+        return super().dims(ndim)
 
     def export_obstacle(self, x: Input) -> str | None:
         if self.mode == "pad":
@@ -182,8 +213,8 @@ class Layer(TorchStyle):
         params = super().spell(spec) | {"data_format": "NHWC" if spec.channels_last else "NCHW"}
         if spec.rounding is Rounding.SAME_UPPER:
             return params | {"pad_mode": "same", "padding": 0}
-        padded = params["padding"] or params["dilation"] != 1 or params["ceil_mode"] or params["return_indices"]
-        return params | {"pad_mode": "pad" if padded else "valid"}
+        needs_pad = params["padding"] or params["dilation"] != 1 or params["ceil_mode"] or params["return_indices"]
+        return params | {"pad_mode": "pad" if needs_pad else "valid"}
 
 
 class MaxLayer(Layer):
@@ -197,13 +228,14 @@ class MaxLayer(Layer):
         empty_window_value,
         negative_integers_lost,
     )
+    build_rules = (dtype_missing_on_cpu, empty_batch_refused)
 
     dilation: style.Dilation = 1
     return_indices: style.ReturnIndices = False
     ceil_mode: style.CeilMode = False
 
     def finds_argmax(self) -> bool:
-        """Whether MindSpore runs its kernel that also finds indices, which differs from the plain one on the CPU."""
+        """Return whether MindSpore runs its kernel that also finds indices. On the CPU, that has its own quirks."""
         return self.mode == "pad" and (self.rank < 3 or self.dilation != 1 or self.return_indices)
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
@@ -229,7 +261,10 @@ class MaxPool2d(MaxLayer):
 
 
 class MaxPool3d(MaxLayer):
-    """Its document is of 2.0.0-alpha. Every release since has `pad_mode`, and giving that selects their signature."""
+    """A layer with two signatures. The document of 2.0.0-alpha has no `pad_mode`, and every release since has it.
+
+    A call that gives `pad_mode` is read as the releases read it, and any other as that document says.
+    """
 
     summary = "The maximum of each window. With `pad_mode` it is as in every release, and without as in 2.0.0-alpha."
     rules = (kernel_without_pad_mode, not_none_with_pad_mode, *MaxLayer.rules, releases_differ)
@@ -237,7 +272,7 @@ class MaxPool3d(MaxLayer):
 
     kernel_size: Annotated[Ints | None, _for_3d(KERNEL_3D, 1, nullable=True)] = None  # type: ignore[assignment]
     stride: Annotated[Ints | None, _for_3d(STRIDE_3D, 1, nullable=True)] = None  # type: ignore[assignment]
-    pad_mode: Annotated[str | None, Choice(PAD_MODE, PAD_MODES, True, nullable=True)] = None  # type: ignore[assignment]
+    pad_mode: Annotated[str | None, OPTIONAL_PAD_MODE] = None  # type: ignore[assignment]
     padding: Annotated[Ints, _for_3d(style.PADDING, 0)] = 0
     dilation: Annotated[Ints, _for_3d(style.DILATION, 1)] = 1
 
@@ -245,11 +280,11 @@ class MaxPool3d(MaxLayer):
     def mode(self) -> str:
         return (self.pad_mode or "pad").lower()
 
-    def per_axis(self, name: str, otherwise: Any = None) -> tuple[Any, ...]:
+    def per_axis(self, name: str, otherwise: object = None) -> tuple[Any, ...]:
         if name in ("kernel_size", "stride") and getattr(self, name) is None and self.pad_mode:
             return 1, 1, 1
         if name == "kernel_size" and self.kernel_size is None:
-            raise Unusable(name)
+            raise Unusable(name)  # `kernel_without_pad_mode` reports that
         return super().per_axis(name, otherwise)
 
 
@@ -262,15 +297,16 @@ class AvgLayer(Layer):
         output_not_empty,
         float64_average_rounded,
     )
+    build_rules = (empty_batch_refused,)
 
     ceil_mode: style.CeilMode = False
     count_include_pad: style.CountIncludePad = True
 
     def is_plain(self) -> bool:
-        """Whether MindSpore runs its TensorFlow-like kernel, which never counts padding."""
+        """Return whether MindSpore runs its TensorFlow-like kernel, which never counts padding."""
         defaults = self.defaults()
-        untouched = all(self.given(name) == defaults.get(name) for name in AVERAGE_OPTIONS)
-        return self.rank < 3 and self.mode != "pad" and untouched
+        has_defaults = all(self.parameter(name) == defaults.get(name) for name in AVERAGE_OPTIONS)
+        return self.rank < 3 and self.mode != "pad" and has_defaults
 
     def takes_empty_batch(self, x: Input) -> bool:
         return self.is_plain()

@@ -8,40 +8,52 @@ from poolserve.kernels.dtypes import FLOATS, NUMPY_FLOATS, NUMPY_NUMBERS
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.schemas.frameworks import mindspore, mindspore_sized, torch
 from poolserve.schemas.frameworks import torch_style as style
-from poolserve.schemas.frameworks.mindspore import DOCS, MINDSPORE, PAD_MODE, PAD_MODES
-from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
-from poolserve.schemas.operator.declaration import Roundings, Rules, WindowSpec
+from poolserve.schemas.frameworks.mindspore import DOCS, MINDSPORE, PAD_MODE, PAD_MODES, ops_function
+from poolserve.schemas.operator.common_rules import (
+    dtype_missing_on_cpu,
+    empty_batch_refused,
+    empty_window_value,
+    output_not_empty,
+)
+from poolserve.schemas.operator.declaration import Example, PlanOptions, Roundings, Rules, WindowSpec
 from poolserve.schemas.operator.geometry import Rounding, Sliding, Windows
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Choice, Flag, Integers, Ints, Json, items, like, per_axis
 from poolserve.schemas.operator.rules import Fault, gap, rule, show
 
 OPS = MINDSPORE._replace(source=f"{DOCS}/ops/{{name}}.html")
+# max_pool3d takes the last two in the opposite order.
+MAX_POOL_2D_ORDER = ("kernel_size", "stride", "padding", "dilation", "return_indices", "ceil_mode")
 ENDS = "Cells added at every end, or a list with those before and after each pooled axis."
 
 Size = Annotated[Ints, Integers(style.KERNEL, 1, lengths=style.one_each)]
 Step = Annotated[Ints, Integers(style.STRIDE, 1, lengths=style.one_each)]
+StepOrKernel = Annotated[Ints | None, Integers(style.STRIDE_OR_KERNEL, 1, lengths=style.one_each, nullable=True)]
+Padding = Annotated[Ints, Integers(style.PADDING, 0, lengths=style.one_each)]
+Dilation = Annotated[Ints, Integers(style.DILATION, 1, lengths=style.one_each)]
 Ends = Annotated[Ints, Integers(ENDS, 0, lengths=lambda rank: (2 * rank,))]
 ZeroOrDivisor = Annotated[int, Integers(f"{style.DIVISOR} 0 means none.", 0)]
 PadMode = Annotated[str, Choice(PAD_MODE, PAD_MODES, any_case=True)]
+ValidOrSame = Annotated[str, Choice("`same` pads for ceil(size / stride) windows.", ("valid", "same"), any_case=True)]
 Format3d = Annotated[str, Choice("The axes' order.", ("NCDHW",))]
 
 
 @rule("The two pads of an axis together are at most its kernel.")
 def pads_within_kernel(op: "Op", x: Input) -> Fault | None:
-    if all(sum(pair) <= kernel for pair, kernel in zip(op.pad_pairs(), op.per_axis("kernel_size"), strict=True)):
+    kernels = op.per_axis("kernel_size")
+    if all(sum(pair) <= kernel for pair, kernel in zip(op.pad_pairs(), kernels, strict=True)):
         return None
     name = op.own_name("padding")
-    found, kernels = f"{name} is {show(op.given(name))}", op.per_axis("kernel_size")
-    return Fault(name, f"{found}, but an axis's two pads may be at most its kernel together: {kernels}")
+    limit = f"an axis's two pads may be at most its kernel together: {kernels}"
+    return Fault(name, f"{name} is {show(op.parameter(name))}, but {limit}")
 
 
 @rule("Unless `pad_mode` is 'pad', there is no padding, and a maximum has no `ceil_mode`.", "pad_mode")
 def options_need_pad_mode(op: "Op", x: Input) -> Fault | None:
-    is_ceil = op.reductions[0] is Reduction.MAX and op.given("ceil_mode") is not None
-    if op.mode == "pad" or not (is_ceil or any(items(op.given("padding", 0)))):
+    has_ceil_mode = op.reduction is Reduction.MAX and op.parameter("ceil_mode") is not None
+    if op.mode == "pad" or not (has_ceil_mode or any(items(op.parameter("padding", 0)))):
         return None
-    name = "ceil_mode" if is_ceil else op.own_name("padding")
+    name = "ceil_mode" if has_ceil_mode else op.own_name("padding")
     return Fault("pad_mode", f"pad_mode is '{op.mode}', but only 'pad' takes {name}", "pad")
 
 
@@ -56,82 +68,110 @@ def norm_is_finite(op: torch.LPPool, x: Input) -> Fault | None:
 def small_integers_lost(op: "Op", x: Input) -> Fault | None:
     if x.dtype in FLOATS or (op.rank == 3 and x.dtype.startswith("uint")):
         return None
-    return Fault("input", f"on the CPU, MindSpore 2.10 gives {3 - op.rank} for a window whose integers are all smaller")
+    floor = 1 if op.rank == 2 else 0
+    return Fault("input", f"on the CPU, MindSpore 2.10 gives {floor} for a window whose integers are all smaller")
 
 
 class Op(style.TorchStyle):
-    """Read by torch's names for the parameters; `renamed` gives the operator's own."""
+    """An operator that the shared code reads by torch's names for the parameters. `renamed` maps those to its own."""
 
     framework = OPS
     in_menu = False
     renamed: ClassVar[Mapping[str, str]] = {}
     rules: ClassVar[Rules] = (pads_within_kernel, output_not_empty, empty_window_value)
+    build_rules = (empty_batch_refused,)
 
     @classmethod
-    def of_rank(cls, name: str, rank: int, **settings: Any) -> type["Op"]:
-        """Only batched input is taken."""
-        example = {cls.own_name(name): 2 for name in ("kernel_size", "stride")}
-        example |= dict.fromkeys(cls.parameters().keys() - cls.defaults().keys() - example.keys(), 0)
-        model = cls.at_rank(f"mindspore.ops.{name}", rank, ranks=(rank + 2,), **settings)
-        model.example = model.example._replace(params=example)
-        return model
+    def of_rank(cls, name: str, rank: int, **settings: object) -> type["Op"]:
+        """Return the operator with this name in mindspore.ops. Its input must have a batch axis."""
+        return cls.at_rank(f"mindspore.ops.{name}", rank, ranks=(rank + 2,), **settings)
+
+    @classmethod
+    def example_at(cls, rank: int) -> Example:
+        params = {cls.own_name(name): value for name, value in cls.example_params.items()}
+        return super().example_at(rank)._replace(params=params)
 
     @classmethod
     def own_name(cls, name: str) -> str:
+        """Return this operator's name for one of torch's parameters."""
         return cls.renamed.get(name, name)
 
     @property
     def mode(self) -> str:
-        return str(self.given("pad_mode", "pad")).lower()
+        """`pad_mode` in lower case. An operator without one pads as it is told."""
+        return str(self.parameter("pad_mode", "pad")).lower()
 
-    def given(self, name: str, otherwise: Any = None) -> Any:
-        return super().given(self.own_name(name), otherwise)
+    def parameter(self, name: str, otherwise: object = None) -> Any:
+        return super().parameter(self.own_name(name), otherwise)
 
     def pad_pairs(self) -> list[tuple[int, int]]:
-        pads = per_axis(self.given("padding", 0), self.rank)
-        return list(zip(pads, pads, strict=True) if len(pads) == self.rank else zip(pads[::2], pads[1::2], strict=True))
+        """Return the pads before and after each axis. In 2-D, (1, 2) means [(1, 1), (2, 2)], as does (1, 1, 2, 2)."""
+        pads = per_axis(self.parameter("padding", 0), self.rank)
+        if len(pads) == self.rank:
+            return [(pad, pad) for pad in pads]
+        return list(zip(pads[::2], pads[1::2], strict=True))
 
     def rounding(self) -> Rounding:
         return Rounding.SAME_UPPER if self.mode == "same" else super().rounding()
 
     def dims(self, ndim: int) -> range:
-        return range(1, ndim - 1) if self.given("data_format") == "NHWC" else super().dims(ndim)
+        if self.parameter("data_format") == "NHWC":
+            return range(1, ndim - 1)
+        return super().dims(ndim)
 
     def windows(self, x: Input) -> Sequence[Windows]:
-        taps = zip(self.per_axis("kernel_size"), self.per_axis("stride"), self.per_axis("dilation", 1), strict=True)
-        return [Sliding(*each, *pair, self.rounding()) for each, pair in zip(taps, self.pad_pairs(), strict=True)]
+        kernels = self.per_axis("kernel_size")
+        strides = self.per_axis("stride")
+        dilations = self.per_axis("dilation", 1)
+        return [
+            Sliding(kernel, stride, dilation, *pads, self.rounding())
+            for kernel, stride, dilation, pads in zip(kernels, strides, dilations, self.pad_pairs(), strict=True)
+        ]
 
     def takes_empty_batch(self, x: Input) -> bool:
-        return isinstance(self, Argmax) or self.name == "mindspore.ops.AvgPool"
+        return False
 
     def keeps_non_finite(self, x: Input) -> bool:
-        return self.reductions[0] is Reduction.AVG
+        return self.reduction is Reduction.AVG
 
-    def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
-        return self.own_name("kernel_size"), like(self.given("kernel_size"), kernels)
+    def smaller_kernel(self, kernels: list[int]) -> tuple[str, object]:
+        return self.own_name("kernel_size"), like(self.parameter("kernel_size"), kernels)
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
         params = super().spell(spec)
-        is_padded = params["padding"] or params["ceil_mode"]
-        params["pad_mode"] = "same" if spec.rounding is Rounding.SAME_UPPER else "pad" if is_padded else "valid"
+        if spec.rounding is Rounding.SAME_UPPER:
+            params["pad_mode"] = "same"
+        elif params["padding"] or params["ceil_mode"]:
+            params["pad_mode"] = "pad"
+        else:
+            params["pad_mode"] = "valid"
         if isinstance(params["padding"], list) and cls.reductions[0] is Reduction.AVG:
-            params["padding"] = [pad for pad in params["padding"] for _ in range(2)]
+            params["padding"] = []  # an average's list has both ends of each axis
+            for pad in spec.per_axis("before"):
+                params["padding"] += [pad, pad]
         return {cls.own_name(name): value for name, value in params.items() if value is not None}
 
 
 class Argmax(Op):
+    """A maximum that MindSpore runs with its kernel that also finds indices."""
+
     summary = "The maximum of each window."
     reductions = (Reduction.MAX,)
     dtypes = NUMPY_NUMBERS
     rules: ClassVar[Rules] = (*Op.rules, small_integers_lost)
 
+    def takes_empty_batch(self, x: Input) -> bool:
+        return True
+
 
 class MaxFunction(Argmax):
+    is_function = True
+
     kernel_size: Size
-    stride: Annotated[Ints | None, Integers(style.STRIDE_OR_KERNEL, 1, lengths=style.one_each, nullable=True)] = None
-    padding: Annotated[Ints, Integers(style.PADDING, 0, lengths=style.one_each)] = 0
-    dilation: Annotated[Ints, Integers(style.DILATION, 1, lengths=style.one_each)] = 1
+    stride: StepOrKernel = None
+    padding: Padding = 0
+    dilation: Dilation = 1
     ceil_mode: style.CeilMode = False
     return_indices: style.ReturnIndices = False
 
@@ -140,7 +180,7 @@ class ArgmaxPrimitive(Argmax):
     summary = "The maximum of each window, and its index."
     roundings: ClassVar[Roundings] = ()  # it always returns indices, so no port is written with it
 
-    def options(self, x: Input) -> Json:
+    def options(self, x: Input) -> PlanOptions:
         return {"indexing": self.indexing}
 
 
@@ -148,19 +188,20 @@ class MaxPoolWithArgmaxV2(ArgmaxPrimitive):
     renamed: ClassVar[Mapping[str, str]] = {"stride": "strides", "padding": "pads"}
 
     kernel_size: Size
-    strides: Annotated[Ints | None, Integers(style.STRIDE_OR_KERNEL, 1, lengths=style.one_each, nullable=True)] = None
-    pads: Annotated[Ints, Integers(style.PADDING, 0, lengths=style.one_each)] = 0
-    dilation: Annotated[Ints, Integers(style.DILATION, 1, lengths=style.one_each)] = 1
+    strides: StepOrKernel = None
+    pads: Padding = 0
+    dilation: Dilation = 1
     ceil_mode: style.CeilMode = False
 
 
 class MaxPool3DWithArgmax(ArgmaxPrimitive):
     renamed: ClassVar[Mapping[str, str]] = {"kernel_size": "ksize", "stride": "strides", "padding": "pads"}
+    example_params: ClassVar[Json] = {"kernel_size": 2, "stride": 2, "padding": 0}
 
     ksize: Size
     strides: Step
-    pads: Annotated[Ints, Integers(style.PADDING, 0, lengths=style.one_each)]
-    dilation: Annotated[Ints, Integers(style.DILATION, 1, lengths=style.one_each)] = 1
+    pads: Padding
+    dilation: Dilation = 1
     ceil_mode: style.CeilMode = False
     data_format: Format3d = "NCDHW"
 
@@ -172,14 +213,18 @@ class Average(Op):
 
 
 class AvgFunction1d(Average):
+    is_function = True
+
     kernel_size: Annotated[int, Integers(style.KERNEL, 1)] = 1
     stride: Annotated[int, Integers(style.STRIDE, 1)] = 1
-    padding: Annotated[Ints, Integers(style.PADDING, 0, lengths=style.one_each)] = 0
+    padding: Padding = 0
     ceil_mode: style.CeilMode = False
     count_include_pad: style.CountIncludePad = True
 
 
 class AvgFunction(Average):
+    is_function = True
+
     kernel_size: Size = 1
     stride: Step = 1
     padding: Ends = 0
@@ -199,11 +244,24 @@ class Primitive(Op):
 class Primitive2d(Primitive):
     rules = (output_not_empty, mindspore.nhwc_needs_gpu, mindspore.float64_average_rounded)
 
-    pad_mode: Annotated[str, Choice("`same` pads for ceil(size / stride) windows.", PAD_MODES[:2], True)] = "valid"
+    pad_mode: ValidOrSame = "valid"
     data_format: mindspore.DataFormat = "NCHW"
 
     def divisor(self) -> Divisor | int:
         return Divisor.REAL
+
+
+class MaxPool(Primitive2d):
+    summary = Argmax.summary
+    reductions = (Reduction.MAX,)
+
+
+class AvgPool(Primitive2d):
+    summary = Average.summary
+    reductions = (Reduction.AVG,)
+
+    def takes_empty_batch(self, x: Input) -> bool:
+        return True
 
 
 class MaxPool3D(Primitive):
@@ -219,6 +277,7 @@ class MaxPool3D(Primitive):
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
+        # Unless `pad_mode` is 'pad', even `ceil_mode=False` is refused.
         return {name: value for name, value in super().spell(spec).items() if value is not False}
 
 
@@ -238,11 +297,11 @@ class AdaptiveMaxPool2D(mindspore_sized.AdaptiveAvgPool):
     in_menu = False
     example_params: ClassVar[Json] = {"output_size": [2, 2]}
     reductions = (Reduction.MAX,)
-    roundings = ()
+    roundings = ()  # it always returns indices, so no port is written with it
 
     output_size: Annotated[tuple[int, ...], Integers(style.OUTPUT_SIZE, 1, lengths=style.one_each, scalar=False)]
 
-    def options(self, x: Input) -> Json:
+    def options(self, x: Input) -> PlanOptions:
         return {"indexing": self.indexing}
 
 
@@ -250,8 +309,10 @@ class LPPool(torch.LPPool):
     summary = f"{torch.LPPool.summary} MindSpore's CPU build gives 0 for a window that holds NaN."
     framework = MINDSPORE
     in_menu = False
-    dtypes, uncomputed_dtypes = NUMPY_FLOATS, ()
+    dtypes = NUMPY_FLOATS
+    uncomputed_dtypes = ()
     rules = (*torch.LPPool.rules, norm_is_finite, mindspore.float64_average_rounded)
+    build_rules = (dtype_missing_on_cpu, empty_batch_refused)
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
         return NUMPY_FLOATS
@@ -269,18 +330,18 @@ class LPPool1d(LPPool):
 
 
 OPERATORS: list[type[style.TorchStyle]] = [
-    MaxFunction.of_rank("max_pool2d", 2),
+    MaxFunction.of_rank("max_pool2d", 2, argument_order=MAX_POOL_2D_ORDER),
     MaxFunction.of_rank("max_pool3d", 3),
     AvgFunction1d.of_rank("avg_pool1d", 1),
     AvgFunction.of_rank("avg_pool2d", 2),
     AvgFunction.of_rank("avg_pool3d", 3),
-    Primitive2d.of_rank("MaxPool", 2, reductions=(Reduction.MAX,), summary=Argmax.summary),
-    Primitive2d.of_rank("AvgPool", 2, reductions=(Reduction.AVG,), summary=Average.summary),
+    MaxPool.of_rank("MaxPool", 2),
+    AvgPool.of_rank("AvgPool", 2),
     MaxPool3D.of_rank("MaxPool3D", 3),
     AvgPool3D.of_rank("AvgPool3D", 3),
     MaxPoolWithArgmaxV2.of_rank("MaxPoolWithArgmaxV2", 2),
     MaxPool3DWithArgmax.of_rank("MaxPool3DWithArgmax", 3),
     AdaptiveMaxPool2D.at_rank("mindspore.ops.AdaptiveMaxPool2D", 2),
-    LPPool1d.at_rank("mindspore.nn.LPPool1d", 1),
-    LPPool.at_rank("mindspore.nn.LPPool2d", 2, ranks=(4,)),
+    LPPool1d.at_rank("mindspore.nn.LPPool1d", 1, other_names=(ops_function("lp_pool1d"),)),
+    LPPool.at_rank("mindspore.nn.LPPool2d", 2, other_names=(ops_function("lp_pool2d"),), ranks=(4,)),
 ]

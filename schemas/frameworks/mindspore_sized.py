@@ -7,7 +7,9 @@ import numpy as np
 from poolserve.kernels.dtypes import NUMPY_NUMBERS
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.frameworks import torch_style as style
-from poolserve.schemas.frameworks.mindspore import MINDSPORE, not_exported
+from poolserve.schemas.frameworks.mindspore import MINDSPORE, not_exported, ops_function
+from poolserve.schemas.operator.common_rules import empty_batch_refused
+from poolserve.schemas.operator.declaration import OtherName
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Integers, Ints
 from poolserve.schemas.operator.rules import Fault, rule
@@ -27,12 +29,13 @@ def output_size_divides_input(op: "Adaptive1d", x: Input) -> Fault | None:
 
 class Sized(style.TorchStyle):
     framework = MINDSPORE
+    build_rules = (empty_batch_refused,)
 
     def takes_empty_batch(self, x: Input) -> bool:
-        return self.name.endswith(("AdaptiveAvgPool1d", "AdaptiveMaxPool2d"))
+        return False
 
     def keeps_non_finite(self, x: Input) -> bool:
-        return self.reductions[0] is not Reduction.MAX
+        return self.reduction is not Reduction.MAX
 
     def export_obstacle(self, x: Input) -> str | None:
         return not_exported(self.name)
@@ -51,6 +54,9 @@ class Adaptive1d(Sized, style.AdaptiveStyle):
 class AdaptiveAvgPool1d(Adaptive1d):
     reductions = (Reduction.AVG,)
 
+    def takes_empty_batch(self, x: Input) -> bool:
+        return True
+
 
 class AdaptiveMaxPool1d(Adaptive1d):
     reductions = (Reduction.MAX,)
@@ -62,13 +68,18 @@ class AdaptiveAvgPool(Sized, style.AdaptiveStyle):
     output_size: OutputSizes
 
 
-class AdaptiveMaxPool2d(AdaptiveAvgPool):
+class AdaptiveMaxPool(AdaptiveAvgPool):
     reductions = (Reduction.MAX,)
 
     return_indices: style.ReturnIndices = False
 
 
-class AdaptiveMaxPool3d(AdaptiveMaxPool2d):
+class AdaptiveMaxPool2d(AdaptiveMaxPool):
+    def takes_empty_batch(self, x: Input) -> bool:
+        return True
+
+
+class AdaptiveMaxPool3d(AdaptiveMaxPool):
     dtypes = NUMPY_NUMBERS
     indexing = Indexing(np.dtype(np.int32))
 
@@ -81,12 +92,31 @@ class MaxUnpool(Sized, style.UnpoolStyle):
     output_size: Annotated[tuple[int, ...] | None, style.unpooled_size(lambda rank: range(rank, rank + 3))] = None
 
 
-OPERATORS: list[type[style.TorchStyle]] = [
-    AdaptiveAvgPool1d.at_rank("mindspore.nn.AdaptiveAvgPool1d", 1, ranks=(3,)),
-    AdaptiveAvgPool.at_rank("mindspore.nn.AdaptiveAvgPool2d", 2),
-    AdaptiveAvgPool.at_rank("mindspore.nn.AdaptiveAvgPool3d", 3, uncomputed_dtypes=style.SIGNED_AND_BYTES),
-    AdaptiveMaxPool1d.at_rank("mindspore.nn.AdaptiveMaxPool1d", 1, ranks=(3,)),
-    AdaptiveMaxPool2d.at_rank("mindspore.nn.AdaptiveMaxPool2d", 2),
-    AdaptiveMaxPool3d.at_rank("mindspore.nn.AdaptiveMaxPool3d", 3),
-    *(MaxUnpool.at_rank(f"mindspore.nn.MaxUnpool{rank}d", rank) for rank in (1, 2, 3)),
+def _layer(
+    model: type[Sized], name: str, rank: int, function: str, primitive: str | None = None, **settings: object
+) -> type[Sized]:
+    """Return a layer of mindspore.nn. A function of mindspore.ops does the same, and so may a primitive."""
+    other_names = [ops_function(function)]
+    if primitive:
+        other_names.append(OtherName(f"mindspore.ops.{primitive}"))
+    return model.at_rank(f"mindspore.nn.{name}", rank, other_names=tuple(other_names), **settings)
+
+
+OPERATORS = [
+    _layer(AdaptiveAvgPool1d, "AdaptiveAvgPool1d", 1, "adaptive_avg_pool1d", ranks=(3,)),
+    _layer(AdaptiveAvgPool, "AdaptiveAvgPool2d", 2, "adaptive_avg_pool2d", primitive="AdaptiveAvgPool2D"),
+    _layer(
+        AdaptiveAvgPool,
+        "AdaptiveAvgPool3d",
+        3,
+        "adaptive_avg_pool3d",
+        primitive="AdaptiveAvgPool3D",
+        uncomputed_dtypes=style.SIGNED_AND_BYTES,
+    ),
+    _layer(AdaptiveMaxPool1d, "AdaptiveMaxPool1d", 1, "adaptive_max_pool1d", ranks=(3,)),
+    _layer(AdaptiveMaxPool2d, "AdaptiveMaxPool2d", 2, "adaptive_max_pool2d"),
+    _layer(AdaptiveMaxPool3d, "AdaptiveMaxPool3d", 3, "adaptive_max_pool3d"),
+    _layer(MaxUnpool, "MaxUnpool1d", 1, "max_unpool1d"),
+    _layer(MaxUnpool, "MaxUnpool2d", 2, "max_unpool2d"),
+    _layer(MaxUnpool, "MaxUnpool3d", 3, "max_unpool3d"),
 ]

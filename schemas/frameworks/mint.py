@@ -1,4 +1,4 @@
-"""The pooling functions of mindspore.mint, which are documented for Ascend only."""
+"""The pooling functions and layers of mindspore.mint, which are documented for Ascend only."""
 
 import math
 from typing import Annotated
@@ -12,12 +12,12 @@ from poolserve.schemas.frameworks import torch_style as style
 from poolserve.schemas.frameworks.mindspore import DOCS
 from poolserve.schemas.frameworks.torch_style import TorchStyle, divisor_not_zero, padding_within_half_kernel
 from poolserve.schemas.operator.common_rules import output_not_empty
-from poolserve.schemas.operator.declaration import Framework
+from poolserve.schemas.operator.declaration import Framework, OtherName, PlanOptions
 from poolserve.schemas.operator.inputs import Input
-from poolserve.schemas.operator.parameters import Flag, Integers, Ints, Json
+from poolserve.schemas.operator.parameters import Flag, Integers, Ints
 from poolserve.schemas.operator.rules import Fault, Level, rule
 
-MINT = Framework("MindSpore", "mint", f"{DOCS}/mint/{{name}}.html", "MindSpore 2.10")
+MINT = Framework(name="MindSpore", prefix="mint", source=f"{DOCS}/mint/{{name}}.html", build="MindSpore 2.10")
 
 
 @rule("With int32 indices, a plane has at most 2**31 cells.", "return_indices")
@@ -29,7 +29,9 @@ def plane_fits_indices(op: "MaxPool2d", x: Input) -> Fault | None:
 
 @rule("Atlas hardware computes float32 input in float16.", "atlas_precision", level=Level.NOTE)
 def atlas_rounds_to_float16(op: "AvgPool2d", x: Input) -> Fault | None:
-    if op.atlas_precision or x.__dict__.get("dtype", "float32") != "float32":
+    if op.atlas_precision:
+        return None
+    if x.exists and x.dtype != "float32":  # without an input, the note may well apply
         return None
     message = "Atlas hardware rounds float32 input to float16; this keeps full precision unless atlas_precision is true"
     return Fault("atlas_precision", message)
@@ -77,37 +79,49 @@ class AvgPool2d(TorchStyle):
     divisor_override: style.DivisorOverride = None
     atlas_precision: Annotated[bool, Flag("poolserve's own: round float32 input to float16 first.")] = False
 
-    def options(self, x: Input) -> Json:
-        return super().options(x) | {"through_float16": self.atlas_precision and x.dtype == "float32"}
+    def options(self, x: Input) -> PlanOptions:
+        options = super().options(x)
+        options["through_float16"] = self.atlas_precision and x.dtype == "float32"
+        return options
 
 
 class MaxPoolLayer(MaxPool2d):
     in_menu = False
+    argument_order = ("kernel_size", "stride", "padding", "dilation", "return_indices", "ceil_mode")
 
     kernel_size: style.Kernel = 1
 
 
-def _like_torch(model: type[TorchStyle], name: str, rank: int) -> type[TorchStyle]:
-    """These have torch's parameters and arithmetic."""
-    settings = {
-        "framework": MINT,
-        "in_menu": False,
-        "rules": (*model.rules, ascend_only),
-        "dtypes": NUMPY_FLOATS,
-        "uncomputed_dtypes": (),
-    }
-    return model.at_rank(f"mindspore.mint.nn.{name}{rank}d", rank, source=f"{DOCS}/mindspore.mint.html", **settings)
+def _like_torch(model: type[TorchStyle], layer: str, function: str, rank: int) -> type[TorchStyle]:
+    """Return a layer that has torch's parameters and arithmetic. It is also a function."""
+    return model.at_rank(
+        f"mindspore.mint.nn.{layer}{rank}d",
+        rank,
+        framework=MINT,
+        source=f"{DOCS}/mindspore.mint.html",
+        in_menu=False,
+        other_names=(OtherName(f"mindspore.mint.nn.functional.{function}{rank}d", is_function=True),),
+        rules=(*model.rules, ascend_only),
+        dtypes=NUMPY_FLOATS,
+        uncomputed_dtypes=(),
+    )
 
 
 OPERATORS = [
-    MaxPool2d.at_rank("mindspore.mint.nn.functional.max_pool2d", 2, ranks=(4,)),
-    AvgPool2d.at_rank("mindspore.mint.nn.functional.avg_pool2d", 2),
-    MaxPoolLayer.at_rank("mindspore.mint.nn.MaxPool2d", 2, ranks=(3, 4)),
-    _like_torch(torch.AvgPool1d, "AvgPool", 1),
-    _like_torch(torch.AvgPool, "AvgPool", 3),
-    _like_torch(torch.AdaptiveAvgPool1d, "AdaptiveAvgPool", 1),
-    *(_like_torch(torch.AdaptiveAvgPool, "AdaptiveAvgPool", rank) for rank in (2, 3)),
-    _like_torch(torch.AdaptiveMaxPool1d, "AdaptiveMaxPool", 1),
-    _like_torch(torch.AdaptiveMaxPool, "AdaptiveMaxPool", 2),
-    _like_torch(torch.MaxUnpool, "MaxUnpool", 2),
+    MaxPool2d.at_rank("mindspore.mint.nn.functional.max_pool2d", 2, is_function=True, ranks=(4,)),
+    AvgPool2d.at_rank(
+        "mindspore.mint.nn.functional.avg_pool2d",
+        2,
+        is_function=True,
+        other_names=(OtherName("mindspore.mint.nn.AvgPool2d"),),
+    ),
+    MaxPoolLayer.at_rank("mindspore.mint.nn.MaxPool2d", 2),
+    _like_torch(torch.AvgPool1d, "AvgPool", "avg_pool", 1),
+    _like_torch(torch.AvgPool, "AvgPool", "avg_pool", 3),
+    _like_torch(torch.AdaptiveAvgPool1d, "AdaptiveAvgPool", "adaptive_avg_pool", 1),
+    _like_torch(torch.AdaptiveAvgPool, "AdaptiveAvgPool", "adaptive_avg_pool", 2),
+    _like_torch(torch.AdaptiveAvgPool, "AdaptiveAvgPool", "adaptive_avg_pool", 3),
+    _like_torch(torch.AdaptiveMaxPool1d, "AdaptiveMaxPool", "adaptive_max_pool", 1),
+    _like_torch(torch.AdaptiveMaxPool, "AdaptiveMaxPool", "adaptive_max_pool", 2),
+    _like_torch(torch.MaxUnpool, "MaxUnpool", "max_unpool", 2),
 ]

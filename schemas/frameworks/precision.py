@@ -10,18 +10,15 @@ from poolserve.schemas.operator.rules import Fault, gap
 
 @gap("On the CPU, an average of 16-bit floats is summed in 16 bits.")
 def narrow_sum(op: Operator, x: Input) -> Fault | None:
-    reduction = op.options(x).get("reduction", op.reductions[0])
-    if reduction is not Reduction.AVG or x.dtype not in ("float16", "bfloat16"):
+    if op.reduction is not Reduction.AVG or x.dtype not in ("float16", "bfloat16"):
         return None
-    if op.framework.prefix == "torch" and all(axis.out == 1 for axis in x.axes):
-        return None  # torch takes a mean instead
     effect = "so a large sum overflows or stops growing"
     return Fault("input", f"on the CPU, {op.framework.build} sums in {x.dtype}, {effect}; cast to float32 first")
 
 
 @gap("The powers of a float16 norm are taken in float16.", "norm_type")
 def narrow_powers(op: Operator, x: Input) -> Fault | None:
-    power = float(op.given("norm_type"))
+    power = float(op.parameter("norm_type"))
     if x.dtype != "float16" or power == 1 or math.isinf(power):
         return None
     effect = "where they overflow or underflow although the norm would fit"

@@ -1,6 +1,7 @@
-"""torch.nn's pooling layers, as torch 2.13 has them."""
+"""torch.nn's pooling layers and their functions, as torch 2.13 has them."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, ClassVar
 
 from poolserve.kernels.dtypes import FLOATS, NUMBERS
@@ -13,15 +14,23 @@ from poolserve.schemas.frameworks.torch_style import (
     divisor_not_zero,
     padding_within_half_kernel,
 )
-from poolserve.schemas.operator.common_rules import INTEGERS, empty_window_value, output_not_empty
-from poolserve.schemas.operator.declaration import Framework, Rules
+from poolserve.schemas.operator.common_rules import INTEGERS, dtype_missing_on_cpu, empty_window_value, output_not_empty
+from poolserve.schemas.operator.declaration import Framework, OtherName, PlanOptions, Rules
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Integers, Ints, Json, Number
 from poolserve.schemas.operator.rules import Fault, rule, show
 
-DOCS = "https://docs.pytorch.org/docs/stable/generated/{name}.html"
-TORCH = Framework("PyTorch", "torch", DOCS, "torch 2.13", "RuntimeError", "RuntimeError")
-
+TORCH = Framework(
+    name="PyTorch",
+    prefix="torch",
+    source="https://docs.pytorch.org/docs/stable/generated/{name}.html",
+    build="torch 2.13",
+    value_error="RuntimeError",
+    dtype_error="RuntimeError",
+    imported_as=(("F", "torch.nn.functional"),),
+)
+# The function takes the last two in the opposite order to the layer.
+MAX_POOL_FUNCTION_ORDER = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
 
 # To torch, an empty list is another way to leave the stride out.
 Stride = Annotated[Ints | None, Integers(style.STRIDE_OR_KERNEL, 1, lengths=lambda rank: (0, 1, rank), nullable=True)]
@@ -33,9 +42,10 @@ OutputSizes = Annotated[
 
 @rule("`kernel_size` is at most the unpadded input's size.", "kernel_size")
 def kernel_within_input(op: TorchStyle, x: Input) -> Fault | None:
-    if math.isinf(float(op.given("norm_type", 1))):
+    if math.isinf(float(op.parameter("norm_type", 1))):
         return None  # torch computes that norm as a maximum, which has no such limit
-    sizes, kernels = x.sizes, op.per_axis("kernel_size")
+    sizes = x.sizes
+    kernels = op.per_axis("kernel_size")
     legal = list(map(min, kernels, sizes))
     if tuple(legal) == kernels:
         return None
@@ -51,6 +61,14 @@ def norm_type_range(op: "LPPool", x: Input) -> Fault | None:
     return Fault("norm_type", message, spoils=True)
 
 
+def _narrow_sum_unless_global(op: TorchStyle, x: Input) -> Fault | None:
+    """Apply `narrow_sum`, except to a single window, for which torch takes a mean with a wide sum."""
+    fault = narrow_sum.check(op, x)
+    if fault is None or all(axis.out == 1 for axis in x.axes):
+        return None
+    return fault
+
+
 class Torch(TorchStyle):
     framework = TORCH
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
@@ -61,6 +79,7 @@ class MaxPool(Torch):
     reductions = (Reduction.MAX,)
     dtypes = NUMBERS
     rules = (padding_within_half_kernel, output_not_empty, empty_window_value)
+    build_rules = (dtype_missing_on_cpu,)
 
     kernel_size: style.Kernel
     stride: Stride = None
@@ -70,7 +89,9 @@ class MaxPool(Torch):
     ceil_mode: style.CeilMode = False
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
-        return (*FLOATS, *(() if self.rank == 1 and not self.return_indices else SIGNED_AND_BYTES))
+        if self.rank == 1 and not self.return_indices:
+            return FLOATS
+        return FLOATS + SIGNED_AND_BYTES
 
     def empty_value(self, x: Input) -> float | None:
         return -math.inf if x.dtype in FLOATS else None
@@ -97,6 +118,7 @@ class AvgPool(AvgPool1d):
 
 class AvgPool3d(AvgPool):
     rules = (*AvgPool.rules, kernel_within_input)
+    build_rules = (dtype_missing_on_cpu,)
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
         return "float32", "float64", "int64"
@@ -107,6 +129,7 @@ class LPPool(Torch):
     reductions = (Reduction.LP,)
     uncomputed_dtypes = INTEGERS
     rules: ClassVar[Rules] = (norm_type_range, output_not_empty, narrow_powers)
+    build_rules: ClassVar[Rules] = (dtype_missing_on_cpu,)
     example_params: ClassVar[Json] = {"norm_type": 2, "kernel_size": 2}
 
     norm_type: Annotated[float | str, Number("The power p. Infinite, it takes the largest or smallest absolute value.")]
@@ -114,17 +137,21 @@ class LPPool(Torch):
     stride: Stride = None
     ceil_mode: style.CeilMode = False
 
-    def options(self, x: Input) -> Json:
+    def options(self, x: Input) -> PlanOptions:
         power = float(self.norm_type)
         return {"norm": Norm(power, absolute=math.isinf(power), rescale=math.isfinite(power))}
 
     def cpu_dtypes(self, x: Input) -> tuple[str, ...]:
         if math.isinf(float(self.norm_type)):  # torch computes that norm as a maximum
-            return (*FLOATS, *(() if self.rank == 1 else SIGNED_AND_BYTES))
-        return ("float32", "float64", *INTEGERS) if self.rank == 3 else super().cpu_dtypes(x)
+            return FLOATS if self.rank == 1 else FLOATS + SIGNED_AND_BYTES
+        if self.rank == 3:
+            return "float32", "float64", *INTEGERS
+        return super().cpu_dtypes(x)
 
     def output_dtype(self, x: Input) -> str:
-        return "float32" if x.dtype in INTEGERS and math.isfinite(float(self.norm_type)) else x.dtype
+        if x.dtype in INTEGERS and math.isfinite(float(self.norm_type)):
+            return "float32"
+        return x.dtype
 
 
 class LPPool3d(LPPool):
@@ -147,7 +174,7 @@ class AdaptiveAvgPool(AdaptiveAvgPool1d):
 
 
 class AdaptiveAvgPool3d(AdaptiveAvgPool):
-    rules = (narrow_sum,)
+    rules = (replace(narrow_sum, check=_narrow_sum_unless_global),)
 
 
 class AdaptiveMaxPool1d(AdaptiveAvgPool1d):
@@ -164,15 +191,23 @@ class MaxUnpool(Torch, style.UnpoolStyle):
     pass
 
 
-def _family(name: str, *by_rank: type[Torch]) -> list[type[Torch]]:
-    return [model.at_rank(f"torch.nn.{name}{rank}d", rank) for rank, model in enumerate(by_rank, 1)]
+def _family(
+    layer: str, function: str, models: list[type[Torch]], function_order: tuple[str, ...] | None = None
+) -> list[type[Torch]]:
+    """Return the layers with one, two and three pooled axes, from a model for each. Each is also a function."""
+    operators = []
+    for rank, model in enumerate(models, 1):
+        function_name = f"torch.nn.functional.{function}{rank}d"
+        as_function = OtherName(function_name, is_function=True, argument_order=function_order)
+        operators.append(model.at_rank(f"torch.nn.{layer}{rank}d", rank, other_names=(as_function,)))
+    return operators
 
 
 OPERATORS = [
-    *_family("MaxPool", MaxPool, MaxPool, MaxPool),
-    *_family("AvgPool", AvgPool1d, AvgPool, AvgPool3d),
-    *_family("AdaptiveAvgPool", AdaptiveAvgPool1d, AdaptiveAvgPool, AdaptiveAvgPool3d),
-    *_family("AdaptiveMaxPool", AdaptiveMaxPool1d, AdaptiveMaxPool, AdaptiveMaxPool),
-    *_family("LPPool", LPPool1d, LPPool, LPPool3d),
-    *_family("MaxUnpool", MaxUnpool, MaxUnpool, MaxUnpool),
+    *_family("MaxPool", "max_pool", [MaxPool, MaxPool, MaxPool], MAX_POOL_FUNCTION_ORDER),
+    *_family("AvgPool", "avg_pool", [AvgPool1d, AvgPool, AvgPool3d]),
+    *_family("AdaptiveAvgPool", "adaptive_avg_pool", [AdaptiveAvgPool1d, AdaptiveAvgPool, AdaptiveAvgPool3d]),
+    *_family("AdaptiveMaxPool", "adaptive_max_pool", [AdaptiveMaxPool1d, AdaptiveMaxPool, AdaptiveMaxPool]),
+    *_family("LPPool", "lp_pool", [LPPool1d, LPPool, LPPool3d]),
+    *_family("MaxUnpool", "max_unpool", [MaxUnpool, MaxUnpool, MaxUnpool]),
 ]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from poolserve.kernels.plan import MAX_PARAMETER, Divisor, Indexing, Reduction
 from poolserve.schemas.operator.common_rules import output_not_empty
-from poolserve.schemas.operator.declaration import Example, Roundings, Rules, WindowSpec
+from poolserve.schemas.operator.declaration import Example, PlanOptions, Roundings, Rules, WindowSpec
 from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Unpooling, Windows
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
@@ -24,10 +24,12 @@ INDICES = Indexing()
 
 
 def one_or_each(rank: int) -> tuple[int, ...]:
+    """Return the lengths of a list that has one entry for all pooled axes, or one for each."""
     return 1, rank
 
 
 def one_each(rank: int) -> tuple[int, ...]:
+    """Return the length of a list that has one entry for each pooled axis."""
     return (rank,)
 
 
@@ -43,49 +45,59 @@ DivisorOverride = Annotated[int | None, Integers(DIVISOR, -MAX_PARAMETER, nullab
 
 
 class TorchStyle(Operator):
-    """Subclasses declare those of the parameters that they have; the rest keep torch's defaults."""
+    """An operator with some of torch's parameters. Those that a subclass does not declare act as torch's defaults."""
 
     roundings: ClassVar[Roundings] = (Rounding.FLOOR, Rounding.CEIL)
     indexing: ClassVar[Indexing] = INDICES
     example_params: ClassVar[Json] = {"kernel_size": 2, "stride": 2}
 
     @classmethod
-    def at_rank(cls, name: str, rank: int, **settings: Any) -> type[Self]:
-        example = Example(cls.example_params, (1, 1, *[4] * rank))
-        if cls.operands:
-            example = Example(cls.example_params, (*[1] * (rank + 1), 2), operands={"indices": [1, 2]})
-        return cls.named(name, **{"rank": rank, "ranks": (rank + 1, rank + 2), "example": example} | settings)
+    def at_rank(cls, name: str, rank: int, **settings: object) -> type[Self]:
+        """Return the operator with this name that pools `rank` axes. By default, its batch axis is optional."""
+        usual = {"rank": rank, "ranks": (rank + 1, rank + 2), "example": cls.example_at(rank)}
+        return cls.named(name, **usual | settings)
 
-    def per_axis(self, name: str, otherwise: Any = None) -> tuple[Any, ...]:
-        value = self.given(name, otherwise)
-        return self.per_axis("kernel_size") if name == "stride" and not value else per_axis(value, self.rank)
+    @classmethod
+    def example_at(cls, rank: int) -> Example:
+        return Example(cls.example_params, (1, 1, *[4] * rank))
+
+    def per_axis(self, name: str, otherwise: object = None) -> tuple[Any, ...]:
+        """Return a parameter with an entry for each pooled axis. A stride that is left out is the kernel."""
+        value = self.parameter(name, otherwise)
+        if name == "stride" and not value:
+            return self.per_axis("kernel_size")
+        return per_axis(value, self.rank)
 
     def rounding(self) -> Rounding:
-        return Rounding.CEIL if self.given("ceil_mode") else Rounding.FLOOR
+        return Rounding.CEIL if self.parameter("ceil_mode") else Rounding.FLOOR
 
     def divisor(self) -> Divisor | int:
-        return self.given("divisor_override") or (Divisor.PADDED if self.given("count_include_pad") else Divisor.REAL)
+        override: int | None = self.parameter("divisor_override")
+        if override:
+            return override
+        return Divisor.PADDED if self.parameter("count_include_pad") else Divisor.REAL
 
     def windows(self, x: Input) -> Sequence[Windows]:
-        pads, roundings = self.per_axis("padding", 0), (self.rounding(),) * self.rank
-        kernels, strides, dilations = (
-            self.per_axis("kernel_size"),
-            self.per_axis("stride"),
-            self.per_axis("dilation", 1),
-        )
+        pads = self.per_axis("padding", 0)
+        roundings = [self.rounding()] * self.rank
+        kernels = self.per_axis("kernel_size")
+        strides = self.per_axis("stride")
+        dilations = self.per_axis("dilation", 1)
         return list(map(Sliding, kernels, strides, dilations, pads, pads, roundings))
 
-    def options(self, x: Input) -> Json:
-        if self.reductions[0] is Reduction.AVG:
+    def options(self, x: Input) -> PlanOptions:
+        if self.reduction is Reduction.AVG:
             return {"divisor": self.divisor()}
-        return {"indexing": self.indexing} if self.__dict__.get("return_indices") else {}
+        if self.if_usable("return_indices"):
+            return {"indexing": self.indexing}
+        return {}
 
-    def smaller_kernel(self, kernels: list[int]) -> tuple[str, Any]:
-        return "kernel_size", like(self.given("kernel_size"), kernels)
+    def smaller_kernel(self, kernels: list[int]) -> tuple[str, object]:
+        return "kernel_size", like(self.parameter("kernel_size"), kernels)
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
-        """Every parameter of this style. Translation keeps those that the operator has."""
+        """Return every parameter of this style. Translation keeps those that the operator has."""
         return {
             "norm_type": json_number(float(spec.power)),
             "kernel_size": spec.packed("kernel"),
@@ -100,13 +112,13 @@ class TorchStyle(Operator):
 
 
 class AdaptiveStyle(TorchStyle):
-    """Subclasses declare `output_size`."""
+    """Pooling to a given number of windows. Subclasses declare `output_size`."""
 
     roundings: ClassVar[Roundings] = (None,)
     example_params: ClassVar[Json] = {"output_size": 2}
 
     @classmethod
-    def at_rank(cls, name: str, rank: int, **settings: Any) -> type[Self]:
+    def at_rank(cls, name: str, rank: int, **settings: object) -> type[Self]:
         noun = "maximum" if cls.reductions[0] is Reduction.MAX else "average"
         summary = f"The {noun} of each of a given number of windows, spread over the input."
         return super().at_rank(name, rank, summary=summary, **settings)
@@ -123,18 +135,22 @@ class AdaptiveStyle(TorchStyle):
 def output_size_within_stride(op: "UnpoolStyle", x: Input) -> Fault | None:
     if op.output_size is None:
         return None
-    naturals = [window.natural(size) for size, window in zip(x.sizes, op.windows(x), strict=True)]
-    lows = [max(size - stride + 1, 1) for size, stride in zip(naturals, op.per_axis("stride"), strict=True)]
-    highs = [size + stride - 1 for size, stride in zip(naturals, op.per_axis("stride"), strict=True)]
-    asked = op.output_size[-op.rank :]
-    legal = tuple(map(min, map(max, asked, lows), highs))
+    lows = []
+    highs = []
+    for size, window in zip(x.sizes, op.windows(x), strict=True):
+        natural = window.natural(size)
+        lows.append(max(natural - window.stride + 1, 1))
+        highs.append(natural + window.stride - 1)
+    asked = list(op.output_size[-op.rank :])
+    legal = [min(max(size, low), high) for size, low, high in zip(asked, lows, highs, strict=True)]
     if legal == asked:
         return None
-    suggestion = list(legal) if min(legal) > 0 and max(legal) <= MAX_PARAMETER else None
-    return Fault("output_size", f"output_size is {list(asked)}, but must be from {lows} to {highs}", suggestion)
+    suggestion = legal if min(legal) > 0 and max(legal) <= MAX_PARAMETER else None
+    return Fault("output_size", f"output_size is {asked}, but must be from {lows} to {highs}", suggestion)
 
 
 def unpooled_size(lengths: Callable[[int], Collection[int]]) -> Integers:
+    """Return the kind of unpooling's `output_size`, a list with one of these lengths."""
     about = f"{OUTPUT_SIZE} A batch and channels in front are ignored."
     return Integers(about, 0, lengths=lengths, scalar=False, nullable=True)
 
@@ -151,32 +167,40 @@ class UnpoolStyle(TorchStyle):
     padding: Annotated[Ints, Integers("The padding that pooling had.", 0, lengths=one_each)] = 0
     output_size: Annotated[tuple[int, ...] | None, unpooled_size(lambda rank: (rank, rank + 2))] = None
 
+    @classmethod
+    def example_at(cls, rank: int) -> Example:
+        return Example(cls.example_params, (*[1] * (rank + 1), 2), operands={"indices": [1, 2]})
+
     def windows(self, x: Input) -> Sequence[Unpooling]:
-        pads, outs = self.per_axis("padding"), self.per_axis("output_size")[-self.rank :]
+        pads = self.per_axis("padding")
+        outs = self.per_axis("output_size")[-self.rank :]
         return list(map(Unpooling, self.per_axis("kernel_size"), self.per_axis("stride"), pads, pads, outs))
 
-    def options(self, x: Input) -> Json:
+    def options(self, x: Input) -> PlanOptions:
         return {"indexing": self.indexing}
 
     @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
-        return super().spell(spec) | {"output_size": spec.output_shape and list(spec.output_shape[-cls.rank :])}
+        output_size = list(spec.output_shape[-cls.rank :]) if spec.output_shape else None
+        return super().spell(spec) | {"output_size": output_size}
 
 
 @rule("`padding` is at most half of `kernel_size`, whatever the dilation.", "padding")
 def padding_within_half_kernel(op: TorchStyle, x: Input) -> Fault | None:
-    pads, kernels = op.per_axis("padding"), op.per_axis("kernel_size")
+    pads = op.per_axis("padding")
+    kernels = op.per_axis("kernel_size")
     legal = [min(pad, kernel // 2) for pad, kernel in zip(pads, kernels, strict=True)]
     if tuple(legal) == pads:
         return None
-    padding, kernel = op.given("padding"), op.given("kernel_size")
-    most = like(kernel, [kernel // 2 for kernel in kernels])
-    message = f"padding is {show(padding)}, but kernel_size {show(kernel)} allows at most {most}"
+    padding = op.parameter("padding")
+    kernel_size = op.parameter("kernel_size")
+    most = like(kernel_size, [kernel // 2 for kernel in kernels])
+    message = f"padding is {show(padding)}, but kernel_size {show(kernel_size)} allows at most {most}"
     return Fault("padding", message, like(padding, legal))
 
 
 @rule("`divisor_override` is not 0.", "divisor_override")
 def divisor_not_zero(op: TorchStyle, x: Input) -> Fault | None:
-    if op.given("divisor_override") != 0:
+    if op.parameter("divisor_override") != 0:
         return None
     return Fault("divisor_override", "divisor_override is 0, but must be another integer or None", 1)

@@ -1,9 +1,8 @@
-"""Run an operator's rules on a call, and report all that are broken at once."""
+"""Check one call against all of its operator's rules. Validation, pooling and the Pydantic models all come here."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,30 +10,43 @@ from numpy.typing import DTypeLike
 from poolserve.kernels.plan import Plan
 from poolserve.schemas.operator.common_rules import (
     INPUT_RULES,
-    dtype_missing_on_cpu,
     dtype_not_computed,
-    empty_batch_refused,
     known_parameters,
     output_fits_memory,
     required_parameters,
 )
 from poolserve.schemas.operator.declaration import Declaration
 from poolserve.schemas.operator.inputs import Input
-from poolserve.schemas.operator.rules import Cause, Level, Note, Rule, RuleError, Unusable, Violation
+from poolserve.schemas.operator.rules import (
+    Cause,
+    Fault,
+    Level,
+    Note,
+    Rule,
+    RuleError,
+    Unusable,
+    UnusableInput,
+    Violation,
+)
 
-MOST_UNKNOWN_NAMES = 16
+MOST_UNKNOWN_NAMES = 16  # so that a request with thousands of them gets a short answer
 
 
 class Review:
-    """Builds the model unchecked, and deletes each invalid field. Reading one raises `Unusable`, which skips that rule.
+    """The outcome of running an operator's rules on one call.
 
-    Without `advice`, rules that could only give a note are not run. Without `strict`, a limit is only a note.
+    The parameters go into an instance of the operator's model without Pydantic's validation, and the rules read them
+    there. Each parameter's own rules run first, and then those on the input or on several parameters.
+
+    A broken rule does not end the review. If its fault `spoils` a parameter or the input's shape, that is discarded,
+    and any later rule that reads it is stopped by `Unusable` and skipped. So each mistake is reported once.
+    Without a shape, the rules that read the input are skipped in the same way, and listed in `unchecked`.
     """
 
     def __init__(
         self,
         model: type[Declaration],
-        params: Mapping[str, Any],
+        params: Mapping[str, object],
         shape: Iterable[int] | None = None,
         dtype: DTypeLike | None = None,
         *,
@@ -42,20 +54,32 @@ class Review:
         strict: bool = True,
         as_source: bool = False,
     ) -> None:
+        """Run the rules.
+
+        `advice` also runs those that can only give a note, and `as_source` those for the source of a translation.
+        Without `strict`, a limit gives a note and not a violation.
+        """
         self.violations: list[Violation] = []
         self.notes: list[Note] = []
-        self.gaps: list[Note] = []  # the notes which say that the usual build gets this call wrong
-        self.uncomputed: list[Violation] = []
-        self.unchecked: list[str] = []
-        self.operator = _unchecked(model, params)
+        self.gaps: list[Note] = []  # those of the notes which say that the usual build gets this call wrong
+        self.uncomputed: list[Violation] = []  # why poolserve cannot compute a call that the framework takes
+        self.unchecked: list[str] = []  # the ids of the rules that need an input, if none was given
+
+        values = {name: _normalise(params[name]) for name in model.parameters() if name in params}
+        self.operator = model.unchecked(values)
         self.x = Input(self.operator, shape, dtype)
-        self._strict, self._has_input = strict, shape is not None
+        self._strict = strict
+
         self._check_each_parameter(params)
         for rule in joint_rules(model, advice):
-            for name in zip(rule.params) if rule.each else [()]:
-                self._run(rule, *name)
-        for rule in model.source_rules if as_source else ():
-            self._run(rule)
+            if rule.per_param:
+                for name in rule.params:
+                    self._run(rule, name)
+            else:
+                self._run(rule)
+        if as_source:
+            for rule in model.source_rules:
+                self._run(rule)
 
     @property
     def runs(self) -> bool:
@@ -68,69 +92,95 @@ class Review:
         return [note for note in self.notes if note.rule == rule_id]
 
     def plan(self) -> Plan:
+        """Return the call's plan, or raise `RuleError` if it is illegal or poolserve cannot compute it."""
         if self.violations or self.uncomputed:
             raise RuleError(self.violations or self.uncomputed)
         return self.operator.lower(self.x)
 
-    def _check_each_parameter(self, params: Mapping[str, Any]) -> None:
-        parameters, values = self.operator.parameters(), vars(self.operator)
-        for name in islice((name for name in params if name not in parameters), MOST_UNKNOWN_NAMES):
+    def _check_each_parameter(self, params: Mapping[str, object]) -> None:
+        parameters = self.operator.parameters()
+        defaults = self.operator.defaults()
+        unknown_names = (name for name in params if name not in parameters)
+        for name in islice(unknown_names, MOST_UNKNOWN_NAMES):
             self._run(known_parameters, name)
         for name, (kind, rules) in parameters.items():
-            if name not in values:
-                self._run(required_parameters, name)
-            elif name in params and not (kind.nullable and values[name] is None):
+            if name not in params:
+                if name not in defaults:
+                    self._run(required_parameters, name)
+            elif params[name] is not None or not kind.nullable:
                 for rule in rules:
                     self._run(rule)
 
-    def _run(self, rule: Rule, *name: str) -> None:
-        operator = self.operator
+    def _run(self, rule: Rule, *param_name: str) -> None:
+        """Run one rule's check, and record its fault. Some checks take the name of the parameter to look at."""
         try:
-            fault = rule.check(operator, self.x, *name)
-        except Unusable as missing:
-            if not self._has_input and missing.args == ("input",) and operator.id_of(rule) not in self.unchecked:
-                self.unchecked.append(operator.id_of(rule))
+            fault = rule.check(self.operator, self.x, *param_name)
+        except UnusableInput:
+            self._record_unchecked(rule)
             return
+        except Unusable:
+            return  # an earlier rule has reported the parameter that this one needs
         if fault is None:
             return
-        is_broken = rule.level is Level.ERROR or (self._strict and rule.level is Level.LIMIT)
-        if is_broken or rule.level is Level.UNCOMPUTED:
-            details = {"param": fault.param, "message": fault.message, "suggestion": fault.suggestion}
-            found = Violation(rule=operator.id_of(rule), error_type=operator.error_of(rule), **details)
-            (self.violations if is_broken else self.uncomputed).append(found)
-        if not is_broken:
-            self.notes.append(note := Note(rule=operator.id_of(rule), message=fault.message))
-            self.gaps += [note] * (rule.cause is Cause.BUILD)
-        if fault.spoils and fault.param == "input":
-            del self.x.shape
-        elif fault.spoils:
-            del vars(operator)[str(fault.param)]
+        self._record(rule, fault)
+        if fault.spoils:
+            self._discard(str(fault.param))
+
+    def _record_unchecked(self, rule: Rule) -> None:
+        rule_id = self.operator.id_of(rule)
+        if not self.x.exists and rule_id not in self.unchecked:
+            self.unchecked.append(rule_id)
+
+    def _record(self, rule: Rule, fault: Fault) -> None:
+        if rule.level is Level.ERROR or (rule.level is Level.LIMIT and self._strict):
+            self.violations.append(self._violation(rule, fault))
+            return
+        note = Note(rule=self.operator.id_of(rule), message=fault.message)
+        self.notes.append(note)
+        if rule.cause is Cause.BUILD:
+            self.gaps.append(note)
+        if rule.level is Level.UNCOMPUTED:
+            self.uncomputed.append(self._violation(rule, fault))
+
+    def _violation(self, rule: Rule, fault: Fault) -> Violation:
+        return Violation(
+            rule=self.operator.id_of(rule),
+            param=fault.param,
+            error_type=self.operator.error_of(rule),
+            message=fault.message,
+            suggestion=fault.suggestion,
+        )
+
+    def _discard(self, param: str) -> None:
+        if param == "input":
+            self.x.discard_shape()
+        else:
+            self.operator.discard(param)
 
 
 @cache
 def joint_rules(model: type[Declaration], advice: bool) -> list[Rule]:
-    """The rules on the input or on several parameters, in the order in which they run."""
-    rules = [*INPUT_RULES, *[dtype_not_computed] * bool(model.uncomputed_dtypes), *model.rules, output_fits_memory]
-    rules += [dtype_missing_on_cpu] * (model.cpu_dtypes is not Declaration.cpu_dtypes)
-    rules += [empty_batch_refused] * (model.takes_empty_batch is not Declaration.takes_empty_batch)
-    # Notes come last, so that they read nothing that another rule has yet to find broken.
-    notes = [rule for rule in rules if rule.level is Level.NOTE]
-    return [rule for rule in rules if rule not in notes] + notes * advice
+    """Return the rules on the input or on several parameters, in the order in which they run.
+
+    Those that can only give a note need `advice`. They come last, when all that is unusable has been discarded.
+    """
+    rules = list(INPUT_RULES)
+    if model.uncomputed_dtypes:
+        rules.append(dtype_not_computed)
+    rules += [*model.rules, output_fits_memory, *model.build_rules]
+
+    ordered = [rule for rule in rules if rule.level is not Level.NOTE]
+    if advice:
+        ordered += [rule for rule in rules if rule.level is Level.NOTE]
+    return ordered
 
 
-@cache
-def _with_defaults(model: type[Declaration]) -> Declaration:
-    return model.model_construct()
-
-
-def _unchecked(model: type[Declaration], params: Mapping[str, Any]) -> Declaration:
-    """A copy of a kept instance, which is several times quicker than `model_construct`."""
-    given = {name: _plain(params[name]) for name in model.parameters() if name in params}
-    return _with_defaults(model).model_copy(update=given)
-
-
-def _plain(value: Any, depth: int = 2) -> Any:
-    """Lists as tuples, and NumPy's scalars as Python's."""
+def _normalise(value: object, depth: int = 2) -> object:
+    """Turn lists into tuples, and NumPy's scalars into Python's. No parameter has lists more than two deep."""
+    if type(value) is int:
+        return value
     if isinstance(value, list | tuple) and depth:
-        return tuple([item if type(item) is int else _plain(item, depth - 1) for item in value])
-    return value.item() if isinstance(value, np.generic) else value
+        return tuple([_normalise(item, depth - 1) for item in value])
+    if isinstance(value, np.generic):
+        return value.item()
+    return value

@@ -14,7 +14,7 @@ from poolserve.kernels.dtypes import NUMBERS
 
 
 class DeferredModel(BaseModel):
-    """Its validator is built on first use, which keeps the command line quick to start."""
+    """A model whose validator is built on first use, which keeps the command line quick to start."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -51,6 +51,8 @@ class Note(Record):
 
 
 class RuleError(ValueError):
+    """A call was refused. `violations` holds every rule that it broke."""
+
     def __init__(self, violations: Sequence[Violation]) -> None:
         super().__init__(violations)
         self.violations = list(violations)
@@ -60,9 +62,14 @@ class RuleError(ValueError):
 
 
 class Unusable(Exception):
-    """A check read a parameter that is broken, or an input that is broken or absent, so it cannot run."""
+    """A check read a parameter that is missing or was discarded as broken. `Review` catches this and skips the rule."""
 
 
+class UnusableInput(Unusable):
+    """A check read an input that was not given, or whose shape was discarded as broken."""
+
+
+# How much a broken rule matters. This is no docstring, because Pydantic would copy that into the JSON schema.
 class Level(StrEnum):
     ERROR = "error"
     LIMIT = "limit"  # a violation, or only a note if the call is not strict
@@ -80,10 +87,12 @@ class Cause(Enum):
 
 
 class Fault(NamedTuple):
-    param: str | None
+    """What a rule's check returns if the rule is broken."""
+
+    param: str | None  # the parameter to blame, or "input"
     message: str
-    suggestion: Any = None
-    spoils: bool = False  # `param` is unusable, so later checks that read it are skipped
+    suggestion: object = None  # the nearest legal value
+    spoils: bool = False  # the value makes no sense, so it is discarded, and later rules that read it are skipped
 
 
 Check = Callable[..., Fault | None]
@@ -91,20 +100,27 @@ Check = Callable[..., Fault | None]
 
 @dataclass(frozen=True)
 class Rule:
-    """`check(operator, input)` finds the fault. With `each`, it runs for each of `params` and also takes the name."""
+    """One requirement on a call, or one note about it. `check(operator, input)` returns a `Fault` or None."""
 
     name: str
     text: str
     check: Check
-    params: tuple[str, ...] = ()
+    params: tuple[str, ...] = ()  # the parameters whose descriptions show its text
     level: Level = Level.ERROR
     cause: Cause = Cause.VALUE
-    each: bool = False
+    per_param: bool = False  # the check runs once for each of `params`, and takes that name as a third argument
 
 
-def rule(text: str, *params: str, **options: Any) -> Callable[[Check], Rule]:
-    """Declare a rule. The check's name, after the framework's prefix, is its public id."""
-    return lambda check: Rule(check.__name__.replace("_", "-"), text, check, params, **options)
+def rule(
+    text: str, *params: str, level: Level = Level.ERROR, cause: Cause = Cause.VALUE, per_param: bool = False
+) -> Callable[[Check], Rule]:
+    """Make a rule of the decorated check. Its name gives the public id: `input_rank` is `torch.input-rank` in torch."""
+
+    def declare(check: Check) -> Rule:
+        name = check.__name__.replace("_", "-")
+        return Rule(name, text, check, params, level, cause, per_param)
+
+    return declare
 
 
 def gap(text: str, *params: str) -> Callable[[Check], Rule]:
@@ -115,7 +131,8 @@ def gap(text: str, *params: str) -> Callable[[Check], Rule]:
 class _Brief(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()
-        self.maxlevel, self.maxstring = 2, 40
+        self.maxlevel = 2
+        self.maxstring = 40
 
     def repr_int(self, x: int, level: int) -> str:
         return str(x) if x.bit_length() < 128 else "a number too long to show"
@@ -125,10 +142,14 @@ show = _Brief().repr  # a user's value for a message: shortened, and with lone s
 
 
 def listed(items: Iterable[object], last: str = "or") -> str:
+    """Join items as a sentence does: `1, 2 or 3`."""
     *most, final = map(str, items)
-    return f"{', '.join(most)} {last} {final}" if most else final
+    if not most:
+        return final
+    return f"{', '.join(most)} {last} {final}"
 
 
 def closest(word: str, words: Iterable[str]) -> str:
+    """Return the one of `words` that is spelt most like `word`, whatever the case."""
     typed = word[:80].lower()
     return max(words, key=lambda known: difflib.SequenceMatcher(None, typed, known.lower()).ratio())
