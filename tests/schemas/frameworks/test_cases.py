@@ -15,24 +15,37 @@ from tests.support.oracle import TOLERANCE
 
 
 def check(case):
-    operator, params, x = case["op"], case["params"], decode(case["input"])
-    spec, strict = {"shape": x.shape, "dtype": x.dtype.name}, case.get("strict", True)
-    verdict = validate(operator, ValidateRequest(params=params, input=spec, strict=strict))
+    x = decode(case["input"])
+    spec = {"shape": x.shape, "dtype": x.dtype.name}
+    request = ValidateRequest(params=case["params"], input=spec, strict=case.get("strict", True))
+    verdict = validate(case["op"], request)
     if "error" in case:
-        with pytest.raises(RuleError) as refusal:
-            plan_for(operator, params, x.shape, x.dtype)
-        assert refusal.value.violations == verdict.violations
-        assert case["error"] in {"any", *(violation.error_type for violation in verdict.violations)}
-        return
-    plan = plan_for(operator, params, x.shape, x.dtype, strict)
-    assert verdict.output.shape == case["output"]["shape"]
-    output, indices = cpu.run(plan, x, decode(case["positions"]) if "positions" in case else None)
-    tolerance = 0 if plan.reduction in (Reduction.MAX, Reduction.UNPOOL) else TOLERANCE[x.dtype.name]
-    if tolerance:
-        np.testing.assert_allclose(output, decode(case["output"]), tolerance, tolerance, strict=True)
+        check_refusal(case, x, verdict)
     else:
+        check_result(case, x, verdict)
+
+
+def check_refusal(case, x, verdict):
+    with pytest.raises(RuleError) as refusal:
+        plan_for(case["op"], case["params"], x.shape, x.dtype)
+    assert refusal.value.violations == verdict.violations
+    assert case["error"] in {"any", *(violation.error_type for violation in verdict.violations)}
+
+
+def check_result(case, x, verdict):
+    assert verdict.output.shape == case["output"]["shape"]
+    plan = plan_for(case["op"], case["params"], x.shape, x.dtype, case.get("strict", True))
+    output, indices = cpu.run(plan, x, tensor_or_none(case, "positions"))
+    if plan.reduction in (Reduction.MAX, Reduction.UNPOOL):
         np.testing.assert_array_equal(output, decode(case["output"]), strict=True)
-    np.testing.assert_array_equal(indices, decode(case["indices"]) if "indices" in case else None, strict=True)
+    else:
+        tolerance = TOLERANCE[x.dtype.name]
+        np.testing.assert_allclose(output, decode(case["output"]), tolerance, tolerance, strict=True)
+    np.testing.assert_array_equal(indices, tensor_or_none(case, "indices"), strict=True)
+
+
+def tensor_or_none(case, name):
+    return decode(case[name]) if name in case else None
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")

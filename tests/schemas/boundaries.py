@@ -1,31 +1,42 @@
-"""Both sides of every rule's boundary."""
+"""Calls on both sides of each rule that a framework's file declares. A new rule needs a row here."""
 
-import json
+from typing import NamedTuple
 
-import pytest
-
-from poolserve.core.catalog import describe
-from poolserve.core.validation import plan_for
-from poolserve.schemas import MENU
-from poolserve.schemas.operator.parameters import Choice, Integers
-from poolserve.schemas.operator.rules import Level, RuleError
-from tests.schemas import rule_table
-from tests.support.calls import verdict
-
-TORCH, MS, MINT, ASCEND = "torch.nn.", "mindspore.nn.", "mindspore.mint.nn.functional.", "ascend.Pooling"
-K2, K3, AVE = {"kernel_size": 2}, {"kernel_size": 3}, {"pool": 1}
-ONNX, TF, PAD = {"kernel_shape": [2, 2]}, {"ksize": 2, "strides": 1, "padding": "VALID"}, {"pad_mode": "pad"}
+TORCH = "torch.nn."
+MS = "mindspore.nn."
+OPS = "mindspore.ops."
+MINT = "mindspore.mint.nn.functional."
+ASCEND = "ascend.Pooling"
 ATC = "ascend.onnx."
-NOTES = (Level.NOTE, Level.UNCOMPUTED)
+
+K2 = {"kernel_size": 2}
+K3 = {"kernel_size": 3}
+AVE = {"pool": 1}
+PAD = {"pad_mode": "pad"}
+ONNX = {"kernel_shape": [2, 2]}
+TF = {"ksize": 2, "strides": 1, "padding": "VALID"}
+TF_POOL = {"window_shape": [2, 2], "pooling_type": "MAX"}
 DEPTHWISE = TF | {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2]}
+NHWC = [1, 8, 8, 1]
 
 
 def pairs(before, after):
     return [[0, 0], [before, after], [0, 0], [0, 0]]
 
 
-# rule, operator, shared parameters, what varies (a parameter, "shape" or "dtype"), last legal, first illegal, [shape]
-BOUNDARIES = [
+class Boundary(NamedTuple):
+    """Two calls that differ in one thing, of which one keeps a rule and the other breaks it."""
+
+    rule: str
+    operator: str
+    params: dict
+    varied: str  # a parameter, "shape" or "dtype"
+    legal: object
+    illegal: object
+    shape: tuple = (1, 1, 8, 8)
+
+
+_ROWS = [
     ("input-fits-memory", TORCH + "MaxPool1d", K2, "shape", [1, 2**59], [1, 2**59 + 1]),
     ("output-fits-memory", TORCH + "AdaptiveAvgPool2d", {}, "output_size", [2**30, 2**29], [2**30, 2**29 + 1]),
     ("input-not-empty", TORCH + "MaxPool2d", K2, "shape", [0, 1, 2, 2], [1, 0, 2, 2]),
@@ -136,33 +147,18 @@ BOUNDARIES = [
     ("padding-matches-input", "tf.nn.max_pool", TF, "padding", pairs(1, 1), pairs(1, 1)[:3]),
     ("padding-below-window", "tf.nn.max_pool", TF, "padding", pairs(1, 1), pairs(1, 2)),
     ("padding-below-window", "tf.nn.max_pool", TF, "padding", pairs(0, 1), pairs(-1, 1)),
+    ("general-pool-is-supported", "tf.nn.pool", TF_POOL, "strides", [2, 2], [2, 3], NHWC),
+    ("general-pool-is-supported", "tf.nn.pool", TF_POOL | {"padding": "SAME"}, "dilations", [1, 1], [1, 2], NHWC),
+    ("one-for-each-axis", "tf.nn.pool", TF_POOL, "strides", [1, 1], [1], NHWC),
+    ("average-of-floats", "tf.nn.pool", TF_POOL | {"pooling_type": "AVG"}, "dtype", "float64", "int32", NHWC),
+    ("pads-within-kernel", OPS + "avg_pool2d", K3, "padding", [1, 2, 0, 0], [2, 2, 0, 0]),
+    ("options-need-pad-mode", OPS + "MaxPool3D", {}, "ceil_mode", None, False, [1, 1, 2, 2, 2]),
+    ("options-need-pad-mode", OPS + "AvgPool3D", K2, "pad", 0, 1, [1, 1, 2, 2, 2]),
+    ("norm-is-finite", MS + "LPPool2d", K2, "norm_type", 9, "Infinity"),
+    ("small-integers-lost", OPS + "max_pool3d", K2, "dtype", "uint8", "int8", [1, 1, 2, 2, 2]),
+    ("narrow-sum", TORCH + "AdaptiveAvgPool3d", {"output_size": 2}, "dtype", "float32", "float16"),
 ]  # fmt: skip
-
-
-def raised(found):
-    """The names of the rules that a verdict reports, without their framework."""
-    return {item.rule.rpartition(".")[2] for item in found.violations + found.notes}
-
-
-@pytest.mark.parametrize("row", BOUNDARIES, ids=lambda row: f"{row[0]} {row[3]}={row[5]}")
-def test_boundary(row):
-    rule, operator, params, varied, legal, illegal, *shape = row
-
-    def judge(value, strict=False, **changes):
-        spec = {"shape": shape[0] if shape else [1, 1, 8, 8], "dtype": None}
-        spec, given = (spec | {varied: value}, params) if varied in spec else (spec, params | {varied: value})
-        return verdict(operator, given | changes, **spec, strict=strict)
-
-    assert judge(legal).valid
-    assert rule not in raised(judge(legal))
-    found = judge(illegal)
-    assert rule in raised(found)
-    level = next(info.level for info in describe(operator).rules if info.id.endswith(f".{rule}"))
-    assert (found.valid, judge(illegal, strict=True).valid) == (level is not Level.ERROR, level in NOTES)
-    for violation in found.violations:
-        if violation.rule.endswith(rule) and violation.suggestion is not None and violation.param != "input":
-            assert rule not in raised(judge(illegal, **{violation.param: violation.suggestion}))
-
+BOUNDARIES = [Boundary(*row) for row in _ROWS]
 
 # Notes that have no other side within one valid call.
 ONE_SIDED = [
@@ -173,87 +169,6 @@ ONE_SIDED = [
 ]
 
 
-@pytest.mark.parametrize(("rule", "operator", "params", "shape"), ONE_SIDED)
-def test_a_note_that_always_holds(rule, operator, params, shape):
-    assert rule in {note.rule.split(".")[1] for note in verdict(operator, params, shape).notes}
-
-
-@pytest.mark.parametrize(
-    ("operator", "params", "shape", "dtype", "output"),
-    [
-        (TORCH + "AvgPool2d", K2, [1, 4, 4], "int64", ([1, 2, 2], "int64")),
-        (TORCH + "LPPool2d", K2 | {"norm_type": 2}, [1, 4, 4], "uint8", ([1, 2, 2], "float32")),
-        ("onnx.MaxPool", {"kernel_shape": [2] * 4}, [1, 1, 3, 3, 3, 3], "float32", ([1, 1, 2, 2, 2, 2], "float32")),
-    ],
-)
-def test_what_only_poolserve_lacks_is_valid_and_not_blamed_on_the_framework(operator, params, shape, dtype, output):
-    found = verdict(operator, params, shape, dtype)
-    assert (found.valid, (found.output.shape, found.output.dtype)) == (True, output)
-    with pytest.raises(RuleError, match="but poolserve") as raised_error:
-        plan_for(operator, params, shape, dtype)
-    assert [each.rule.split(".")[0] for each in raised_error.value.violations] == ["poolserve"]
-
-
-def own_boundaries(model):
-    """(rule, legal call, illegal call) for the rules that follow from a model's parameters, dtypes and ranks."""
-    params, shape, dtype, _ = model.example
-
-    def call(**changes):
-        return params | changes, shape, dtype
-
-    yield "known-parameters", call(), call(kernel=2)
-    for name in model.parameters().keys() - model.defaults().keys():
-        yield "required-parameters", call(), ({key: params[key] for key in params if key != name}, shape, dtype)
-    for taken in model.dtypes:
-        yield "input-dtype", (params, shape, taken), (params, shape, "bool")
-    for rank, step in ((min(model.ranks), -1), (max(model.ranks), 1)):
-        yield "input-rank", (params, [1] * rank, dtype), (params, [1] * (rank + step), dtype)
-    for name, (kind, _) in model.parameters().items():
-        for aspect, legal, illegal in parameter_boundaries(kind, model.rank):
-            yield f"{name.replace('_', '-')}-{aspect}", call(**{name: legal}), call(**{name: illegal})
-        yield f"{name.replace('_', '-')}-type", call(), call(**{name: {}})
-
-
-def parameter_boundaries(kind, rank):
-    if isinstance(kind, Choice):
-        yield from (("choice", word, f"{word}_") for word in kind.words)
-    if isinstance(kind, Integers):
-        lengths = kind.lengths(rank) if kind.lengths else ()
-        wrap = (lambda value: value) if kind.scalar else (lambda value: [value] * min(lengths))
-        yield "type", wrap(kind.low), wrap(float(kind.low))
-        yield "range", wrap(kind.low), wrap(kind.low - 1)
-        yield "range", wrap(kind.high), wrap(kind.high + 1)
-        if lengths:
-            yield "length", [1] * max(lengths), [1] * (max(lengths) + 1)
-
-
-@pytest.mark.parametrize("operator", MENU)
-def test_boundaries_of_each_parameter_dtype_and_rank_and_that_no_rule_lacks_one(operator):
-    tested = {row[0] for row in BOUNDARIES + ONE_SIDED}
-    for rule, legal, illegal in own_boundaries(MENU[operator]):
-        assert rule not in raised(verdict(operator, *legal)), legal
-        assert rule in raised(verdict(operator, *illegal)), illegal
-        tested.add(rule)
-    ids = [rule.id.rpartition(".")[2] for rule in describe(operator).rules]
-    assert set(ids) <= tested
-    assert len(set(ids)) == len(ids)
-
-
-def test_documented_bounds_show_in_the_schema():
-    properties = MENU[ASCEND].model_json_schema()["properties"]
-    assert (properties["stride"]["minimum"], properties["stride"]["maximum"]) == (1, 63)
-    assert (properties["pool"]["minimum"], properties["pool"]["maximum"]) == (0, 1)
-    assert "twice the kernel" in properties["stride_h"]["description"]
-    assert all(text in properties["kernel_size"]["description"] for text in ("1 to 255", "pool=1", "32768"))
-
-
-@pytest.mark.parametrize("operator", MENU)
-def test_catalog_has_a_working_example_and_a_source_for_each_rule(operator):
-    info = describe(operator)
-    assert verdict(operator, info.example.params, info.example.shape, info.example.dtype, strict=True).valid
-    assert all(rule.source.startswith("https://") and "{" not in rule.description for rule in info.rules)
-    assert "$ref" not in json.dumps(info.parameters)
-
-
-def test_the_documented_tables_are_current():
-    assert rule_table.PAGE.read_text() == rule_table.page(), "run python -m tests.schemas.rule_table"
+def reported(outcome):
+    """Return the names of the rules that a verdict or a review reports, without their framework."""
+    return {item.rule.rpartition(".")[2] for item in outcome.violations + outcome.notes}

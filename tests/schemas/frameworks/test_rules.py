@@ -1,0 +1,64 @@
+"""Each framework's own rules, on both sides of their boundaries."""
+
+import pytest
+
+from poolserve.schemas import OPERATORS
+from poolserve.schemas.operator.review import joint_rules
+from poolserve.schemas.operator.rules import Level
+from tests.schemas.boundaries import BOUNDARIES, ONE_SIDED, reported
+from tests.support.calls import verdict
+
+
+def judge(boundary, value, strict=False, **changes):
+    """Return the verdict on a boundary's call, with this value for what it varies."""
+    params = dict(boundary.params)
+    spec = {"shape": list(boundary.shape), "dtype": None}
+    if boundary.varied in spec:
+        spec[boundary.varied] = value
+    else:
+        params[boundary.varied] = value
+    return verdict(boundary.operator, params | changes, **spec, strict=strict)
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES, ids=lambda row: f"{row.rule} {row.varied}={row.illegal}")
+def test_boundary(boundary):
+    model = OPERATORS[boundary.operator]
+    (rule,) = (rule for rule in model.all_rules() if rule.name == boundary.rule)
+    legal = judge(boundary, boundary.legal)
+    assert legal.valid
+    assert rule.name not in reported(legal)
+
+    illegal = judge(boundary, boundary.illegal)
+    assert rule.name in reported(illegal)
+    assert illegal.valid == (rule.level is not Level.ERROR)
+    assert judge(boundary, boundary.illegal, strict=True).valid == (rule.level in (Level.NOTE, Level.UNCOMPUTED))
+
+    for violation in illegal.violations:
+        if violation.rule == model.id_of(rule) and violation.suggestion is not None and violation.param != "input":
+            mended = judge(boundary, boundary.illegal, **{violation.param: violation.suggestion})
+            assert rule.name not in reported(mended)
+
+
+@pytest.mark.parametrize(("rule", "operator", "params", "shape"), ONE_SIDED)
+def test_a_note_that_always_holds(rule, operator, params, shape):
+    assert rule in {note.rule.rpartition(".")[2] for note in verdict(operator, params, shape).notes}
+
+
+def test_no_rule_lacks_a_boundary():
+    tested = {row[0] for row in BOUNDARIES + ONE_SIDED}
+    tested |= {"input-dtype", "input-rank"}  # in operator/test_parameters.py, for every operator
+    for model in OPERATORS.values():
+        assert {rule.name for rule in joint_rules(model, advice=True)} <= tested, model.name
+
+
+def test_torch_sums_a_whole_volume_widely():
+    whole = verdict("torch.nn.AdaptiveAvgPool3d", {"output_size": 1}, [1, 4, 4, 4], "float16")
+    assert whole.notes == []
+
+
+@pytest.mark.parametrize(
+    ("params", "blamed"), [({"kernel_h": 2}, "kernel_w"), ({"kernel_w": 2}, "kernel_h"), ({}, "kernel_size")]
+)
+def test_ascend_blames_the_kernel_parameter_that_is_missing(params, blamed):
+    (violation,) = verdict("ascend.Pooling", params).violations
+    assert violation.param == blamed
