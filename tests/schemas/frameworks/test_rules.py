@@ -62,3 +62,22 @@ def test_torch_sums_a_whole_volume_widely():
 def test_ascend_blames_the_kernel_parameter_that_is_missing(params, blamed):
     (violation,) = verdict("ascend.Pooling", params).violations
     assert violation.param == blamed
+
+
+def test_ascend_suggests_a_stride_that_keeps_both_of_its_limits():
+    violations = verdict("ascend.Pooling", {"kernel_size": 40, "stride": 81}).violations
+    assert [violation.suggestion for violation in violations] == [63, 63]
+
+
+@pytest.mark.parametrize(
+    ("layer", "rank", "is_refused"),
+    [
+        ("AdaptiveAvgPool1d", 1, False),
+        ("AdaptiveMaxPool1d", 1, True),
+        ("AdaptiveMaxPool2d", 2, False),
+        ("AdaptiveMaxPool3d", 3, True),
+    ],
+)
+def test_only_some_of_mindspores_adaptive_layers_take_an_empty_batch(layer, rank, is_refused):
+    answer = verdict(f"mindspore.nn.{layer}", {"output_size": 1}, [0, 1, *[2] * rank])
+    assert ("empty-batch-refused" in reported(answer)) == is_refused
