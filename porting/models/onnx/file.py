@@ -1,22 +1,17 @@
-"""Reading an ONNX file without its weights, and walking or editing all that it holds."""
+"""Reads an ONNX file without its external weights, and answers simple questions about the stored messages."""
 
-import contextlib
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 # From this version of the format on, an initializer need not be an input, and one that is can be overridden.
 INITIALIZERS_WITHOUT_INPUTS = 4
 
-Body = GraphProto | FunctionProto
-# Given a node's position and the node, returns the nodes to put in its place, or None to keep it.
-Edit = Callable[[int, NodeProto], list[NodeProto] | None]
+_NOT_A_MODEL = "it is not an ONNX model, or it is cut short"
 
 
 class ModelError(ValueError):
@@ -28,122 +23,85 @@ class WriteError(ValueError):
 
 
 def read(path: Path) -> ModelProto:
-    with contextlib.suppress(DecodeError):
+    """Load a binary model, whatever its file's name ends in. Raise `ModelError` if it is none."""
+    try:
         model = onnx.load(path, "protobuf", load_external_data=False)
-        if model.HasField("graph"):
-            if not model.opset_import:  # as in the oldest files
-                model.opset_import.add(version=1)
-            _decode_names(model)
-            return model
-    raise ModelError("it is not an ONNX model, or it is cut short")
-
-
-def _decode_names(model: ModelProto) -> None:
-    """Protobuf gives a name that is not UTF-8 as bytes, which nothing else takes."""
-
-    def text(name: Any) -> str:
-        return name.decode("latin-1") if isinstance(name, bytes) else str(name)
-
+    except DecodeError:
+        raise ModelError(_NOT_A_MODEL) from None
+    if not model.HasField("graph"):
+        raise ModelError(_NOT_A_MODEL)
+    if not model.opset_import:  # as in the oldest files
+        model.opset_import.add(version=1)
     for graph in graphs(model.graph):
-        for each in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
-            if isinstance(each.name, bytes):
-                each.name = text(each.name)
-        for names in (names for node in graph.node for names in (node.input, node.output)):
+        _decode_names(graph)
+    return model
+
+
+def _decode_names(graph: GraphProto) -> None:
+    """Read as Latin-1 each name that is not UTF-8. Protobuf gives those as bytes, which nothing else takes."""
+    for part in (graph, *graph.node, *tensor_statements(graph), *graph.initializer):
+        if isinstance(part.name, bytes):
+            part.name = _as_text(part.name)
+    for node in graph.node:
+        for names in (node.input, node.output):
             if any(isinstance(name, bytes) for name in names):
-                names[:] = list(map(text, names))
+                names[:] = [_as_text(name) for name in names]
+
+
+def _as_text(name: str | bytes) -> str:
+    if isinstance(name, bytes):
+        return name.decode("latin-1")
+    return name
+
+
+def copy_of(model: ModelProto) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    return copy
 
 
 def opset_of(owner: ModelProto | FunctionProto, default: int = 1) -> int:
-    versions = (each.version for each in owner.opset_import if each.domain in STANDARD_DOMAINS)
-    return int(next(versions, default))
+    """Return the version of the standard operators that a model or a function imports."""
+    for imported in owner.opset_import:
+        if imported.domain in STANDARD_DOMAINS:
+            return int(imported.version)
+    return default
 
 
 def set_opset(owner: ModelProto | FunctionProto, opset: int) -> None:
-    for each in owner.opset_import:
-        if each.domain in STANDARD_DOMAINS:
-            each.version = opset
+    for imported in owner.opset_import:
+        if imported.domain in STANDARD_DOMAINS:
+            imported.version = opset
 
 
 def required_inputs(model: ModelProto) -> list[ValueInfoProto]:
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return [value for value in model.graph.input if value.name not in weights]
+    """Return the inputs that have no default value."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in defaults]
 
 
-def name_of(node: NodeProto) -> str:
-    """Return what to call a node in a message. Nodes need not have names."""
-    return str(node.name or next(iter(node.output), ""))
+def tensor_statements(graph: GraphProto) -> list[ValueInfoProto]:
+    """Return all that a graph states of its tensors' types: of inputs, of inner tensors and of outputs."""
+    return [*graph.input, *graph.value_info, *graph.output]
 
 
-def subgraphs(node: NodeProto) -> dict[str, GraphProto]:
-    return {each.name: each.g for each in node.attribute if each.HasField("g")}
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    """Yield the graphs within a node, at any depth."""
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from graphs(attribute.g)
 
 
-def graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for inner in (inner for node in graph.node for inner in subgraphs(node).values()):
-        yield from graphs(inner)
+def graphs(outermost: GraphProto) -> Iterator[GraphProto]:
+    """Yield a graph and then those within it, at any depth."""
+    yield outermost
+    for node in outermost.node:
+        yield from subgraphs(node)
 
 
-def nodes(body: Body) -> Iterator[NodeProto]:
-    """Yield every node, each after those in its subgraphs. A node's place in this order is its *position*."""
+def nodes(body: GraphProto | FunctionProto) -> Iterator[NodeProto]:
+    """Yield the nodes of a graph or a function, and of the graphs within it."""
     for node in body.node:
-        for inner in subgraphs(node).values():
-            yield from nodes(inner)
         yield node
-
-
-def tensors(model: ModelProto) -> Iterator[TensorProto]:
-    sparse = []
-    for graph in graphs(model.graph):
-        yield from graph.initializer
-        sparse += graph.sparse_initializer
-    for node in nodes(model.graph):
-        for attribute in node.attribute:
-            yield from attribute.tensors
-            if attribute.HasField("t"):
-                yield attribute.t
-            if attribute.HasField("sparse_tensor"):
-                sparse.append(attribute.sparse_tensor)
-    for each in sparse:
-        yield each.values
-        yield each.indices
-
-
-def edit_nodes(outermost: Body, edit: Edit) -> None:
-    positions = itertools.count()
-
-    def visit(body: Body) -> None:
-        edited = []
-        has_changed = False
-        for node in body.node:
-            for inner in subgraphs(node).values():
-                visit(inner)
-            replacement = edit(next(positions), node)
-            has_changed |= replacement is not None
-            edited += replacement or [node]
-        if has_changed:
-            del body.node[:]
-            body.node.extend(edited)
-
-    visit(outermost)
-
-
-class Names:
-    """Gives out names that no node or tensor has yet."""
-
-    def __init__(self, body: Body) -> None:
-        self._taken = set(body.input) if isinstance(body, FunctionProto) else _graph_names(body)
-        for node in nodes(body):
-            self._taken.update([node.name, *node.input, *node.output])
-            for inner in subgraphs(node).values():
-                self._taken |= _graph_names(inner)
-
-    def new(self, wanted: str) -> str:
-        numbered = (f"{wanted}_{number}" for number in itertools.count(2))
-        name = next(each for each in itertools.chain([wanted], numbered) if each not in self._taken)
-        self._taken.add(name)
-        return name
-
-
-def _graph_names(graph: GraphProto) -> set[str]:
-    return {each.name for each in (*graph.input, *graph.initializer, *graph.value_info)}
+        for graph in subgraphs(node):
+            yield from graph.node

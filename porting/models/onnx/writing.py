@@ -14,11 +14,11 @@ from onnx import ModelProto, serialization
 
 from poolserve.core import files
 from poolserve.porting.models.onnx import file as onnx_file
-from poolserve.porting.models.onnx import weights
 from poolserve.porting.models.onnx.file import ModelError, WriteError
+from poolserve.porting.models.onnx.graph import weights
 from poolserve.porting.models.onnx.layers import Model
-from poolserve.porting.models.onnx.rewriting import rewritten
-from poolserve.schemas.messages.findings import Report
+from poolserve.porting.models.onnx.rewriting import rewrite
+from poolserve.schemas.messages.findings import LayerVerdict, Report
 from poolserve.schemas.targets import ModelFormat, Target
 
 _LARGEST_MODEL = 2**31 - 1  # bytes; protobuf's limit on a message
@@ -50,12 +50,12 @@ def write_model(model: Model, report: Report, target: Target, output: Path) -> i
     if target.reads is not ModelFormat.ONNX:
         raise ValueError(f"{target.name} does not read ONNX models")
     check_output(model.path, output)
-    if any(finding.verdict != "exact" for finding in report.layers):
+    if any(finding.verdict is not LayerVerdict.EXACT for finding in report.layers):
         raise NotExactError("not every layer has an exact port")
-    weight_files = model.weight_files()
+    weight_files = weights.checked_files(model.inlined.model, model.path.parent)
     _check_apart(output, weight_files.values())
     refused = [layer for layer, finding in zip(model.layers, report.layers, strict=True) if finding.objections]
-    mended = rewritten(model, refused, target.name)
+    mended = rewrite(model, refused, target)
     if model.path.parent.samefile(output.parent):
         _save(mended, output, weights_to_copy={})
     else:

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.app.cli.test_check import shapes, write
-from tests.app.cli.test_check_output import ASCEND, assert_ported
+from tests.support.onnx_mending import assert_ported, input_shapes, mend
+from tests.support.onnx_text import write
 
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "four": 4, "six": 6, "rest": -1}
 CONSTANTS = "<" + ", ".join(f"int64[1] {name} = {{{number}}}" for name, number in NUMBERS.items()) + ">"
@@ -36,23 +36,23 @@ BATCH = "s = Shape(x)  n = Gather(s, zero)"
         ),
     ],
 )
-def test_under_a_dynamic_batch(run, body, expected):
+def test_under_a_dynamic_batch(body, expected):
     write(f"{body} y = GlobalMaxPool(a)", "float[N,4,6,6] x, bool c", constants=CONSTANTS)
-    assert shapes(run("check m.onnx --json"))[-1] == expected
+    assert input_shapes()[-1] == expected
 
 
-def test_inputs_whose_sizes_have_one_name_are_not_taken_as_equal(run):
+def test_inputs_whose_sizes_have_one_name_are_not_taken_as_equal():
     body = "s = Shape<end=1>(other) to = Concat<axis=0>(s, one, six, rest) a = Reshape(x, to) y = GlobalMaxPool(a)"
     write(body, "float[N,4,6,6] x, float[N] other", constants=CONSTANTS)
-    assert shapes(run("check m.onnx --json")) == [[1, 1, 6, None]]
+    assert input_shapes() == [[1, 1, 6, None]]
 
 
-def test_sizes_stated_before_the_batch_was_made_dynamic_are_not_believed(run):
+def test_sizes_stated_before_the_batch_was_made_dynamic_are_not_believed():
     model = write("a = Transpose<perm=[1,2,0,3]>(x) y = GlobalMaxPool(a)", "float[2,4,6,6] x")
     model = onnx.shape_inference.infer_shapes(model)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
     onnx.save(model, "m.onnx")
-    assert shapes(run("check m.onnx --json")) == [[4, 6, None, 6]]
+    assert input_shapes() == [[4, 6, None, 6]]
 
 
 @pytest.mark.parametrize(
@@ -64,23 +64,31 @@ def test_sizes_stated_before_the_batch_was_made_dynamic_are_not_believed(run):
     ],
     ids=["stated", "default", "partly stated"],
 )
-def test_a_size_of_one_traced_run_is_not_folded_into_a_port(run, body, inputs, stated, feeds):
+def test_a_size_of_one_traced_run_is_not_folded_into_a_port(body, inputs, stated, feeds):
     node = "MaxPool<kernel_shape=[2,2], dilations=[2,2], pads=[1,1,1,1]>"
     write(f"{body} y = {node}(a)", inputs, 13, constants=f"{CONSTANTS[:-1]}, {stated}>")
-    assert run(ASCEND).status == 0
-    assert_ported(run, (1 if feeds else 7, 1, 8, 8), **feeds)
+    mend()
+    assert_ported((1 if feeds else 7, 1, 8, 8), **feeds)
 
 
-def test_after_a_private_node_a_stated_shape_that_allows_for_the_batch_is_believed(run):
+def test_after_a_private_node_a_stated_shape_that_allows_for_the_batch_is_believed():
     write("a = own.Private(x) y = GlobalMaxPool(a)", "float[N,4,6,6] x", constants="<float[N,2,3,3] a>")
-    assert shapes(run("check m.onnx --json")) == [[1, 2, 3, 3]]
+    assert input_shapes() == [[1, 2, 3, 3]]
 
 
-def test_a_written_model_holds_where_a_size_is_the_same_for_small_batches_only(run):
+def test_a_written_model_holds_where_a_size_is_the_same_for_small_batches_only():
     write(
         """t = Transpose<perm=[1,2,0,3]>(x)  a = MaxPool<kernel_shape=[1,1], strides=[4,1]>(t)
         y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2], ceil_mode=1, count_include_pad=1>(a)""",
         "float[T,1,2,8] x",
     )
-    assert run(ASCEND).status == 0
-    assert_ported(run, *[(batch, 1, 2, 8) for batch in (1, 5, 32, 33)])
+    mend()
+    assert_ported(*[(batch, 1, 2, 8) for batch in (1, 5, 32, 33)])
+
+
+def test_sizes_stated_within_a_branch_are_not_believed():
+    branch = "b () => (float[1,4,6,6] p) { p = own.Private(x) }"
+    write(
+        f"a = If(c) <then_branch = {branch}, else_branch = {branch}> y = GlobalMaxPool(a)", "float[1,4,H,W] x, bool c"
+    )
+    assert input_shapes() == [[None] * 4]

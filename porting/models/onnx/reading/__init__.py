@@ -1,0 +1,1 @@
+"""Works out the shapes in an ONNX model, and finds its pooling."""
