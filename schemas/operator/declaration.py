@@ -195,7 +195,7 @@ class Declaration(DeferredModel):
 
     @classmethod
     @cache
-    def _with_defaults(cls) -> Self:
+    def _with_defaults(cls) -> "Declaration":
         return cls.model_construct()
 
     def discard(self, name: str) -> None:
