@@ -1,6 +1,6 @@
 """Read a layer as people have it: under any of its names, as a line of code, as a print, or as a live object.
 
-`resolve` is the way in. The text `y = F.relu(F.max_pool2d(x, 3, 2))` passes through these modules:
+`resolve` is the entry point. The text `y = F.relu(F.max_pool2d(x, 3, 2))` passes through these modules:
 
     source        parses the line into a syntax tree, without evaluating it
     parsing       finds the one pooling call in the tree: the name `F.max_pool2d` and its arguments

@@ -75,3 +75,9 @@ def test_a_huge_axis_is_summarised():
     assert axis.unread.ranges[:2] == [(1, 2), (3, 4)]
     last = last_axis("torch.nn.AdaptiveAvgPool1d", [1, 10**12], output_size=2**31 - 1).windows[-1]
     assert last["first"] + last["cells"] == 10**12
+
+
+def test_an_adaptive_axis_shows_a_bound_on_its_windows_as_its_kernel():
+    axis = last_axis("torch.nn.AdaptiveAvgPool1d", [1, 7], output_size=3)
+    assert [window["cells"] for window in axis.windows] == [3, 3, 3]
+    assert axis.kernel == 4

@@ -12,6 +12,7 @@ from poolserve.core.validation import SIZES_VARY
         ("torch.nn.MaxPool2d(2)", "N,3,H,8", ["N", 3, None, 4]),
         ("torch.nn.MaxPool2d(2)", "-1,C,8,-1", [None, "C", 4, None]),
         ("torch.nn.AdaptiveAvgPool2d((None, 2))", "N,3,H,W", ["N", 3, None, 2]),
+        ("mindspore.nn.MaxPool2d(3, data_format='NHWC')", "H,W,3", [None, None, 3]),
         ("keras.layers.GlobalMaxPooling2D", "N,H,W,C", ["N", "C"]),
     ],
 )

@@ -143,3 +143,10 @@ def test_a_model_checks_itself_and_takes_tuples_lists_and_numpy():
     plan = plan_for(MAXPOOL, {"kernel_size": [2, 2]}, [1, 4, 4], "float32")
     assert model(kernel_size=(2, np.int64(2))).plan((1, 4, 4), np.dtype(">f4")) == plan
     assert model(kernel_size=2).plan((1, 4, 4), np.float32) == plan
+
+
+def test_a_verdict_has_indices_only_if_the_call_gives_them():
+    shape = [1, 1, 4, 4]
+    assert verdict(MAXPOOL, {"kernel_size": 2, "return_indices": True}, shape).indices.dtype == "int64"
+    assert verdict(MAXPOOL, {"kernel_size": 2}, shape).indices is None
+    assert verdict("torch.nn.MaxUnpool2d", {"kernel_size": 2}, shape).indices is None

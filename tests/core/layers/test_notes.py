@@ -76,6 +76,8 @@ def test_a_negation_next_to_the_call_is_refused(text):
         ("F.max_unpool1d(y, i + 1, 2)", "'i + 1' before it"),
         ("x = relu(x)\nx = F.max_pool2d(\n  x, 2)", "'x = relu(x)' beside it"),
         ("Sequential(ZeroPad2d(1), conv, nn.MaxPool2d(2, 2))", "'Sequential(ZeroPad2d(1), conv, ...)' around it"),
+        ("Sequential(nn.MaxPool2d(2, 2), conv, ZeroPad2d(1))", "'Sequential(..., conv, ZeroPad2d(1))' around it"),
+        ("y = F.pad(x, (1, 1)); F.max_pool2d(x, 2)", "'y = F.pad(x, (1, 1))' beside it"),
         ("MaxPooling2D(dtype='float16')", "the dtype that Keras would cast the input to"),
     ],
 )
@@ -93,6 +95,7 @@ def test_the_rest_of_a_line_is_named(text, parts):
         "model.add(layers.MaxPooling2D(3, 2, name='pool1'))",
         "torch.nn.AvgPool2d(kernel_size=3, stride=2, padding=1)",
         "(pool): MaxPool2d(kernel_size=3, stride=2, padding=1, dilation=1, ceil_mode=False)",
+        "MaxPool2d(kernel_size=3, stride=2, padding=1)",  # torch would have printed more
         "tf.nn.avg_pool(x, 3, 1, 'SAME')",
     ],
 )
@@ -109,6 +112,7 @@ def test_a_text_that_is_read_whole_has_no_note(text):
         ("AvgPool1d(kernel_size=(2,), stride=(2,), padding=(0,))", None, "ceil_mode=False"),
         ("AvgPool1d(kernel_size=(2,), stride=(2,), padding=(0,))", [1, 1, 8], None),
         ("AvgPool1d(kernel_size=(3,), stride=(1,), padding=(1,))", None, "count_include_pad=True"),
+        ("MaxPool2d<kernel_size=3, stride=2, pad_mode=VALID>", [1, 1, 8, 8], "data_format='NCHW'"),
         ("(1): AvgPool2d(kernel_size=2, stride=2, padding=0)", [1, 1, 8, 8], "divisor_override=None"),
         (
             "AvgPool2d(kernel_size=3, stride=2, padding=1)",

@@ -125,3 +125,7 @@ def test_every_name_has_a_working_example_but_is_not_listed():
 def test_changing_the_parameters_that_a_line_gave_leaves_the_next_reading_alone():
     resolve("torch.nn.MaxPool2d([3, 2])").params["kernel_size"].append(1)
     assert resolve("torch.nn.MaxPool2d([3, 2])").params == {"kernel_size": [3, 2]}
+
+
+def test_a_call_that_no_framework_takes_is_read_as_the_one_whose_rules_it_breaks_least():
+    assert resolve("nn.MaxPool2d(0, 2, 'same')").operator == "mindspore.nn.MaxPool2d"

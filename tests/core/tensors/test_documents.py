@@ -130,3 +130,10 @@ def test_junk_is_refused_without_being_parsed(junk, place):
 def test_nan_and_infinity_need_no_quotes():
     array = read(b'{"input": {"dtype": "float16", "data": [NaN, Infinity, -Infinity]}}')
     assert_array_equal(array, [np.nan, np.inf, -np.inf])
+
+
+def test_a_forged_stand_in_does_not_get_another_tensors_base64():
+    text = rb'{"input": {"b64": "QUJD"}, "indices": {"\u0062\u0036\u0034": "\u00000"}}'
+    fields = documents.Document(text).parse(dict.values)
+    assert fields["input"]["b64"] == b"QUJD"
+    assert fields["indices"]["b64"] == "\x000"

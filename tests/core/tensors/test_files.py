@@ -155,3 +155,9 @@ def test_each_member_of_a_written_npz_is_aligned():
     file = np.frombuffer(b"".join(npz.write({"output": X[..., :1], "indices": X})), np.uint8)
     offsets = [array.ctypes.data - file.ctypes.data for array in read_npz(file.data).values()]
     assert [offset % 64 for offset in offsets] == [0, 0]
+
+
+def test_an_npz_with_hundreds_of_members_is_refused_before_they_are_listed():
+    file = b"".join(npz.write({f"member{number}": X for number in range(400)}))
+    with pytest.raises(TensorError, match="damaged"):
+        npz.Archive(file)
