@@ -19,6 +19,7 @@ from poolserve.schemas.frameworks import ascend, ascend_onnx, keras, mindspore, 
 from poolserve.schemas.names import UnknownOperator, find_operator
 from poolserve.schemas.operator.declaration import Framework
 from poolserve.schemas.operator.model import Operator
+from poolserve.schemas.operator.parameters import Json
 from poolserve.schemas.operator.rules import listed
 
 
@@ -63,6 +64,24 @@ class MissingOperator:
 
 
 @dataclass(frozen=True)
+class OpsetAddition:
+    """Parameters and dtypes that one of ONNX's operators gained in an opset."""
+
+    operator: type[Operator]
+    opset: int
+    params: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+
+
+# Those after opset 10. A target whose newest opset is older gets ports that do without them.
+_OPSET_ADDITIONS = (
+    OpsetAddition(find_operator("onnx.MaxPool"), 12, dtypes=("int8", "uint8")),
+    OpsetAddition(find_operator("onnx.LpPool"), 18, params=("ceil_mode", "dilations")),
+    OpsetAddition(find_operator("onnx.AveragePool"), 19, params=("dilations",)),
+)
+
+
+@dataclass(frozen=True)
 class LowPrecision:
     """The operators whose CPU builds compute in less precision than poolserve. A comparison allows for that."""
 
@@ -79,7 +98,7 @@ class Target:
     operators: tuple[type[Operator], ...]  # those that a port may call
     writer: CodeWriter
     reads: ModelFormat | None = None  # a model in this format can go to the target as it is, if no layer is refused
-    opsets: range | None = None  # those of ONNX that it takes
+    opsets: range | None = None  # those of ONNX that it takes; the newest is at least 10
     quirks: frozenset[Quirk] = frozenset()
     low_precision: LowPrecision = LowPrecision()
     missing_operators: tuple[MissingOperator, ...] = ()
@@ -99,6 +118,16 @@ class Target:
     def takes_dtype(self, dtype: str) -> bool:
         """Return whether any of its operators takes the dtype."""
         return any(dtype in operator.dtypes for operator in self.operators)
+
+    def is_too_new(self, operator: type[Operator], params: Json, dtype: str) -> bool:
+        """Return whether a call needs an opset after the target's newest."""
+        if self.opsets is None:
+            return False
+        for addition in _OPSET_ADDITIONS:
+            is_lacking = addition.opset > self.opsets[-1] and issubclass(operator, addition.operator)
+            if is_lacking and (dtype in addition.dtypes or any(name in params for name in addition.params)):
+                return True
+        return False
 
     def in_opset(self, opset: int) -> "Target":
         """Return this target with only the operators that it has in a model of this opset."""

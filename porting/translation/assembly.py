@@ -49,7 +49,7 @@ def assemble_port(layer: SourceLayer, target: Target, attempt: Attempt, dtype: s
     if spec.reduction is Reduction.MAX:
         spec = replace(spec, fill=_maximum_fill(layer, dtype), repeats_cells=not spec.can_have_empty_window)
 
-    toolkit = Toolkit(attempt.operators, dtype, attempt.must_export)
+    toolkit = Toolkit(target, attempt.operators, dtype, attempt.must_export)
     lowering = _lower(layer, attempt, toolkit, spec)
     if lowering and _multiplies_gradient(lowering):
         spec = replace(spec, repeats_cells=False)

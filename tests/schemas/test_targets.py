@@ -16,7 +16,7 @@ from poolserve.schemas.operator.geometry import Sliding
 from poolserve.schemas.operator.rules import Fault, listed, rule
 from poolserve.schemas.targets import TARGETS, CodeWriter, ModelFormat, Quirk, Target, find_target, operators_of
 from tests.support.ports import check_port
-from tests.support.translations import MAX, NCHW, STEM, outline
+from tests.support.translations import MAX, NCHW, NODE, STEM, outline
 
 ACME = Target("acme", operators_of(onnx_operators.ONNX), CodeWriter.ONNX, reads=ModelFormat.ONNX, opsets=range(11, 16))
 
@@ -72,6 +72,22 @@ def test_a_target_with_other_opsets_is_one_record(add_target):
     answer = poolserve.translate("torch.nn.AdaptiveAvgPool2d", "acme", NCHW, output_size=[None, 1])
     assert answer.verdict is Fidelity.EXACT
     assert model_of(answer).opset_import[0].version == 15
+
+
+@pytest.mark.parametrize(
+    ("source", "params", "dtype"),
+    [
+        ("onnx.AveragePool", {"dilations": [2, 2]}, "float32"),
+        ("onnx.LpPool", {"dilations": [2, 2]}, "float32"),
+        ("onnx.LpPool", {"ceil_mode": 1}, "float32"),
+        ("onnx.MaxPool", {}, "int8"),
+    ],
+)
+def test_a_port_uses_nothing_that_came_after_the_targets_newest_opset(add_target, source, params, dtype):
+    add_target(replace(ACME, opsets=range(7, 12)))
+    answer = poolserve.translate(source, "acme", NCHW, dtype, **NODE, **params)
+    assert answer.verdict is Fidelity.EXACT
+    assert model_of(answer).opset_import[0].version == 11
 
 
 def test_a_target_that_borrows_operators_changes_no_other_name(add_target):

@@ -72,6 +72,8 @@ def _try_call(
     operator: type[Operator], params: Json, toolkit: Toolkit, spec: PoolingSpec, layout: Layout
 ) -> Lowering | None:
     """Return the call in its layout, if it has the wanted windows and runs at every probe size."""
+    if toolkit.target.is_too_new(operator, params, toolkit.dtype):
+        return None
     reviews = check_at_probe_sizes(operator, params, layout.axes, toolkit.dtype)
     call = next(reviews)
     if not call.runs:

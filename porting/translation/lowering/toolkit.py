@@ -8,6 +8,7 @@ from poolserve.porting.translation.spec import PoolingSpec
 from poolserve.schemas.messages.steps import Step
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
+from poolserve.schemas.targets import Target
 
 Operators = tuple[type[Operator], ...]
 
@@ -15,7 +16,8 @@ Operators = tuple[type[Operator], ...]
 class Toolkit(NamedTuple):
     """The calls that a strategy may use."""
 
-    operators: Operators
+    target: Target
+    operators: Operators  # some of the target's
     dtype: str
     must_export: bool = False  # only calls that the framework's exporter gets right
 
