@@ -2,7 +2,7 @@
 
 import pytest
 
-from poolserve.schemas.messages.steps import CastStep
+from poolserve.schemas.messages.steps import CastStep, PowerStep
 from poolserve.schemas.messages.translation import Fidelity
 from tests.support.ports import check_port, translated
 from tests.support.translations import (
@@ -61,3 +61,14 @@ def test_powers_are_not_taken_in_float16_if_the_target_has_float32():
 def test_an_integer_pad_may_not_win_an_index():
     answer = check_port("onnx.MaxPool", "torch", NODE | {"pads": [3, 0, 0, 0]} | INDICES, NCHW, "int8")
     assert answer.steps[0] == CastStep(cast="float32")
+
+
+def test_a_plain_sum_passes_no_gradient_where_it_is_zero():
+    answer = translated("torch.nn.LPPool2d", "tf", STEM | {"norm_type": 1}, NCHW)
+    assert answer.steps[-1] == PowerStep(power=(1, 1), flat_at_zero=True)
+
+
+@pytest.mark.parametrize(("power", "verdict"), [(2, Fidelity.EXACT), (3, Fidelity.IMPOSSIBLE)])
+def test_a_norm_is_taken_in_passes_only_if_signs_do_not_matter(power, verdict):
+    answer = check_port("torch.nn.LPPool3d", "torch.nn.LPPool2d", STEM | {"norm_type": power}, [1, 1, 5, 5, 5])
+    assert answer.verdict is verdict

@@ -133,3 +133,15 @@ def test_three_axes_are_pooled_two_and_then_one():
     kernels = [step.params["kernel_shape"] for step in answer.steps if isinstance(step, OperatorStep)]
     assert kernels[0] == [3, 4]
     assert "a chain of 2" in answer.reason
+
+
+def test_windows_that_tile_are_still_gathered_to_locate_maxima_at_any_size():
+    answer = check_port(MAX, ASCEND, {"kernel_size": 2} | INDICES, [1, 1, 5, 5], "float16")
+    assert answer.any_size
+    assert outline(answer)[:2] == ["take", "take"]
+
+
+def test_a_window_with_no_cell_is_left_only_to_a_build_that_is_known_to_agree():
+    params = {"kernel_size": 2, "dilation": 3, "padding": 1}
+    assert len(translated(MAX, "torch", params, [1, 1, 2, 2]).steps) == 1
+    assert outline(translated(MAX, "onnx", params, [1, 1, 2, 2]))[0] == "pad"
