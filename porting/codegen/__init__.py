@@ -33,7 +33,7 @@ from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import Step
 from poolserve.schemas.targets import CodeWriter, Target, find_target
 
-__all__ = ["Ends", "PortCode", "gathers_edges", "write", "write_code", "write_with_caveats"]
+__all__ = ["Ends", "PortCode", "gathers_edges", "write", "write_code"]
 
 
 class PortCode(NamedTuple):
@@ -52,11 +52,8 @@ def write_code(steps: Sequence[Step], ends: Ends, target: Target, opset: int | N
 
 
 def write(steps: Sequence[Step], ends: Ends, operator: str, opset: int | None = None) -> str:
-    return write_with_caveats(steps, ends, operator, opset).text
-
-
-def write_with_caveats(steps: Sequence[Step], ends: Ends, operator: str, opset: int | None = None) -> PortCode:
-    return write_code(steps, ends, find_target(operator), opset)
+    """Return the code for the target that `operator` belongs to."""
+    return write_code(steps, ends, find_target(operator), opset).text
 
 
 def new_writer(steps: Sequence[Step], ends: Ends, target: Target, opset: int | None = None) -> Writer:

@@ -150,6 +150,19 @@ def test_a_comparison_takes_its_tolerance_to_the_service(connect, server):
     assert client.compare(MAX, x, observed, kernel_size=2, rtol=0.02).match
 
 
+def test_notes_on_a_layers_text_come_with_the_verdict(connect, server):
+    layer = "MaxPool2d(2)"
+    notes = connect(server.url).validate(layer).notes
+    assert notes
+    assert notes == poolserve.validate(layer).notes
+
+
+def test_a_torch_tensor_gives_a_torch_tensor(connect, server):
+    torch = pytest.importorskip("torch")
+    output = connect(server.url).pool(MAX, torch.from_numpy(tensor()), kernel_size=2)
+    assert isinstance(output, torch.Tensor)
+
+
 def test_api_key(connect, small):
     assert connect(small.url, api_key="sesame\n").validate(MAX, kernel_size=2).valid
     with pytest.raises(ServiceError) as refusal:
