@@ -165,8 +165,11 @@ class Session:
         **params: Any,
     ) -> Steps[Translation]:
         """Return steps and code that give the result of `source` in `target`, as `poolserve.translate` does."""
-        body = questions.translate_request(source, target, shape, dtype, strict, params)
-        return self._ask(_json_request("/v1/translate", body), Translation.model_validate_json)
+        question = questions.translate_question(source, target, shape, dtype, strict, params)
+        request = _json_request("/v1/translate", question.request)
+        translation = yield from self._ask(request, Translation.model_validate_json)
+        translation.notes = question.notes + translation.notes
+        return translation
 
     def operators(self) -> Steps[list[OperatorSummary]]:
         """List the operators, each with a summary."""

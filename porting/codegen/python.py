@@ -14,6 +14,7 @@ from poolserve.porting.codegen.text import INDENT, call_text, file_text, literal
 from poolserve.porting.codegen.writer import INDICES, INPUT, NO_PAD, OUTPUT, CallResult, Ends, Function, Pads, Writer
 from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.names import find_operator
+from poolserve.schemas.operator.model import Operator
 
 _LONE_NUMBER = re.compile(r"[-\d.e]+")  # such as 0.5, and unlike 1 / 9
 
@@ -89,32 +90,33 @@ class PythonWriter(Writer):
     def _call_text(self, step: OperatorStep, tensors: list[str]) -> str:
         """Return a call such as `poolserve.pool("...", x, stride=2)`, `tf.nn.max_pool(x, ksize=2)` or `layer(x)`."""
         keywords = {name: f"{name}={literal(value)}" for name, value in step.params.items()}
+        operator = find_operator(step.operator)
         if self._dialect.pools_with_poolserve:
             function = "poolserve.pool"
             arguments = [literal(step.operator), *tensors, *keywords.values()]
-        elif _is_function(step.operator):
+        elif operator.is_function:
             function = step.operator
             arguments = [*tensors, *keywords.values()]
         else:
             # A few parameters, such as an unpooling's `output_size`, go to the layer's call and not to its constructor.
             arguments = list(tensors)
-            for name in find_operator(step.operator).call_parameters:
+            for name in operator.call_parameters:
                 if name in keywords:
                     arguments.append(keywords.pop(name))
-            function = self._define_layer(step.operator, list(keywords.values()))
+            function = self._define_layer(operator, list(keywords.values()))
         return f"{function}({', '.join(arguments)})"
 
-    def _define_layer(self, operator: str, settings: list[str]) -> str:
+    def _define_layer(self, operator: type[Operator], settings: list[str]) -> str:
         """Return the name of a layer that is made once, at the top of the file."""
         if self._dialect.layers_take_dtype:
             settings = [*settings, f'dtype="{self.dtype}"']
 
         def definition(name: str) -> str:
-            return call_text(f"{name} = {operator}", settings)
+            return call_text(f"{name} = {operator.name}", settings)
 
-        takes_indices = bool(find_operator(operator).operands)
+        takes_indices = bool(operator.operands)
         name = "unpool" if takes_indices else "layer"
-        return self._define_global(name, f"{operator}{settings}", definition)
+        return self._define_global(name, f"{operator.name}{settings}", definition)
 
     def function(self, name: str, body: Function) -> Function:
         outer_statements = self._statements
@@ -157,11 +159,6 @@ class PythonWriter(Writer):
         if value.text != name:
             self._statements.append(Assignment(name, value.text))
         return replace(value, text=name, precedence=Precedence.ATOM)
-
-
-def _is_function(operator: str) -> bool:
-    """Return whether an operator is a function and not a layer's class. Every framework gives its classes capitals."""
-    return operator.islower()
 
 
 def _derived_fields(operation: Operation, x: Expression, arguments: Mapping[str, Any]) -> dict[str, str]:

@@ -150,11 +150,13 @@ def test_a_comparison_takes_its_tolerance_to_the_service(connect, server):
     assert client.compare(MAX, x, observed, kernel_size=2, rtol=0.02).match
 
 
-def test_notes_on_a_layers_text_come_with_the_verdict(connect, server):
-    layer = "MaxPool2d(2)"
-    notes = connect(server.url).validate(layer).notes
+def test_notes_on_a_layers_text_come_with_the_answer(connect, server):
+    client = connect(server.url)
+    line = "x = F.max_pool2d(F.relu(self.conv1(x)), 2)"
+    notes = poolserve.validate(line).notes
     assert notes
-    assert notes == poolserve.validate(layer).notes
+    assert client.validate(line).notes == notes
+    assert client.translate(line, "onnx", (1, 1, 4, 4)).notes == notes
 
 
 def test_a_torch_tensor_gives_a_torch_tensor(connect, server):
