@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import poolserve
-from tests.support.comparisons import AVG, MAX, PADDED, X, kinds_of, messages_of
+from tests.support.comparisons import AVG, MAX, PADDED, X, kinds_of, maximum_padded_with_zeros, messages_of
 from tests.support.messages import tensor
 
 
@@ -52,3 +52,24 @@ def test_a_minimum_that_drops_nan_keeps_the_other_cells():
     x = np.where(X > 1.5, np.nan, X)
     observed = -poolserve.pool(MAX, np.nan_to_num(-x, nan=-np.inf), **PADDED)
     assert kinds_of(poolserve.compare(MAX, x, observed, **PADDED)) == [["reduction", "nan"]]
+
+
+def test_nan_and_infinity_that_are_both_lost():
+    x = np.where(X > 1, X, -np.inf)
+    x[X > 30] = np.nan
+    observed = np.nan_to_num(poolserve.pool(MAX, np.where(np.isnan(x), -np.inf, x), **PADDED))
+    comparison = poolserve.compare(MAX, x, observed, **PADDED)
+    assert messages_of(comparison) == ["NaN is dropped, and -inf becomes the lowest finite value"]
+
+
+def test_an_overhang_that_counts_in_the_divisor():
+    layer = {"kernel_size": 3, "stride": 2, "ceil_mode": True}
+    observed = poolserve.pool(AVG, X, divisor_override=9, **layer)
+    message = "every sum is divided by the whole kernel, even where a window hangs over the edge"
+    assert message in messages_of(poolserve.compare(AVG, X, observed, **layer))
+
+
+def test_a_minimum_of_integers_that_is_padded_with_zeros():
+    x = abs(X).astype(np.int8) + 1
+    observed = -maximum_padded_with_zeros(-x)[0]
+    assert kinds_of(poolserve.compare(MAX, x, observed, **PADDED)) == [["reduction", "pad-value"]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 import poolserve
-from tests.support.comparisons import MAX, X, kinds_of
+from tests.support.comparisons import MAX, X, kinds_of, messages_of
 from tests.support.messages import tensor
 
 
@@ -31,3 +31,11 @@ def test_a_variant_that_fails_in_one_far_cell_is_no_cause():
     assert kinds_of(poolserve.compare(MAX, x, observed, kernel_size=2)) == [["stride"]]
     observed[0, 3, 15, 45] += 1
     assert poolserve.compare(MAX, x, observed, kernel_size=2).causes == []
+
+
+def test_each_reduction_that_fits_is_listed():
+    x = np.zeros((1, 300, 2), np.float32)
+    x[..., 0] = np.arange(1, 301)  # beside a 0, each is both the maximum and any norm
+    messages = messages_of(poolserve.compare("torch.nn.AvgPool1d(2)", x, x[..., :1]))
+    assert "it takes the maximum" in messages
+    assert "it takes the 1-norm" in messages
