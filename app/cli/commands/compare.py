@@ -48,22 +48,16 @@ def compare(
     as_json: Json = False,
 ) -> Status:
     """Say why another implementation's output differs. It exits with 0 only for a match."""
-    from poolserve.app.cli import arguments, backends, inputs, reports
-    from poolserve.core.layers import resolve
+    from poolserve.app.cli import backends, inputs
     from poolserve.core.roles import Role
 
-    cast = cast or None
     with backends.connect(url, api_key, as_json, computes=True) as backend:
-        operator, layer_params, notes_for = resolve(operator, arguments.read_params(operator, params))
-        x, operands = inputs.read(operator, file, indices, shape, dtype)
-        reports.notes(notes_for(x.shape), err=True)
-        plan = inputs.checked_plan(operator, layer_params, x, cast, strict, operands)
-
-        tensors = _read_observed(plan, observed, observed_indices, observed_shape, observed_dtype)
-        readings = [tensors] if observed_dtype else _possible_readings(tensors, plan.dtype.name)
-        compare_with = partial(
-            backend.compare, operator, x, rtol=rtol, atol=atol, cast=cast, strict=strict, **operands, **layer_params
+        layer = inputs.read_layer(
+            operator, params, file, indices=indices, shape=shape, dtype=dtype, cast=cast, strict=strict
         )
+        tensors = _read_observed(layer.plan, observed, observed_indices, observed_shape, observed_dtype)
+        readings = [tensors] if observed_dtype else _possible_readings(tensors, layer.plan.dtype.name)
+        compare_with = partial(backend.compare, layer.operator, layer.x, rtol=rtol, atol=atol, **layer.options)
         reading, comparison = _first_explained(readings, compare_with)
         if len(readings) > 1:
             say(f"{observed} is read as {reading[Role.OBSERVED].dtype.name}; --observed-dtype sets that", err=True)
