@@ -8,7 +8,7 @@ from poolserve.core import functions as core_functions
 from poolserve.core.typing import LiveLayer, Progress, ShapeLike, TensorLike
 from poolserve.porting import functions as porting_functions
 from poolserve.porting.models.findings import Backend, judge_layers
-from poolserve.porting.models.onnx.reader import NEEDS_EXTRA, OnnxReader, lacks_extra  # noqa: F401  TRANSITION
+from poolserve.porting.models.onnx.reader import OnnxReader
 from poolserve.porting.models.reader import Reader, ReadModel
 from poolserve.porting.models.torch.reader import TorchReader
 from poolserve.schemas.messages.findings import Report
@@ -53,13 +53,10 @@ def _reader_for(model: object) -> Reader[Any]:
 
 def report_on(model: ReadModel, backend: Backend, target: Target | None, progress: Progress | None = None) -> Report:
     """Judge each layer of a model that has been read. A target that reads the model's format may also object to it."""
-    if isinstance(target, str):  # TRANSITION
-        target = find_target(target) if target else None
-    model_format = getattr(model, "format", ModelFormat.ONNX)  # TRANSITION
     findings = judge_layers(backend, model.layers, target, progress)
     objections = None
-    if target and target.reads is model_format:
-        findings, objections = READERS[model_format].objections(model, findings, target)
+    if target and target.reads is model.format:
+        findings, objections = READERS[model.format].objections(model, findings, target)
     return Report(
         inputs=dict(model.inputs),
         assumed_batch=list(model.assumed_batch),

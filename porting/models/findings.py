@@ -5,16 +5,13 @@ from typing import Any, Protocol
 
 from poolserve.core import validation
 from poolserve.core.typing import Progress
-from poolserve.porting.models import reader
-from poolserve.porting.models.onnx.node import NodeLayer as FoundLayer  # noqa: F401  TRANSITION
+from poolserve.porting.models.reader import FoundLayer
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.findings import Finding, LayerVerdict, Unknown
 from poolserve.schemas.messages.translation import Obstacle, Translation
 from poolserve.schemas.messages.validation import ValidateRequest, Verdict
 from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.targets import Target
-
-GRAPH_TARGETS = ("onnx", "ascend.onnx")  # TRANSITION
 
 
 class Backend(Protocol):
@@ -32,7 +29,7 @@ class Backend(Protocol):
 
 
 def judge_layers(
-    backend: Backend, layers: Sequence[reader.FoundLayer], target: Target | None, progress: Progress | None = None
+    backend: Backend, layers: Sequence[FoundLayer], target: Target | None, progress: Progress | None = None
 ) -> list[Finding]:
     """Return a finding for each layer. The backend is asked only once about layers that are alike."""
     answers: dict[str, Finding] = {}
@@ -47,13 +44,11 @@ def judge_layers(
     return findings
 
 
-def _judge(backend: Backend, layer: reader.FoundLayer, target: Target | None) -> Finding:
+def _judge(backend: Backend, layer: FoundLayer, target: Target | None) -> Finding:
     """Validate a layer and, if there is a target, port it."""
     finding = Finding(
         name=layer.name, op_type=layer.op_type, operator=layer.operator, params=layer.params, input=layer.input
     )
-    if layer.unknown_because and not isinstance(layer.unknown_because, Unknown):  # TRANSITION
-        return _as_unknown(finding, Unknown.UNSUPPORTED, layer.unknown_because)
     if layer.unknown_because:
         return _as_unknown(finding, layer.unknown_because, layer.reason)
     if layer.operator not in OPERATORS:
@@ -75,7 +70,7 @@ def _judge(backend: Backend, layer: reader.FoundLayer, target: Target | None) ->
     return _with_port(finding, backend, layer, target)
 
 
-def _validate(backend: Backend, layer: reader.FoundLayer) -> Verdict:
+def _validate(backend: Backend, layer: FoundLayer) -> Verdict:
     if layer.params.keys() - OPERATORS[layer.operator].parameters().keys():
         # As a keyword, an unknown attribute such as `strict` could be taken for an option of `validate` itself.
         return validation.validate(layer.operator, ValidateRequest(params=layer.params, input=layer.input))
@@ -84,7 +79,7 @@ def _validate(backend: Backend, layer: reader.FoundLayer) -> Verdict:
     return backend.validate(layer.operator, layer.input.shape, layer.input.dtype, **layer.params)
 
 
-def _with_port(finding: Finding, backend: Backend, layer: reader.FoundLayer, target: Target) -> Finding:
+def _with_port(finding: Finding, backend: Backend, layer: FoundLayer, target: Target) -> Finding:
     """Return the finding on a valid layer with its translation added."""
     spec = layer.ported_input
     try:

@@ -20,7 +20,7 @@ from poolserve.schemas.operator.geometry import empty_window
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.review import Review
 from poolserve.schemas.operator.rules import Note
-from poolserve.schemas.targets import Quirk, Target, find_target
+from poolserve.schemas.targets import Quirk, Target
 
 _MOST_NAMED = 10  # nodes that cannot change their opset
 
@@ -39,8 +39,6 @@ def find_objections(model: Model, findings: list[Finding], target: Target) -> Ob
 
 def nearest_opset(target: Target, opset: int) -> int:
     """Return the opset nearest to this one that the target takes: for opsets 8 to 18, 7 gives 8 and 11 gives 11."""
-    if isinstance(target, str):  # TRANSITION
-        target = find_target(target)
     if Quirk.IS_ONNX_RUNTIME in target.quirks:
         return min(opset, newest_opset())
     assert target.opsets

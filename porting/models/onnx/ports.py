@@ -22,7 +22,7 @@ from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
-from poolserve.schemas.targets import Quirk, Target, find_target
+from poolserve.schemas.targets import Quirk, Target
 
 # These count the cells of the largest tensor within a port.
 _SMALL_TRIAL = 2**22  # a trial up to this size is always run
@@ -42,8 +42,6 @@ class NodePort:
     """The port of one node to a target that reads ONNX. Raises `WriteError` if there is none in the node's opset."""
 
     def __init__(self, node: NodeLayer, target: Target) -> None:
-        if isinstance(target, str):  # TRANSITION
-            target = find_target(target)
         self._node = node
         self._target = target.in_opset(node.opset)
         self._source = SourceLayer(OPERATORS[node.operator], node.params, node.ported_input)
@@ -69,7 +67,8 @@ class NodePort:
         self._refuse_if_huge()
         if Quirk.IS_ONNX_RUNTIME not in self._target.quirks and opset not in (self._target.opsets or ()):
             return None
-        model = _model_from(self._port.write(min(opset, OPSET), self._ends))
+        written_opset = min(opset, OPSET)  # the writer knows no newer one
+        model = _model_from(self._port.write(written_opset, self._ends))
         try:
             onnx.checker.check_model(model)
             onnx.shape_inference.infer_shapes(_without_output_shapes(model), check_type=True, strict_mode=True)

@@ -5,7 +5,7 @@ import sys
 import onnx
 import pytest
 
-from tests.support.onnx_text import HALVE, LIGHT, shapes, write  # noqa: F401
+from tests.support.onnx_text import HALVE, LIGHT, write
 
 
 def test_resnet(both):

@@ -26,7 +26,6 @@ def old_chip(monkeypatch):
     target = Target("old-chip", find_target("onnx").operators, CodeWriter.ONNX, ModelFormat.ONNX, range(7, 14))
     monkeypatch.setattr(targets, "TARGETS", (*targets.TARGETS, target))
     monkeypatch.setitem(targets._BY_NAME, target.name, target)
-    monkeypatch.setattr("poolserve.porting.models.findings.GRAPH_TARGETS", [target.name], raising=False)  # TRANSITION
     return target
 
 
