@@ -110,12 +110,10 @@ def _objections_to_node(layer: NodeLayer, target: Target) -> list[Note]:
 
 
 def _counterpart(layer: NodeLayer, target: Target) -> type[Operator] | None:
-    """Return the target's version of the node's operator: that operator itself, or a subclass with more rules."""
-    standard = OPERATORS[layer.operator]
-    for operator in target.in_opset(layer.opset).operators:
-        if issubclass(operator, standard):
-            return operator
-    return None
+    """Return the target's operator for this node. Each one's name ends in its node's type: `ascend.onnx.MaxPool`."""
+    operators = target.in_opset(layer.opset).operators
+    by_node_type = {operator.name.rpartition(".")[2]: operator for operator in operators}
+    return by_node_type.get(layer.op_type)
 
 
 def _pools_an_empty_window(review: Review) -> bool:

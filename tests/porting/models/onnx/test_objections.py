@@ -25,7 +25,6 @@ def old_chip(monkeypatch):
     """Add a made-up target, with ONNX's own operators but only opsets 7 to 13."""
     target = Target("old-chip", find_target("onnx").operators, CodeWriter.ONNX, ModelFormat.ONNX, range(7, 14))
     monkeypatch.setattr(targets, "TARGETS", (*targets.TARGETS, target))
-    monkeypatch.setitem(targets._BY_NAME, target.name, target)
     return target
 
 
@@ -118,7 +117,7 @@ def test_a_window_that_holds_no_cell_is_refused_only_by_a_target_with_that_quirk
     [finding] = poolserve.check("m.onnx", target="old-chip").layers
     assert finding.objections == []
     quirks = frozenset({Quirk.EMPTY_WINDOW_UNDEFINED})
-    monkeypatch.setitem(targets._BY_NAME, "old-chip", replace(old_chip, quirks=quirks))
+    monkeypatch.setattr(targets, "TARGETS", (replace(old_chip, quirks=quirks), *targets.TARGETS))
     [finding] = poolserve.check("m.onnx", target="old-chip").layers
     assert rules_of(finding.objections) == ["onnx.empty-window-value"]
 
