@@ -106,10 +106,11 @@ def test_a_node_that_needs_a_newer_opset_than_the_target_has_is_named():
 
 
 @pytest.mark.usefixtures("old_chip")
-def test_a_port_never_takes_a_model_past_the_targets_last_opset():
+def test_a_port_uses_only_what_the_targets_opsets_have():
     write("y = AveragePool<kernel_shape=[2,2], dilations=[2,2], pads=[2,0,0,0], count_include_pad=1>(x)", opset=19)
     status = cli.run(["check", "m.onnx", "--target", "old-chip", "-o", "out.onnx"])
-    assert status == 1
+    assert status == 0
+    assert onnx.load("out.onnx").opset_import[0].version == 13
 
 
 def test_a_window_that_holds_no_cell_is_refused_only_by_a_target_with_that_quirk(old_chip, monkeypatch):

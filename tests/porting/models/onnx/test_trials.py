@@ -19,10 +19,10 @@ def model_of(body, x="float[N,1,4,4]"):
     return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g ({x} x) => (y) {{ {body} }}')
 
 
-def port_of_maximum():
+def port_of_maximum(target="onnx"):
     spec = TensorSpec(shape=[1, 1, 4, 4], dtype="float32")
     node = NodeLayer("pool", "MaxPool", "onnx.MaxPool", {"kernel_shape": [2, 2]}, spec, position=0, opset=17)
-    return NodePort(node, find_target("onnx"))
+    return NodePort(node, find_target(target))
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,9 @@ def test_a_models_integer_output_must_stay_equal():
     check_same(before, before, Path())
     with pytest.raises(WriteError, match="its output y changes"):
         check_same(before, model_of("y = ArgMin<axis=3>(x)"), Path())
+
+
+def test_no_port_is_written_past_the_targets_last_opset():
+    port = port_of_maximum("ascend.onnx")
+    assert port.at_opset(18)
+    assert port.at_opset(19) is None
