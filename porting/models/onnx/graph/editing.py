@@ -56,8 +56,8 @@ def replace_by_graph(old: ir.Node, template: ir.Graph, outermost: ir.Graph, name
     copy = template.clone()
     _rename(copy, name_of_node(old), names)
     for own_input, actual_input in zip(copy.inputs, old.inputs, strict=False):
-        assert actual_input is not None
-        own_input.replace_all_uses_with(actual_input)
+        if actual_input is not None:
+            own_input.replace_all_uses_with(actual_input)
     nodes = list(copy)
     outputs = list(copy.outputs)
     initializers = list(copy.initializers.values())

@@ -1,7 +1,6 @@
 """Reads one pooling node as a call of an `onnx.` operator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
@@ -25,18 +24,19 @@ _LEAST_REDUCED_RANK = 4  # a reduction counts as global pooling over an image or
 _OUTPUT_SHAPE_INPUT = 2  # of a MaxUnpool
 
 
-@dataclass(frozen=True)
 class PoolingReader:
     """Reads the nodes of one model, each as inference reaches it."""
 
-    opset: int
-    values: SmallValues
-    has_dynamic_batch: bool
+    def __init__(self, opset: int, values: SmallValues, has_dynamic_batch: bool) -> None:
+        self._opset = opset
+        self._values = values
+        self._has_dynamic_batch = has_dynamic_batch
+        self._output_shapes: dict[str, Dims | None] = {}  # by the layer's key, as deep models repeat their layers
 
     def read(self, visit: Visit, position: int) -> NodeLayer | None:
         """Return the layer that a node is, or None if it is no pooling. Correct the sizes of a layer's outputs."""
         node = visit.node
-        if not node.inputs:
+        if not node.inputs or not node.outputs:
             return None
         if _is_reduction(node):
             if not self._reduces_the_image(node):
@@ -46,10 +46,13 @@ class PoolingReader:
             return None
         layer = self._layer(visit, position, f"{_domain_of(node)}.{node.op_type}", self._params(node))
         _mark_if_unknown(layer)
-        shape = _true_output_shape(layer)
+        key = layer.key
+        if key not in self._output_shapes:
+            self._output_shapes[key] = _true_output_shape(layer)
+        shape = self._output_shapes[key]
         if shape is not None:
             _correct_outputs(node, shape)
-            stated = visit.stated_types.get(name_of_tensor(next(iter(node.outputs), None)), TypeProto())
+            stated = visit.stated_types.get(name_of_tensor(node.outputs[0]), TypeProto())
             _note_if_stale(layer, dims_of(stated), shape)
         return layer
 
@@ -65,7 +68,7 @@ class PoolingReader:
             input=self._input_spec(node.inputs[0], params),
             may_grow=visit.is_in_loop,
             position=position,
-            opset=self.opset,
+            opset=self._opset,
             has_fixed_batch=has_fixed_first_size and not visit.is_in_loop,
             has_unread_output=len(node.outputs) > 1 and not _gives_indices(node),
         )
@@ -81,7 +84,7 @@ class PoolingReader:
 
     def _fixed_shape_in(self, tensor: ir.Value) -> Dims | None:
         """Return the shape that a tensor holds, or None if more than its batch is known only when the model runs."""
-        sizes = self.values.sizes_in(tensor)
+        sizes = self._values.sizes_in(tensor)
         if sizes is None:
             return None
         shape = self._as_reported(sizes.ravel().tolist())
@@ -107,7 +110,7 @@ class PoolingReader:
     def _as_reported(self, sizes: Sequence[Size]) -> Dims:
         """Put None for each size that varies, but count a dynamic batch as 1: ["4*s0", "1*s1"] is [4, None]."""
         dims = as_dims(sizes)
-        if sizes and self.has_dynamic_batch:
+        if sizes and self._has_dynamic_batch:
             dims[0] = Factors.of(sizes[0]).number
         return dims
 
@@ -119,7 +122,7 @@ class PoolingReader:
         axes = _attribute_values(node).get("axes", ())
         axes_input = input_at(node, 1)  # from opset 18 on
         if axes_input is not None:
-            axes = self.values.constants.get(axes_input, ())
+            axes = self._values.constants.get(axes_input, ())
         return sorted(axis % rank for axis in axes) == list(range(2, rank))
 
 
