@@ -166,3 +166,25 @@ def test_short_weights_of_no_stated_length_are_refused():
     os.truncate("w", 64)
     with pytest.raises(ModelError, match="do not load"):
         mend(output=ELSEWHERE)
+
+
+def test_weights_that_look_like_a_model_are_not_overwritten():
+    write_with_weights()
+    bias = Path("b")
+    bias.write_bytes(Path("m.onnx").read_bytes())  # longer than the bias, so that still loads
+    with pytest.raises(writing.OutputError, match="part of the input"):
+        mend(output=bias)
+
+
+def test_the_external_cells_of_a_sparse_initializer_are_copied_too():
+    model = write(f"y = {COUNTED}(x)")
+    cells = onnx.numpy_helper.from_array(np.ones(1, np.float32), "sparse")
+    Path("cells").write_bytes(cells.raw_data)
+    onnx.external_data_helper.set_external_data(cells, "cells")
+    cells.ClearField("raw_data")
+    indices = onnx.numpy_helper.from_array(np.array([1]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(cells, indices, [3]))
+    onnx.save(model, "m.onnx")
+    Path("other").mkdir()
+    mend(output=ELSEWHERE)
+    assert Path(f"{ELSEWHERE}.data").read_bytes() == Path("cells").read_bytes()

@@ -65,3 +65,19 @@ def test_functions_that_cannot_be_inlined_are_refused(functions, cause):
     write("y = own.F(x)", functions=functions)
     with pytest.raises(ModelError, match=cause):
         input_shapes()
+
+
+def test_a_function_that_imports_another_version_of_a_private_domain_is_refused():
+    model = write("y = own.F(x)", functions=function("z = vendor.Private(u)", 17))
+    model.opset_import.add(domain="vendor", version=1)
+    model.functions[0].opset_import.add(domain="vendor", version=2)
+    onnx.save(model, "m.onnx")
+    with pytest.raises(ModelError, match="imports version 2 of vendor"):
+        input_shapes()
+
+
+def test_a_gelu_whose_form_its_caller_chooses_is_not_spelled_out():
+    gelu = function("z = Gelu<approximate: string = @form>(u)", 20, attributes="<form>")
+    write('y = own.F<form="tanh">(x)', functions=gelu)
+    with pytest.raises(ModelError, match="there is no Gelu there"):
+        input_shapes()

@@ -1,9 +1,12 @@
 """Which sizes `check` takes as fixed. A port for a fixed size is wrong at any other, so none may be taken wrongly."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 
+from poolserve.porting.models.onnx.layers import Model
 from tests.support.onnx_mending import assert_ported, input_shapes, mend
 from tests.support.onnx_text import write
 
@@ -92,3 +95,52 @@ def test_sizes_stated_within_a_branch_are_not_believed():
         f"a = If(c) <then_branch = {branch}, else_branch = {branch}> y = GlobalMaxPool(a)", "float[1,4,H,W] x, bool c"
     )
     assert input_shapes() == [[None] * 4]
+
+
+@pytest.mark.parametrize(("ir_version", "height"), [(3, 4), (4, None)])
+def test_an_inputs_initializer_is_a_constant_only_in_the_oldest_files(ir_version, height):
+    constants = f"{CONSTANTS[:-1]}, int64[1] n = {{4}}>"
+    model = write("a = Slice(x, zero, n, two) y = GlobalMaxPool(a)", "float[1,1,8,8] x, int64[1] n", 13, constants)
+    model.ir_version = ir_version
+    onnx.save(model, "m.onnx")
+    [shape] = input_shapes()
+    assert shape[2] == height
+
+
+def test_a_quantised_node_with_channels_last_is_not_taken_for_the_standard_one():
+    pool = "com.microsoft.QLinearAveragePool<kernel_shape=[2,2], strides=[2,2], channels_last=1>"
+    model = write(f"a = {pool}(x, s, z, s, z) y = GlobalMaxPool(a)", "int8[1,8,8,4] x, float s, int8 z")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, "m.onnx")
+    assert input_shapes()[-1] is None
+
+
+@pytest.mark.parametrize(
+    ("resize", "expected"),
+    [
+        ("to = Concat<axis=0>(two, four) a = Resize<axes=[2,3]>(x, , , to)", [1, 1, 2, 4]),
+        ('to = Concat<axis=0>(two, two, six, six) a = Resize<keep_aspect_ratio_policy="not_larger">(x, , , to)',
+         [1, 1, 6, 6]),
+    ],
+)  # fmt: skip
+def test_a_resize_need_not_give_the_sizes_that_it_is_asked_for(resize, expected):
+    write(f"{resize} y = GlobalMaxPool(a)", "float[1,1,6,6] x", 18, CONSTANTS)
+    assert input_shapes() == [expected]
+
+
+def test_a_random_size_is_not_fixed():
+    body = """r = RandomUniform<shape=[1], low=1.0, high=6.0>() n = Cast<to=7>(r)
+    a = Slice(x, zero, n, two) y = GlobalMaxPool(a)"""
+    write(body, constants=CONSTANTS)
+    [shape] = input_shapes()
+    assert shape[2] is None
+
+
+def test_a_shape_is_computed_from_an_attribute_in_external_data():
+    model = write("to = ConstantOfShape(four) a = Reshape(x, to) y = GlobalMaxPool(a)", "float[16] x", 17, CONSTANTS)
+    filler = onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(np.array([2]), "filler"))
+    model.graph.node[0].attribute.append(filler)
+    Path("in").mkdir()
+    onnx.save(model, "in/m.onnx", save_as_external_data=True, size_threshold=0, convert_attribute=True)
+    [layer] = Model(Path("in/m.onnx")).layers
+    assert layer.input.shape == [2, 2, 2, 2]

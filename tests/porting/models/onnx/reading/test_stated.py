@@ -68,3 +68,11 @@ def test_another_input_shape_mends_the_sizes_of_outputs_and_removes_those_in_bra
     written = onnx.load("out.onnx").graph
     assert dims_of(written.output[0].type) == [1, 4, 5, 5]
     assert dims_of(written.node[0].attribute[0].g.output[0].type) == [None] * 4
+
+
+def test_a_stated_size_that_may_vary_is_removed_from_an_output_that_a_port_reads():
+    model = write(f"a = Relu(x) y = {COUNTED}(a)", "float[1,4,H,W] x")
+    model.graph.output.append(onnx.helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, [1, 4, 8, 8]))
+    onnx.save(model, "m.onnx")
+    mend()
+    assert dims_of(onnx.load("out.onnx").graph.output[1].type) == [1, 4, None, None]
