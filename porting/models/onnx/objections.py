@@ -106,6 +106,9 @@ def _objections_to_node(layer: NodeLayer, target: Target) -> list[Note]:
             return broken_rules + review.gaps
         if Quirk.EMPTY_WINDOW_UNDEFINED in target.quirks and _pools_an_empty_window(review):
             return review.notes_of(empty_window_value)
+    if target.is_too_new(operator, layer.params, layer.ported_input.dtype):
+        message = f"this {layer.op_type} needs a newer opset than {target.name} takes"
+        return [Note(rule=f"{target.name}.needs-newer-opset", message=message)]
     return []
 
 

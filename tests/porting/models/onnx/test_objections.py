@@ -99,15 +99,11 @@ def test_a_model_is_written_for_a_new_target():
 
 
 @pytest.mark.usefixtures("old_chip")
-def test_a_node_that_needs_a_newer_opset_than_the_target_has_is_named():
+def test_a_node_that_needs_a_newer_opset_than_the_target_has_is_replaced():
     write("y = AveragePool<kernel_shape=[2,2], dilations=[2,2]>(x)", opset=19)
     report = poolserve.check("m.onnx", target="old-chip")
-    assert rules_of(report.objections) == ["old-chip.opset", "old-chip.node-needs-its-opset"]
-
-
-@pytest.mark.usefixtures("old_chip")
-def test_a_port_uses_only_what_the_targets_opsets_have():
-    write("y = AveragePool<kernel_shape=[2,2], dilations=[2,2], pads=[2,0,0,0], count_include_pad=1>(x)", opset=19)
+    assert rules_of(report.objections) == ["old-chip.opset"]
+    assert rules_of(report.layers[0].objections) == ["old-chip.needs-newer-opset"]
     status = cli.run(["check", "m.onnx", "--target", "old-chip", "-o", "out.onnx"])
     assert status == 0
     assert onnx.load("out.onnx").opset_import[0].version == 13
