@@ -129,10 +129,12 @@ def _nan_ignored(port, rng):
 def _in_16_bits(port, rng):
     narrow = rng.choice([np.float16, ml_dtypes.bfloat16])
 
-    def rounded(x):
-        return x.astype(narrow).astype(x.dtype)
+    def rounded(y):
+        return y.astype(narrow).astype(port.x.dtype)
 
-    return port._replace(x=rounded(port.x), finishing_steps=(rounded, *port.finishing_steps))
+    # Pool in float32, or a float16 layer's output would be rounded twice, which is a further mistake.
+    plan = replace(port.plan, dtype=np.dtype(np.float32))
+    return Port(plan, port.x.astype(narrow).astype(np.float32), (rounded, *port.finishing_steps))
 
 
 def _other_layout(port, rng):
