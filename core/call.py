@@ -30,7 +30,6 @@ from poolserve.schemas.operator.rules import Note, RuleError
 
 Tensors = dict[str, Array]  # by the values of their roles
 Allocate = Callable[[Shape, dtypes.DType], Array]
-GRADIENT = Role.GRAD_OUTPUT.value
 
 _torch_dtype_name = functools.cache(dtype_name)  # reading it takes a tenth of a small call
 
@@ -108,8 +107,9 @@ class Call:
         array, dtype = _read_input(x, operator, cast_name)
         for note in notes_for(array.shape):
             _warn(note)
+        backward = Role.GRAD_OUTPUT in operands
         try:
-            signature = signature_of(operator, params, array.shape, dtype, strict, backward=GRADIENT in operands)
+            signature = signature_of(operator, params, array.shape, dtype, strict, backward)
         except RuleError as error:
             if advised := advised_cast(error.violations):
                 error.add_note(f"pass cast={advised!r}")

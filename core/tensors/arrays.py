@@ -34,7 +34,7 @@ def as_array(value: Any, usual: str) -> Array:
         return _torch_cells(value)
     cells: Array = np.asarray(value)
     if cells.dtype == SAVED_BFLOAT16:
-        return cells.view(BFLOAT16)
+        cells = cells.view(BFLOAT16)
     return cells
 
 
