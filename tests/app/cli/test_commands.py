@@ -115,6 +115,7 @@ def test_every_setting_is_a_flag_that_wins_over_its_variable(run, monkeypatch):
     for name in Settings.model_fields:
         assert f"--{name.replace('_', '-')} " in text
         assert f"POOLSERVE_{name.upper()}" in text
+    assert "--cuda-memory-bytes SIZE" in text
     monkeypatch.setattr(serving, "serve", served.append)
     monkeypatch.setenv("POOLSERVE_PORT", "1")
     monkeypatch.setenv("POOLSERVE_WORKERS", "3")

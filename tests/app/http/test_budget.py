@@ -140,3 +140,14 @@ def test_uploads_and_clients_that_hold_little_go_first(play):
         assert order == ["other client", "same client", "inflating"]
 
     play(scenario, wait_seconds=30)
+
+
+def test_a_request_that_asks_for_far_more_than_it_sent_leaves_a_quarter_of_the_limit(play):
+    async def scenario(lease):
+        await lease(50)
+        inflating = await lease()
+        with pytest.raises(Problem, match="max_inflight_bytes"):
+            await inflating.reserve(30 * MIB)
+        await inflating.reserve(20 * MIB)
+
+    play(scenario, wait_seconds=0.02)

@@ -80,6 +80,18 @@ def test_a_call_that_needs_a_pad_before_it_is_not_said_to_compute_the_same():
     assert form.fields == {"pool_size": "3", "strides": "2", "data_format": "channels_first"}
 
 
+def test_an_approximate_port_is_not_said_to_compute_the_same():
+    draft = draft_of("torch.nn.LPPool2d", "1,2,6,8", kernel_size="2", norm_type="3")  # ONNX takes |x| first
+    assert change_operator(draft, "onnx.LpPool").origin is Origin.APPROXIMATE_PORT
+
+
+def test_only_a_dtype_that_the_user_chose_is_kept():
+    chosen = draft_of(TORCH, "1,3,8,8", "float16", kernel_size="2")
+    assert change_operator(chosen, "onnx.MaxPool").dtype == "float16"
+    usual = draft_of("ascend.Pooling", "1,3,8,8", "float16", kernel_size="2")
+    assert change_operator(usual, "onnx.MaxPool").dtype == "float32"
+
+
 def test_a_dtype_that_the_new_operator_lacks_is_replaced_with_a_remark():
     draft = draft_of(TORCH, "1,3,8,8", "float64", kernel_size="2")
     form = change_operator(draft, "ascend.Pooling")

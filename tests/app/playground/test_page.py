@@ -70,8 +70,9 @@ def test_switching_operator_carries_the_layer_and_its_layout_over(visit):
     operator.select_option("onnx.GlobalMaxPool")
     expect(remark).to_contain_text("No single call was found that computes the same as torch.nn.MaxPool2d")
     operator.select_option("tf.nn.avg_pool")  # the global pool on the way has cost nothing
-    expect_form(page, "1, 7, 9, 2", ksize="3", strides="2", padding="SAME")
+    expect_form(page, "1, 7, 9, 2", ksize="3", strides="2", padding="VALID")
     expect(remark).to_contain_text("The shape is rearranged for it.")
+    page.get_by_label("padding").select_option("SAME")
     page.get_by_label("strides").fill("1")
     operator.select_option("torch.nn.AvgPool2d")
     expect_form(page, "1, 2, 7, 9", kernel_size="3", stride="1", padding="1", count_include_pad="false")
