@@ -14,13 +14,16 @@ from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
 from tests.support.messages import tensor
 
-OPERATOR, PARAMS = "torch.nn.MaxPool2d", {"kernel_size": 3, "stride": 2, "padding": 1}
-TINY, LARGE = (1, 1, 8, 8), (8, 64, 112, 112)
+OPERATOR = "torch.nn.MaxPool2d"
+PARAMS = {"kernel_size": 3, "stride": 2, "padding": 1}
+TINY = (1, 1, 8, 8)
+LARGE = (8, 64, 112, 112)
 
 
 def measure(shape: tuple[int, ...]) -> list[float]:
     """The best microseconds of each column. The columns take turns."""
-    x, pool = tensor(*shape), partial(poolserve.pool, OPERATOR, **PARAMS)
+    x = tensor(*shape)
+    pool = partial(poolserve.pool, OPERATOR, **PARAMS)
     kernel = partial(cpu.run, plan_for(OPERATOR, PARAMS, shape, x.dtype), x)
     columns = kernel, partial(pool, x, threads=1), partial(pool, torch.from_numpy(x), threads=1), partial(pool, x)
     repeats = 1000 if shape == TINY else 5

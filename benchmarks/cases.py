@@ -80,7 +80,8 @@ class Case:
         """For unpooling: one cell of each window, as max pooling would have given."""
         if self.reduction != "unpool":
             return None
-        rng, axes = np.random.default_rng(1), self.plan.axes
+        rng = np.random.default_rng(1)
+        axes = self.plan.axes
         grids = zip(np.indices(self.shape[2:]), axes, strict=True)
         cells = [grid * axis.stride + rng.integers(0, axis.kernel, self.shape) for grid, axis in grids]
         return np.ravel_multi_index(cells, [axis.out for axis in axes])
@@ -235,15 +236,18 @@ def resized(case: Case, rng: random.Random) -> Case:
 
 def random_cases(seed: int, count: int) -> list[Case]:
     """Shapes and windows that nobody has tuned to, of about half a million cells."""
-    rng, cases = random.Random(seed), []
+    rng = random.Random(seed)
+    cases = []
     for _ in range(count):
-        rank, reduction = rng.choice([1, 2, 2, 2, 2, 3]), rng.choice(["max", "avg"])
+        rank = rng.choice([1, 2, 2, 2, 2, 3])
+        reduction = rng.choice(["max", "avg"])
         sizes = [round(2 ** rng.uniform(2, (13, 9, 6)[rank - 1])) for _ in range(rank)]
         kernel = tuple(min(round(2 ** rng.uniform(0.4, 3.5)), size) for size in sizes)
         stride = tuple(rng.choice([1, 2, rng.randint(1, taps)]) for taps in kernel)
         padding = tuple(rng.choice([0, taps // 2]) for taps in kernel)
         shape = (1, max(500_000 // math.prod(sizes), 1), *sizes)
-        dtype, last = rng.choice(["float32"] * 3 + ["float16", "float64"]), rank == 2 and rng.random() < 0.2
-        name = f"{reduction} {dtype} k{kernel} s{stride} p{padding}{' NHWC' * last}".replace(", ", ",")
+        dtype = rng.choice(["float32"] * 3 + ["float16", "float64"])
+        last = rank == 2 and rng.random() < 0.2
+        name = f"{reduction} {dtype} k{kernel} s{stride} p{padding}{' NHWC' if last else ''}".replace(", ", ",")
         cases.append(Case(name, reduction, shape, kernel, stride, padding, dtype, channels_last=last))
     return cases

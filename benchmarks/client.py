@@ -40,7 +40,8 @@ def medians(runners: list[Callable[[], object]]) -> list[float]:
 
 
 def measure(server: Server, shape: tuple[int, ...], params: dict[str, Any]) -> list[float]:
-    x, buffer = tensor(*shape), memoryview(np.empty(32 << 20, np.uint8))
+    x = tensor(*shape)
+    buffer = memoryview(np.empty(32 << 20, np.uint8))
     request = post(to_npy(x), str(httpx.URL(f"/v1/pool/{OPERATOR}", params=params)))
     with connect(server.port) as socket, Client(server.url) as client, asyncio.Runner() as loop:
         twin = AsyncClient(server.url)

@@ -17,7 +17,8 @@ from tests.support.server import running
 SHAPES = ("1x8x16x16", "1x64x112x112", "8x64x112x112", "1x2x1800x1800")
 MOST_TIMES_POOLING = 20  # for 25 MB or more
 LAYER: dict[str, Any] = {"kernel_size": 3, "stride": 2, "padding": 1}
-MAX, AVG = "torch.nn.MaxPool2d", "torch.nn.AvgPool2d"
+MAX = "torch.nn.MaxPool2d"
+AVG = "torch.nn.AvgPool2d"
 
 
 def mistakes(x: Array) -> Iterator[tuple[str, str, Array, int]]:
@@ -45,7 +46,7 @@ def main(shapes: list[str]) -> bool:
             x = tensor(*map(int, shape.split("x")))
             for name, operator, observed, kinds in mistakes(x):
                 compare = partial(client.compare, operator, x, observed, **LAYER)
-                assert [len(cause.kinds) for cause in compare().causes[:1]] == [kinds] * bool(kinds), name
+                assert [len(cause.kinds) for cause in compare().causes[:1]] == ([kinds] if kinds else []), name
                 times = best_times({"pool": partial(client.pool, operator, x, **LAYER), "compare": compare}, 3)
                 ratio = times["compare"] / times["pool"]
                 is_fast &= x.nbytes < 25e6 or ratio <= MOST_TIMES_POOLING

@@ -19,7 +19,8 @@ from poolserve.kernels import cpu
 from poolserve.kernels.plan import Plan
 from tests.support.extremes import NAMED, random_plan
 
-MOST_RATIO, NOISE_SECONDS = 8, 0.01
+MOST_RATIO = 8
+NOISE_SECONDS = 0.01
 
 
 class Timing(NamedTuple):
@@ -34,9 +35,11 @@ class Timing(NamedTuple):
 
 def measure(plan: Plan) -> Timing:
     cpu.compile_for(replace(plan))  # a copy, so that making the plan's tables is timed
-    x, output = np.ones(plan.input_shape, plan.dtype), np.ones(plan.output_shape, plan.dtype)
+    x = np.ones(plan.input_shape, plan.dtype)
+    output = np.ones(plan.output_shape, plan.dtype)
     indices = None if plan.index_dtype is None else np.ones(plan.output_shape, plan.index_dtype)
-    parts, times = count_parts(plan, threads=1), []
+    parts = count_parts(plan, threads=1)
+    times = []
     for part in range(parts):
         began = time.perf_counter()
         cpu.fill(plan, x, output, indices, part, parts)
@@ -57,7 +60,9 @@ def main() -> int:
     parser.add_argument("--no-named", action="store_true", help="skip the large, fixed cases")
     args = parser.parse_args()
     print("estimate    real longest scratch  (seconds, seconds for one part, MiB)")
-    rng, timings, per_cell = random.Random(args.seed), [], []
+    rng = random.Random(args.seed)
+    timings = []
+    per_cell = []
     for operator, params, shape, dtype in [] if args.no_named else NAMED:
         timings.append(measure(plan := plan_for(operator, params, shape, np.dtype(dtype))))
         print(_row(f"{operator} {params} on {plan.dtype} {shape}", plan, timings[-1]), flush=True)

@@ -19,7 +19,8 @@ from benchmarks.cases import CASES, TABLE, Case, random_cases, with_torch
 from poolserve.kernels.cuda import runtime
 from poolserve.kernels.plan import Array
 
-MEAN_GOAL, BANDWIDTH_GOAL = 2.0, 0.7
+MEAN_GOAL = 2.0
+BANDWIDTH_GOAL = 0.7
 TOLERANCE = {"float16": 1e-3, "float32": 2e-6, "float64": 1e-12}
 DEVICE = "cpu" if runtime.SIMULATED else "cuda"
 # The table's tensors are over in microseconds, so bandwidth is judged on larger batches.
@@ -44,7 +45,8 @@ def median_seconds(run: Callable[[], object], repeats: int = 15) -> float:
 
 
 def copy_bandwidth() -> float:
-    source, target = torch.rand(1 << 28, device=DEVICE), torch.empty(1 << 28, device=DEVICE)
+    source = torch.rand(1 << 28, device=DEVICE)
+    target = torch.empty(1 << 28, device=DEVICE)
     return 2 * source.nbytes / median_seconds(lambda: target.copy_(source))
 
 
@@ -74,7 +76,8 @@ def time_both(case: Case, worker: runtime.Worker, x: Array, positions: Array | N
     ours = median_seconds(lambda: runtime.enqueue(schedule, worker.buffer, 0))
     if x.dtype.kind != "f":
         return ours, None
-    pool, tensors = with_torch(case), on_device(x, positions)
+    pool = with_torch(case)
+    tensors = on_device(x, positions)
     return ours, median_seconds(lambda: pool(*tensors))
 
 
@@ -85,7 +88,10 @@ def main() -> int:
     args = parser.parse_args()
     cases = CASES + STREAMING if args.seed is None else random_cases(args.seed, 40)
     cases = [case for case in cases if args.only in case.name and (DEVICE == "cuda" or case.plan.input_size < 1000)]
-    worker, speedups, slow, wrong = runtime.Worker(budget=sys.maxsize), [], [], []
+    worker = runtime.Worker(budget=sys.maxsize)
+    speedups = []
+    slow = []
+    wrong = []
     if not runtime.SIMULATED:
         bandwidth = copy_bandwidth()
         print(f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e9:.0f} GB/s. Times are microseconds.")
@@ -104,7 +110,8 @@ def main() -> int:
         compared = f"{theirs * 1e6:9.1f}{theirs / ours:9.2f}x" if theirs else ""
         print(f"{case.name:48}{ours * 1e6:9.1f}{compared:19}{share:11.0%}", flush=True)
         if case in STREAMING:
-            slow += [case.name] * (share < BANDWIDTH_GOAL)
+            if share < BANDWIDTH_GOAL:
+                slow.append(case.name)
         elif theirs:
             speedups.append(theirs / ours)
     print(f"{len(cases) - len(wrong)} right; wrong: {wrong or 'none'}")

@@ -17,7 +17,8 @@ def _forward(case: Case) -> Callable[[], object]:
 
 
 def _backward(case: Case) -> Callable[[], object]:
-    x, given = case.make_input(), np.ones(case.plan.output_shape, case.dtype)
+    x = case.make_input()
+    given = np.ones(case.plan.output_shape, case.dtype)
     return partial(cpu.fill, replace(case.plan, backward=True), given, np.empty_like(x), x)
 
 
@@ -28,7 +29,9 @@ def _per_cell(label: str, cases: dict[str, Case], job: Callable[[Case], Callable
 
 
 def _threads(case: Case) -> None:
-    plan, x, output = case.plan, case.make_input(), np.empty(case.plan.output_shape, case.dtype)
+    plan = case.plan
+    x = case.make_input()
+    output = np.empty(case.plan.output_shape, case.dtype)
     with ThreadPoolExecutor(2) as threads:
 
         def run(parts: int) -> None:

@@ -52,7 +52,8 @@ def _floor(x: Array, output_bytes: int) -> float:
 def measure(case: Case) -> Row | None:
     """None where no peer can run the case."""
     tensors = [x := case.make_input(), *([] if (positions := case.make_positions()) is None else [positions])]
-    expected, run = peers.expected(case, tensors), partial(cpu.run, case.plan, *tensors)
+    expected = peers.expected(case, tensors)
+    run = partial(cpu.run, case.plan, *tensors)
     peers.check(case, run()[0], expected)
     runners = {"ours": run, **peers.runners(case, tensors, expected)}
     times = best_times(runners)
@@ -75,7 +76,8 @@ def main() -> int:
     parser.add_argument("--random", type=int, default=40, help="how many random shapes")
     parser.add_argument("--chart", type=Path, help="write the chart to this SVG file")
     args = parser.parse_args()
-    groups, rng = TABLE | {"random shapes": random_cases(args.seed or 0, args.random)}, random.Random(args.seed)
+    groups = TABLE | {"random shapes": random_cases(args.seed or 0, args.random)}
+    rng = random.Random(args.seed)
     if args.typical:
         groups = {"typical calls": TYPICAL if args.seed is None else [resized(case, rng) for case in TYPICAL]}
     speedups: dict[str, list[float]] = {}

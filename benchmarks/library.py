@@ -39,7 +39,8 @@ def _layouts(x: torch.Tensor) -> Iterator[torch.Tensor]:
 
 def pooling(case: Case, threads: int) -> Runners:
     x = case.make_input()
-    expected, run = peers.expected(case, [x]), _ours(poolserve.pool, case, threads, x)
+    expected = peers.expected(case, [x])
+    run = _ours(poolserve.pool, case, threads, x)
     peers.check(case, run()[0] if case.indices else run(), expected)
     return {"ours": run, **peers.runners(case, [x], expected, threads)}
 
@@ -56,7 +57,9 @@ def gradient(case: Case, threads: int) -> Runners:
     def backward(x: torch.Tensor, given: torch.Tensor, kept: torch.Tensor) -> torch.Tensor:
         return torch.autograd.grad(pool(x) if case.reduction == "max" else kept, x, given, retain_graph=True)[0]
 
-    pool, x, given = cases.with_torch(case), torch.randn(case.shape), torch.randn(case.plan.output_shape)
+    pool = cases.with_torch(case)
+    x = torch.randn(case.shape)
+    given = torch.randn(case.plan.output_shape)
     runners: Runners = {"ours": _ours(poolserve.backward, case, threads, x.numpy(), given.numpy())}
     for at, (laid_out, its_given) in enumerate(zip(_layouts(x), _layouts(given), strict=True)):
         leaf = laid_out.detach().requires_grad_()
@@ -89,8 +92,9 @@ def main() -> None:
     for job in args.jobs:
         speedups = []
         for case in table if job == "pooling" else filter(_has_both, table):
-            times = best_times(JOBS[job](case, args.threads), 3, pause=SPINNING_SECONDS * (args.threads > 1))
-            ours, theirs = times.pop("ours") * 1e6, min(times.values()) * 1e6
+            times = best_times(JOBS[job](case, args.threads), 3, pause=SPINNING_SECONDS if args.threads > 1 else 0)
+            ours = times.pop("ours") * 1e6
+            theirs = min(times.values()) * 1e6
             speedups.append(theirs / ours)
             print(f"{job:9}{case.name:50}{case.shape!s:24}{theirs:9.0f} µs, ours{ours:7.0f} µs{theirs / ours:7.1f}x")
         print(

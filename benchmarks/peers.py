@@ -47,7 +47,8 @@ def _onnx_model(case: Case) -> bytes:
         "lp": {"p": int(case.power)},
     }[case.reduction]
     if not case.kernel:
-        name, attributes = f"Global{name}", {}
+        name = f"Global{name}"
+        attributes = {}
     element = helper.np_dtype_to_tensor_dtype(np.dtype(case.dtype))
     outputs = [("y", element), ("i", TensorProto.INT64)][: 1 + case.indices]
     node = helper.make_node(name, ["x"], [output for output, _ in outputs], **attributes)
@@ -61,14 +62,16 @@ def _onnx_model(case: Case) -> bytes:
 
 def with_onnxruntime(case: Case, threads: int = 1, *, level: str) -> Pool:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     session = onnxruntime.InferenceSession(_onnx_model(case), options, providers=["CPUExecutionProvider"])
     return lambda x: session.run(None, {"x": x})[0]
 
 
 def with_openvino(case: Case, threads: int = 1) -> Pool:
-    core, settings = openvino.Core(), {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    core = openvino.Core()
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(core.read_model(_onnx_model(case)), "CPU", settings).create_infer_request()
     return lambda x: request.infer([x], share_inputs=True, share_outputs=True)[0]
 

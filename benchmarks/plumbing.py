@@ -35,7 +35,9 @@ def _read_json_plainly(body: bytes) -> Array:
 
 def contests(x: Array) -> dict[str, tuple[Work, Work]]:
     """Ours, and the library's."""
-    file, archive, fortran = to_npy(x), b"".join(npz.write({"x": x})), np.asfortranarray(x)
+    file = to_npy(x)
+    archive = b"".join(npz.write({"x": x}))
+    fortran = np.asfortranarray(x)
     b64 = b"".join(documents.write({"input": x}, "b64")[1])
     lists = b"".join(documents.write({"input": x[:1]}, "data")[1])
     return {

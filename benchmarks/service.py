@@ -25,7 +25,10 @@ from tests.support.server import running
 PARAMS = {"kernel_size": 3, "stride": 2, "padding": 1}
 TARGET = str(httpx.URL(POOL, params=PARAMS))
 SECONDS = 0.6
-TINY, SMALL, MEDIUM, LARGE = (1, 1, 8, 8), (1, 16, 64, 64), (1, 64, 112, 112), (8, 64, 112, 112)
+TINY = (1, 1, 8, 8)
+SMALL = (1, 16, 64, 64)
+MEDIUM = (1, 64, 112, 112)
+LARGE = (8, 64, 112, 112)
 
 
 def post(body: bytes, target: str = TARGET, **headers: str) -> bytes:
@@ -38,7 +41,8 @@ def multipart(x: Array) -> bytes:
 
 
 def chunked(x: Array) -> bytes:
-    body, size = to_npy(x), 1 << 16
+    body = to_npy(x)
+    size = 1 << 16
     chunks = [body[at : at + size] for at in range(0, len(body), size)]
     return head(TARGET, transfer_encoding="chunked") + b"".join(b"%x\r\n%b\r\n" % (len(c), c) for c in [*chunks, b""])
 
@@ -107,7 +111,8 @@ def connect(port: int) -> socket.socket:
 
 
 def time_requests(port: int, request: bytes) -> tuple[list[float], int]:
-    buffer, times = memoryview(np.empty(32 << 20, np.uint8)), []
+    buffer = memoryview(np.empty(32 << 20, np.uint8))
+    times = []
     with connect(port) as connection:
         length = exchange(connection, request, buffer)
         while len(times) < 5 or time.perf_counter() - times[0][0] < SECONDS:
@@ -118,7 +123,8 @@ def time_requests(port: int, request: bytes) -> tuple[list[float], int]:
 
 
 def serve_floor(listener: socket.socket, request_length: int, reply_length: int) -> None:
-    buffer, reply = bytearray(request_length), b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % reply_length
+    buffer = bytearray(request_length)
+    reply = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % reply_length
     reply += bytes(reply_length)
     with listener.accept()[0] as connection:
         while connection.recv_into(buffer, 0, socket.MSG_WAITALL):
@@ -140,7 +146,8 @@ def measure(port: int, name: str, shape: tuple[int, ...], connections: int) -> s
     p50, p99 = np.percentile(np.concatenate([times for times, _ in results]), [50, 99]) * 1e3
     rate = sum(len(times) / sum(times) for times, _ in results)
     floor = f"{time_floor(request, results[0][1]) * 1e3:.3f}" if connections == 1 else ""
-    size, megabytes = "x".join(map(str, shape)), rate * len(request) / 1e6
+    size = "x".join(map(str, shape))
+    megabytes = rate * len(request) / 1e6
     return f"| {name} | {size} | {connections} | {p50:.3f} | {p99:.3f} | {floor} | {rate:.0f} | {megabytes:.0f} |"
 
 

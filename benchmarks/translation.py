@@ -17,12 +17,17 @@ from poolserve.schemas.targets import FRAMEWORKS
 
 Layer = tuple[str, list[int], str, dict[str, Any]]
 TARGETS = (*FRAMEWORKS, "ascend.Pooling")
-USUAL_SECONDS, HARD_SECONDS = 0.02, 1
+USUAL_SECONDS = 0.02
+HARD_SECONDS = 1
 
 
 def usual_layers(rng: random.Random) -> Iterator[Layer]:
-    size, channels, stride = rng.randint(7, 224), rng.choice([3, 64, 512]), rng.choice([1, 2, 2])
-    first, last, kernel = [1, channels, size, size], [1, size, size, channels], rng.choice([2, 3, 3, 5])
+    size = rng.randint(7, 224)
+    channels = rng.choice([3, 64, 512])
+    stride = rng.choice([1, 2, 2])
+    first = [1, channels, size, size]
+    last = [1, size, size, channels]
+    kernel = rng.choice([2, 3, 3, 5])
     window = {"kernel_size": kernel, "stride": stride, "padding": rng.choice([0, kernel // 2])}
     for name in ("MaxPool2d", "AvgPool2d"):
         yield f"torch.nn.{name}", first, "float32", window | {"ceil_mode": rng.random() < 0.5}
@@ -38,7 +43,8 @@ def hard_layers(rng: random.Random) -> Iterator[Layer]:
         return [rng.randint(1, rng.choice([3, 100, 1000, 10**6])) for _ in range(count)]
 
     rank = rng.randint(1, 3)
-    shape, ceil = [2, 3, *sizes(rank)], {"ceil_mode": rng.randint(0, 1)}
+    shape = [2, 3, *sizes(rank)]
+    ceil = {"ceil_mode": rng.randint(0, 1)}
     node = {
         "kernel_shape": sizes(rank),
         "strides": sizes(rank),
@@ -68,7 +74,8 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=50, help="rounds of each kind")
     args = parser.parse_args()
-    rng, is_slow = random.Random(args.seed), False
+    rng = random.Random(args.seed)
+    is_slow = False
     seconds(list(usual_layers(rng)))  # the first call of each model builds its validator
     for kind, make, limit in (("usual", usual_layers, USUAL_SECONDS), ("hard", hard_layers, HARD_SECONDS)):
         times = seconds([layer for _ in range(args.count) for layer in make(rng)])

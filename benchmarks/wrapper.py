@@ -48,7 +48,8 @@ def _encode(x: Array) -> dict:
 
 def _serve(listener: socket.socket, peer: str) -> None:
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-    app, pool_for = FastAPI(), functools.cache(lambda shape: PEERS[peer](replace(STEM, shape=shape)))
+    app = FastAPI()
+    pool_for = functools.cache(lambda shape: PEERS[peer](replace(STEM, shape=shape)))
 
     @app.post(POOL)
     async def pool(request: Request) -> Response:

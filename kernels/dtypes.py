@@ -36,7 +36,7 @@ _NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}  # NumP
 
 
 def name_of(dtype: DTypeLike | None) -> str:
-    """Text is returned as it is, so that a rule can refuse a name which NumPy does not know."""
+    """Return a dtype's name. Text stays as it is, so that a rule can refuse a name which NumPy does not know."""
     return dtype if isinstance(dtype, str) else _NAMES.get(dtype) or np.dtype(dtype).name
 
 
@@ -53,7 +53,7 @@ def is_integer(dtype: DTypeLike) -> bool:
 
 
 def float_limits(dtype: DTypeLike) -> Any:
-    """As `np.finfo`, which refuses bfloat16."""
+    """Return what `np.finfo` does, also for bfloat16."""
     return ml_dtypes.finfo(dtype)
 
 
@@ -65,7 +65,7 @@ def ignoring_float_errors() -> Iterator[None]:
 
 
 def round_into(out: NDArray[Any], values: NDArray[Any]) -> None:
-    """`out[...] = values`. On its own, ml_dtypes goes to bfloat16 through float32, and so can round twice."""
+    """Do `out[...] = values` with one rounding. ml_dtypes alone goes to bfloat16 through float32, rounding twice."""
     if out.dtype == BFLOAT16 and not np.can_cast(values.dtype, np.float32):
         with np.errstate(all="ignore"):
             nearest = values.astype(np.float32)

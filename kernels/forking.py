@@ -22,7 +22,7 @@ _children_run_python = True
 
 
 class _Postponement(contextlib.ContextDecorator):
-    """A class, as a generator would add microseconds to small calls."""
+    """The block of `postponed`. It is a class, as a generator would add microseconds to small calls."""
 
     def __enter__(self) -> None:
         with _entrance:

@@ -72,7 +72,7 @@ class Axis:
 
     @classmethod
     def spread(cls, size: int, out: int) -> "Axis":
-        """The axis of adaptive pooling, as fixed windows where those are the same."""
+        """Return the axis of adaptive pooling to `out` cells, as fixed windows where those are the same."""
         if out == 1:
             return cls.whole(size)
         if out > 0 and size % out == 0:
@@ -133,11 +133,11 @@ class Axis:
         return range(first, end) if first < end and not self.adaptive else range(0)
 
     def windows(self, outputs: Array | None = None) -> tuple[Array, Array]:
-        """The first real cell and the number of real cells of each window, or of those in `outputs`."""
+        """Return the first input cell and the number of input cells of each window, or of those in `outputs`."""
         return real_taps(self, np.arange(self.out) if outputs is None else outputs)
 
     def counted(self, divisor: Divisor, outputs: Array | None = None) -> Array:
-        """This axis's factor of each window's divisor."""
+        """Return this axis's factor of each window's divisor."""
         outputs = np.arange(self.out) if outputs is None else outputs
         if self.adaptive or divisor is Divisor.REAL:
             return self.windows(outputs)[1]
@@ -149,14 +149,14 @@ class Axis:
 
 
 def taps_before(axis: Any, window: Any, end: int) -> Any:
-    """How many taps of a fixed window lie before cell `end`, those on the padding included."""
+    """Return how many taps of a fixed window lie before cell `end`, those on the padding included."""
     cells = end + axis.pad_before - window * axis.stride
     taps = cells if axis.dilation < 2 else -(-cells // axis.dilation)  # with `== 1`, LLVM would always divide
     return np.minimum(np.maximum(taps, 0), axis.kernel)
 
 
 def real_taps(axis: Any, window: Any) -> tuple[Any, Any]:
-    """A window's first cell on the input, 0 if it has none, and how many it has there."""
+    """Return a window's first cell on the input, or 0 if it has none, and how many cells it has there."""
     if axis.adaptive:
         first = window * axis.size // axis.out
         return first, -(-(window + 1) * axis.size // axis.out) - first
@@ -166,7 +166,7 @@ def real_taps(axis: Any, window: Any) -> tuple[Any, Any]:
 
 
 def covering(axis: Any, lattice: Lattice, cell: Any) -> tuple[Any, Any]:
-    """The first window that holds a cell, and how many do."""
+    """Return the first window that holds a cell, and how many windows do."""
     if axis.adaptive:
         first = cell * axis.out // axis.size
         return first, -(-(cell + 1) * axis.out // axis.size) - first
@@ -267,7 +267,7 @@ class Plan:
         return math.prod(self.result_shape)
 
     def with_axes(self, outer: int, axes: tuple[Axis, ...]) -> "Plan":
-        """The same forward reduction over other planes and windows."""
+        """Return the same forward reduction over other planes and windows."""
         sizes, outs = ((outer, *(getattr(axis, side) for axis in axes), self.inner) for side in ("size", "out"))
         return replace(self, input_shape=sizes, output_shape=outs, axes=axes, channels_last=True, backward=False)
 

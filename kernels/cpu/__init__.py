@@ -33,7 +33,8 @@ def run(plan: Plan, x: Array, positions: Array | None = None) -> tuple[Array, Ar
     if positions is not None:
         if plan.reduction is not Reduction.UNPOOL:
             raise ValueError("positions are only for unpooling")
-        indices, given = None, positions.astype(np.int64, casting="same_kind", copy=False).ravel()
+        indices = None
+        given = positions.astype(np.int64, casting="same_kind", copy=False).ravel()
     elif plan.index_dtype is None:
         indices = given = None
     else:
@@ -66,22 +67,22 @@ def _check(array: Array | None, dtype: DType, size: int) -> None:
 
 
 def estimate_seconds(plan: Plan) -> float:
-    """A rough time on one core, in O(1)."""
+    """Return a rough time for the plan on one core. Finding it takes constant time."""
     return _program(plan).seconds if plan.output_size else 0.0
 
 
 def most_parts(plan: Plan) -> int:
-    """The most shares worth making. Beyond it, they would mostly reread the cells under each other's windows."""
+    """Return the most shares worth making. More would mostly reread the cells under each other's windows."""
     return _program(plan).most_parts if plan.output_size else 1
 
 
 def scratch_bytes(plan: Plan) -> int:
-    """What each call of `fill` allocates. For pooling, at most 64 MiB or a twelfth of the input and output."""
+    """Return the bytes that one call of `fill` allocates. Pooling takes at most 64 MiB or a twelfth of its tensors."""
     return _program(plan).scratch_bytes if plan.output_size else 0
 
 
 def is_compiled(plan: Plan) -> bool:
-    """Whether running the plan would not wait for the compiler, whatever the data."""
+    """Return whether the plan can run on any data without waiting for the compiler."""
     return not plan.output_size or all(routine.is_loaded for routine in _program(plan).routines)
 
 
@@ -94,6 +95,11 @@ def compile_for(plan: Plan) -> None:
 def _program(plan: Plan) -> Program | UnpoolProgram | GradientProgram:
     program: Program | UnpoolProgram | GradientProgram | None = plan.memo.get("cpu")
     if program is None:
-        kind = UnpoolProgram if plan.reduction is Reduction.UNPOOL else GradientProgram if plan.backward else Program
-        program = plan.memo["cpu"] = kind(plan)
+        if plan.reduction is Reduction.UNPOOL:
+            program = UnpoolProgram(plan)
+        elif plan.backward:
+            program = GradientProgram(plan)
+        else:
+            program = Program(plan)
+        plan.memo["cpu"] = program
     return program

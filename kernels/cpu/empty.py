@@ -19,12 +19,13 @@ def cycles(shape: Geometry) -> float:
 
 
 def mark(output: Array, shape: Geometry, box: Box, value: float) -> None:
-    """`output` has the axes of `shape`."""
+    """Write `value` to each output in `box` whose window holds no input cell. `output` has the axes of `shape`."""
     planes, *spans = map(slice, box[::2], box[1::2])
     for position, (axis, span) in enumerate(zip(shape.axes, spans, strict=True), start=1):
         if axis.adaptive:
             continue
-        share, reaching = np.moveaxis(output[planes, *spans], position, 0), axis.reaching
+        share = np.moveaxis(output[planes, *spans], position, 0)
+        reaching = axis.reaching
         first, end = (min(max(edge, span.start), span.stop) for edge in (reaching.start, reaching.stop))
         share[: first - span.start] = share[end - span.start :] = value
         for start in range(first, end, WINDOWS_AT_ONCE) if _can_step_over(axis) else ():

@@ -73,13 +73,13 @@ def is_interior(line: KernelAxis, o: int) -> bool:
 
 @inlined
 def alike_until(line: KernelAxis, o: int, end: int) -> int:
-    """The first window after `o`, or else `end`, that is not just `o` moved by the stride."""
+    """Return where the run of windows that are mere shifts of window `o` ends, but at most `end`."""
     return min(line.interior_end, end) if is_interior(line, o) else o + 1
 
 
 @inlined
 def window(line: KernelAxis, o: int) -> tuple[int, int]:
-    """The first real cell of window `o`, and how many it has."""
+    """Return the first input cell of window `o`, and how many input cells it has."""
     if is_interior(line, o):
         return o * line.stride - line.pad_before, line.kernel
     return real_taps(line, o)
@@ -87,7 +87,7 @@ def window(line: KernelAxis, o: int) -> tuple[int, int]:
 
 @inlined
 def reach(line: KernelAxis, start: int, end: int) -> tuple[int, int, int]:
-    """The real cells under windows `start` to `end`, and the padding that they need before."""
+    """Return the input cells under windows `start` to `end`, as a start and an end, and the padding before them."""
     if line.adaptive:
         last, count = window(line, end - 1)
         return window(line, start)[0], last + count, 0
@@ -99,7 +99,7 @@ def reach(line: KernelAxis, start: int, end: int) -> tuple[int, int, int]:
 
 @inlined
 def counted(line: KernelAxis, o: int, real: int) -> float:
-    """This axis's factor of the divisor of window `o`, which has `real` cells."""
+    """Return this axis's factor of the divisor of window `o`, which has `real` input cells."""
     if line.counting == UNCOUNTED:
         return 1.0
     if line.counting == COUNT_PADDED and real < line.kernel:
@@ -123,12 +123,13 @@ def is_identity(axis: Axis) -> bool:
 
 def may_be_empty(axis: Axis) -> bool:
     """Whether some window might have no real cell."""
-    before, after = axis.extent <= axis.pad_before, (axis.out - 1) * axis.stride - axis.pad_before >= axis.size
+    before = axis.extent <= axis.pad_before
+    after = (axis.out - 1) * axis.stride - axis.pad_before >= axis.size
     return not axis.adaptive and (before or after or (axis.kernel > 1 and axis.dilation > axis.size))
 
 
 def group_size(axis: Axis) -> int:
-    """How many consecutive windows it takes to use each pivot fully; 1 where sharing does not pay."""
+    """Return how many consecutive windows share one pivot in a sweep, or 1 where sharing does not pay."""
     apart = axis.stride * axis.lattice.period
     pays = not axis.adaptive and axis.most_taps > 6 and axis.kernel > 2 * apart // axis.dilation + 4
     return -(-axis.extent // apart) * axis.lattice.period if pays else 1
@@ -151,8 +152,13 @@ class Geometry:
 
     @classmethod
     def choices(cls, plan: Plan) -> list["Geometry"]:
-        """Ways to regroup the axes so that rows are long: the same cells and windows, with less looping."""
-        planes, axes, inner = plan.outer, list(plan.axes), plan.inner
+        """Return the ways to regroup a plan's axes. All have the same cells and windows, but longer rows loop less.
+
+        For example, a global pool of 7x7 planes can also be one window over each row of 49 cells.
+        """
+        planes = plan.outer
+        axes = list(plan.axes)
+        inner = plan.inner
         while len(axes) > 1 and is_identity(axes[0]):
             planes *= axes.pop(0).size
         while len(axes) > 1 and is_identity(axes[-1]):
@@ -184,7 +190,7 @@ class Geometry:
 
     @property
     def rows(self) -> int:
-        """Output rows in all."""
+        """The number of output rows in all planes and slices together."""
         return self.planes * self.depth.out * self.height.out
 
     @property
@@ -212,14 +218,15 @@ def _is_dense(axis: Axis) -> bool:
 
 
 def _stretched(axis: Axis, cells: int) -> Axis:
-    """`axis` with each position widened to `cells`."""
+    """Return the axis with each position widened to `cells` cells, as when the next axis is merged into it."""
     lengths = ("size", "kernel", "stride", "pad_before", "pad_after")
     return replace(axis, **{name: getattr(axis, name) * cells for name in lengths})
 
 
 def _line(axis: Axis, counting: int, step: int) -> KernelAxis:
     if axis.adaptive:
-        axis, counting = Axis(axis.size, axis.out, adaptive=True), min(counting, COUNT_REAL)
+        axis = Axis(axis.size, axis.out, adaptive=True)
+        counting = min(counting, COUNT_REAL)
     fields = axis.size, axis.out, axis.kernel, axis.stride, axis.dilation, axis.pad_before, axis.pad_after
     return KernelAxis(
         *fields,
@@ -240,5 +247,6 @@ def _options(plan: Plan) -> Options:
         return Options(through_float16=plan.through_float16)
     depth, height, width = [1, 1, *(axis.size for axis in plan.axes)][-3:]
     period = 0 if plan.indexing.whole_tensor else depth * height * width
-    narrow, column_major = plan.indexing.dtype == np.int32, plan.indexing.column_major
+    narrow = plan.indexing.dtype == np.int32
+    column_major = plan.indexing.column_major
     return Options(1.0, False, False, period, narrow, column_major, depth, height, width)

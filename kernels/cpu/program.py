@@ -27,29 +27,35 @@ from poolserve.kernels.dtypes import DType, name_of
 from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Array, Axis, Plan, PositionError, Reduction
 
-CYCLES_PER_SECOND, BYTES_PER_SECOND, CALL_SECONDS = 3e9, 4e10, 3e-6
+CYCLES_PER_SECOND = 3e9
+BYTES_PER_SECOND = 4e10
+CALL_SECONDS = 3e-6
 FRACTIONAL_POWER_COST = 3
 # How many float32 additions in a row it takes for their rounding to show in a result of each dtype.
 LONGEST_CHAIN = {"float16": 4096, "bfloat16": 4096, "float32": 256}
 
 
 def kernels_for(lanes: Lanes) -> list[Kernel]:
-    """Lanes that are seldom used get fewer kernels, as each pair of lanes and kernel adds to the first start."""
+    """Return the kernels that may run on these lanes. Rare lanes get few, as each pair adds to the first start."""
     rarer = {Magnitude: [SEPARABLE], LongSum: [WIDE, SEPARABLE], Contest: [CONTEST], WinnerContest: [CONTEST]}
-    return rarer.get(
-        type(lanes), [NARROW, WIDE, SEPARABLE, *[STACKED] * (lanes.is_common or isinstance(lanes, Winner))]
-    )
+    if type(lanes) in rarer:
+        return rarer[type(lanes)]
+    if lanes.is_common or isinstance(lanes, Winner):
+        return [NARROW, WIDE, SEPARABLE, STACKED]
+    return [NARROW, WIDE, SEPARABLE]
 
 
 def one_cell(dtype: DType) -> Plan:
-    """The smallest plan, from which a routine's example arguments are made."""
+    """Return the smallest plan, from which a routine's example arguments are made."""
     return Plan(Reduction.MAX, dtype, (1, 1, 1), (1, 1, 1), (Axis(1, 1),), channels_last=True)
 
 
 @cache
 def routine_for(kernel: Kernel, lanes: Lanes) -> Routine:
     def example() -> tuple[Workload, tuple[Box, Any]]:
-        job = (shape := Geometry.choices(plan := one_cell(lanes.dtype))[0]).workload(plan)
+        plan = one_cell(lanes.dtype)
+        shape = Geometry.choices(plan)[0]
+        job = shape.workload(plan)
         return job, (Box(*[0] * 8), kernel.set_up(shape, lanes, job).details)
 
     return entry.routine(kernel.name, kernel.loop, lanes, example)
@@ -63,7 +69,7 @@ class Candidate(NamedTuple):
 
 
 def candidates(plan: Plan, lanes: Lanes, kernels: list[Kernel] | None = None) -> list[Candidate]:
-    """Every way to run the plan on these lanes, by default on their usual kernels. Some are infinitely slow."""
+    """Return every way to run the plan on these lanes, by default on their usual kernels. Some cost infinity."""
     ways = itertools.product(kernels or kernels_for(lanes), Geometry.choices(plan))
     return [Candidate(kernel.cycles(shape, lanes), lanes, kernel, shape) for kernel, shape in ways]
 
@@ -72,7 +78,7 @@ _cycles = operator.attrgetter("cycles")
 
 
 def _redoing(chosen: Candidate) -> Candidate:
-    """For input with NaN. It has the same axes, so that it can take the same boxes."""
+    """Return the candidate that redoes a job whose input has NaN. It keeps the axes, and so takes the same boxes."""
     exact = chosen.lanes.exact
     if exact.count == chosen.lanes.count:
         return chosen._replace(lanes=exact)
@@ -93,7 +99,7 @@ def _cheapest(plan: Plan, lanes: Lanes) -> Candidate:
 
 
 def split(counts: tuple[int, ...], most_shares: list[int], part: int, parts: int) -> Box:
-    """One share: a slice of the outermost axis that has room for so many, and divides about evenly."""
+    """Return share `part` of `parts`: a slice of the outermost axis that has room for them and divides evenly."""
     room = list(map(min, counts, most_shares))
     even = [at for at, count in enumerate(counts) if room[at] >= parts and (count % parts == 0 or count >= 8 * parts)]
     axis = even[0] if even else room.index(max(room))
@@ -111,8 +117,10 @@ class Program:
         # What a window without cells gives, where the identity is not it: a sum's is -0.0.
         value = 0.0 if self.lanes.is_sum else plan.empty_maximum
         self.empty = value if any(map(may_be_empty, plan.axes)) and not (plan.norm and plan.norm.power < 0) else None
-        cycles += 0 if self.empty is None else empty.cycles(self.shape)
-        cycles *= FRACTIONAL_POWER_COST if plan.norm and plan.norm.power % 1 > 0 else 1
+        if self.empty is not None:
+            cycles += empty.cycles(self.shape)
+        if plan.norm and plan.norm.power % 1 > 0:
+            cycles *= FRACTIONAL_POWER_COST
         cycles += self.shape.output_cells / self.lanes.count * self.lanes.decode_cycles
         moved = plan.input_size * plan.dtype.itemsize + plan.output_bytes
         self.seconds: float = CALL_SECONDS + cycles / CYCLES_PER_SECOND + moved / BYTES_PER_SECOND
@@ -146,7 +154,7 @@ class Program:
         return self.share(0, 1)
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
-        """The arrays are flat."""
+        """Write share `part` of `parts` of the result. All arrays are flat."""
         box = self._whole if parts == 1 else self.share(part, parts)
         if parts > 1 and not math.prod(end - start for start, end in zip(box[::2], box[1::2], strict=True)):
             return
@@ -159,7 +167,7 @@ class Program:
             empty.mark(output.reshape(*self.setup.counts, -1), self.shape, box, self.empty)
 
     def _run(self, x: Array, output: Array, indices: Array | None, box: Box) -> bool:
-        """Returns whether a NaN may have been dropped."""
+        """Compute one box, and return whether a NaN may have been dropped."""
         details, _, _, constants = self.setup
         scratch = self._allocate(self._own_bytes, np.uint8) if constants is None else constants
         return self.routines[0].run(
@@ -168,22 +176,27 @@ class Program:
 
 
 class UnpoolProgram:
-    """The counterpart of `Program` for a plan that unpools, forwards or backwards."""
+    """A plan that unpools, forwards or backwards, made ready to run."""
 
     def __init__(self, plan: Plan) -> None:
         self.groups = 1 if plan.indexing and plan.indexing.whole_tensor else plan.outer
-        self.most_parts, self.scratch_bytes = self.groups, 0
-        self._cells, self._limit, self.seconds = plan.input_size, plan.output_size // self.groups, unpool.seconds(plan)
-        bits, name = np.empty(0, f"u{plan.dtype.itemsize}"), "gather" if plan.backward else "scatter"
+        self.most_parts = self.groups
+        self.scratch_bytes = 0
+        self._cells = plan.input_size
+        self._limit = plan.output_size // self.groups
+        self.seconds = unpool.seconds(plan)
+        bits = np.empty(0, f"u{plan.dtype.itemsize}")
+        name = "gather" if plan.backward else "scatter"
         example = bits, bits, np.empty(0, np.int64), 1, 0, 1
         self.routines = [
             Routine(f"unpool-{name}-{bits.dtype}", None, partial(unpool.loop, plan.backward), lambda: example)
         ]
 
     def fill(self, x: Array, output: Array, indices: Array | None, part: int, parts: int) -> None:
-        """The arrays are flat."""
+        """Write share `part` of `parts` of the result. All arrays are flat."""
         if indices is None or indices.dtype != np.int64 or indices.size != self._cells:
             raise ValueError("unpooling needs one int64 index for each input cell")
-        start, end = self.groups * part // parts, self.groups * (part + 1) // parts
+        start = self.groups * part // parts
+        end = self.groups * (part + 1) // parts
         if (outside := self.routines[0].run(x, output, indices, self.groups, start, end)) != unpool.ALL_INSIDE:
             raise PositionError(int(indices[outside]), self._limit)

@@ -25,20 +25,21 @@ MOST_HELPERS = 8  # each takes about 300 MB
 
 
 def _lanes(plan: Plan) -> list[Lanes]:
-    dtype, found = plan.dtype, [maximum_for(plan.dtype), IndexedMaximum.of(plan)]
+    dtype = plan.dtype
+    found = [maximum_for(plan.dtype), IndexedMaximum.of(plan)]
     if dtypes.is_float(dtype):
         found += [Sum(dtype), long_sum_for(dtype), SmallPowerSum(dtype), PowerSum(dtype), Magnitude(dtype)]
     return found
 
 
 def _routines(lanes: Lanes) -> Iterator[Routine]:
-    """With those of their quicker and their exact lanes."""
+    """Yield the routines of these lanes, of their quicker stand-ins, and of those that redo a job with NaN."""
     for each in filter(None, [contest_for(lanes), lanes, lanes.exact]):
         yield from (routine_for(kernel, each) for kernel in kernels_for(each))
 
 
 def _usual(dtype: str) -> Iterator[Routine]:
-    """For pooling, unless the geometry is extreme."""
+    """Yield the routines that pool this dtype, unless the geometry is extreme."""
     plan = one_cell(dtypes.DTYPES[dtype])
     for lanes in _lanes(plan):
         yield from _routines(lanes)
@@ -46,7 +47,7 @@ def _usual(dtype: str) -> Iterator[Routine]:
 
 
 def _others(dtype: str) -> Iterator[Routine]:
-    """For gradients, and extreme geometries."""
+    """Yield the routines for this dtype's gradients and extreme geometries."""
     plan = one_cell(dtypes.DTYPES[dtype])
     if dtypes.is_float(dtype):
         winner = Winner.of(plan)
@@ -65,7 +66,7 @@ def ready_routines() -> list[Routine]:
 
 
 def all_routines() -> list[Routine]:
-    """The likeliest first. Only those for tensors of 2**31 cells or more are left out."""
+    """Return every routine, the likeliest first, except those for tensors of 2**31 cells or more."""
     floats = [*READY_DTYPES, *dtypes.FLOATS]
     kinds = [(kind, name) for names in (floats, dtypes.NUMBERS) for kind in (_usual, _others) for name in names]
     return _distinct(routine for kind, name in kinds for routine in kind(name))
@@ -79,7 +80,7 @@ def _one_of_each_loop(routines: list[Routine]) -> list[Routine]:
 
 
 def _loops_first(routines: list[Routine]) -> list[Routine]:
-    """So that no helper waits for a loop which another has just begun."""
+    """Put one routine of each loop first, so that no helper waits for a loop which another has just begun."""
     return _distinct(_one_of_each_loop(routines) + routines)
 
 
@@ -96,22 +97,23 @@ def missing_routines() -> list[Routine]:
 def fill_cache(
     routines: list[Routine], processes: int, niceness: int = 0, progress: Callable[[float], object] = lambda _: None
 ) -> None:
-    """It holds up no other thread, as it shares only the cache with them."""
+    """Compile routines into the cache. No other thread waits for that, as only the cache is shared with them."""
     with Helpers(min(processes, MOST_HELPERS), niceness) as helpers:
-        builder, done = Builder(helpers.call), itertools.count(1)
+        builder = Builder(helpers.call)
+        done = itertools.count(1)
         helpers.share(
             lambda each: (builder.machine_code(each), progress(next(done) / len(routines))), _loops_first(routines)
         )
 
 
 def fill_cache_in_background() -> None:
-    """Work that could not be kept would be repeated at every start, so it is then left until it is needed."""
+    """Compile what the cache lacks at the lowest priority, unless the cache could not keep the work."""
     if cache.is_writable():
         fill_cache(missing_routines(), 1, LOWEST_PRIORITY)
 
 
 class ForesightedBuilder(Builder):
-    """For short-lived processes. With one loop it compiles them all, which leaves later runs the quick step."""
+    """A builder for short-lived processes. When it must compile one loop it compiles all, for later runs' sake."""
 
     def __init__(self, processes: int, announce: Callable[[], object]) -> None:
         super().__init__()

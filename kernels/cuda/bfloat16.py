@@ -14,7 +14,7 @@ def widen(halves: Array, singles: Array, cells: int) -> None:
 
 
 def narrow(singles: Array, halves: Array, cells: int) -> None:
-    """Ties go to even. A GPU's own NaN has every low bit set, and must not carry."""
+    """Round float32 to bfloat16, with ties to even. A GPU's own NaN has every low bit set, and must not carry."""
     at = cuda.grid(1)
     while at < cells:
         bits = np.int64(singles[at])

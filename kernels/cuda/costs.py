@@ -25,13 +25,14 @@ COMPUTING = _square(Reduction.AVG, 4, Axis(_SIDE, _SIDE, _SIDE - 1, 1, 1, _SIDE 
 
 
 def measure(fill: Fill, plan: Plan) -> float:
-    x, output = np.random.default_rng(0).random(plan.input_shape, np.float32), np.empty(plan.output_shape, plan.dtype)
+    x = np.random.default_rng(0).random(plan.input_shape, np.float32)
+    output = np.empty(plan.output_shape, plan.dtype)
     return min(timeit.repeat(lambda: fill(plan, x, output, None), number=1, repeat=5))
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Each is taken from a whole job's time, so their sum errs on the slow side."""
+    """What a launch, a byte and a tap cost on one GPU. Each comes from a whole job's time, so sums err high."""
 
     seconds_per_launch: float
     seconds_per_byte: float

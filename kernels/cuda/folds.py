@@ -75,10 +75,15 @@ def term(value: Any, terms: Terms) -> Any:
 
 
 def window_reducer(variant: Specialisation) -> Callable[..., None]:
-    """A device function that reduces one window in every lane."""
-    wide, unrolled, number, summed = variant.wide, variant.unrolled, variant.number, variant.fold in SUMS
-    normed, magnitude = variant.fold is Fold.NORM, variant.fold is Fold.MAGNITUDE
-    floating, adjacent = variant.source.kind == "f", unrolled and not wide
+    """Return a device function that reduces one window in every lane."""
+    wide = variant.wide
+    unrolled = variant.unrolled
+    number = variant.number
+    summed = variant.fold in SUMS
+    normed = variant.fold is Fold.NORM
+    magnitude = variant.fold is Fold.MAGNITUDE
+    floating = variant.source.kind == "f"
+    adjacent = unrolled and not wide
     start = number(0 if summed else -np.inf if floating else np.iinfo(number).min)
 
     @register_jitable

@@ -99,14 +99,14 @@ def locate(walk: Walk, window: int, counts_padding: bool) -> tuple[int, int, flo
 
 @register_jitable
 def share_of(taps: int, share: int, sweep: Sweep) -> tuple[int, int]:
-    """How many taps come before this share's first, and how many it has."""
+    """Return how many of a window's taps come before this share's first, and how many the share has."""
     each, left_over = divide(taps, sweep.shares)
     return share * each + min(share, left_over) if sweep.in_order else share, each + (share < left_over)
 
 
 @register_jitable
 def find_window(thread: int, sweep: Sweep) -> tuple[int, int, Shape, float]:
-    """The offset of a thread's first plane, that of its first tap within a plane, its taps per axis and its weight."""
+    """Return a thread's window: its first plane's offset, its first tap's within a plane, its taps, its weight."""
     depth, height, width = sweep.walks
     rest, channel = divide(thread, sweep.channels)
     rest, share = divide(rest, sweep.shares)

@@ -31,7 +31,7 @@ class Pass(NamedTuple):
 
     @property
     def cost(self) -> int:
-        """In taps. Too few outputs take as long as would fill the GPU."""
+        """The estimated work in taps. Too few outputs take as long as enough to fill the GPU."""
         taps = -(-math.prod(axis.most_taps for axis in self.axes) // self.shares)
         return max(self.outputs, FULL_GPU) * (taps + _OUTPUT_COST)
 
@@ -45,7 +45,7 @@ def choose_passes(plan: Plan, planes: int) -> list[Pass]:
 
 
 def one_per_axis(whole: Pass) -> list[Pass]:
-    """The last axis goes first, so that maxima meet in row-major order, which settles ties."""
+    """Split a pass into one for each axis. The last goes first, so that ties are settled in row-major order."""
     steps: list[Pass] = []
     channels = whole.channels
     for at, axis in reversed(list(enumerate(whole.axes))):
@@ -56,7 +56,7 @@ def one_per_axis(whole: Pass) -> list[Pass]:
 
 
 def _merged(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
-    """Trailing axes that are pooled whole, as one."""
+    """Return the axes with any trailing ones that are pooled whole made into one."""
     if len(axes) > 1 and all(_is_whole(axis) for axis in axes[-2:]):
         return _merged((*axes[:-2], Axis.whole(axes[-2].size * axes[-1].size)))
     return axes
@@ -67,7 +67,7 @@ def _is_whole(axis: Axis) -> bool:
 
 
 def _shared(step: Pass) -> list[Pass]:
-    """Several threads share a long window if that fills the GPU, or makes neighbours read neighbouring cells."""
+    """Split a pass so that threads share each long window, if that fills the GPU or makes their reads adjacent."""
     (axis,) = step.axes
     scattered = step.channels == 1 and axis.size >= _LONG * axis.out
     if axis.most_taps <= _LONG or not (scattered or step.outputs < FULL_GPU // _FEWEST_SHARES):

@@ -24,7 +24,7 @@ def atomic_max(cells: Array, at: int, value: int) -> None:
 
 
 def load_lanes(cells: Array, at: int) -> tuple[Any, ...]:
-    """`LANES` adjacent cells in one instruction, which needs them aligned as a whole."""
+    """Load `LANES` adjacent cells in one instruction, which needs them aligned as a whole."""
     assert at % LANES == 0
     return tuple(cells[at + lane] for lane in range(LANES))
 
@@ -60,7 +60,8 @@ def _load_lanes(_: Any, cells: Any, at: Any) -> Any:
 @intrinsic
 def _store_lanes(_: Any, cells: Any, at: Any, values: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        target, source = _vector_at(builder, *args[:2]), context.make_array(values)(context, builder, args[2]).data
+        target = _vector_at(builder, *args[:2])
+        source = context.make_array(values)(context, builder, args[2]).data
         vector = target.type.pointee(None)
         for lane in map(ir.IntType(32), range(LANES)):
             value = context.cast(builder, builder.load(builder.gep(source, [lane])), values.dtype, cells.dtype)

@@ -47,7 +47,7 @@ def is_compiled(schedule: Schedule) -> bool:
 
 
 def compile_for(schedule: Schedule) -> None:
-    """For the current GPU."""
+    """Compile the schedule's kernels for the current GPU."""
     for launch in schedule.launches:
         if identity(launch) not in _compiled:
             _compiled[identity(launch)] = cuda.jit(signature(launch))(launch.kernel)
@@ -63,7 +63,7 @@ def enqueue(schedule: Schedule, buffer: Any, stream: Any) -> None:
 
 @functools.lru_cache(1024)
 def _prepared(launch: Launch) -> tuple[Any, list[Any]]:
-    """Its kernel, and its constants as the driver takes them. Converting them takes longer than a small kernel runs."""
+    """Return a launch's kernel, and its constants as the driver takes them, which are slow to convert."""
     [kernel] = _compiled[identity(launch)].overloads.values()
     scalars: list[Any] = []
     for kind, constant in zip(kernel.argument_types[len(launch.regions) :], launch.constants, strict=True):
@@ -72,8 +72,10 @@ def _prepared(launch: Launch) -> tuple[Any, list[Any]]:
 
 
 def _start(launch: Launch, blocks: int, buffer: Any, stream: Any) -> None:
-    (kernel, scalars), base = _prepared(launch), buffer.__cuda_array_interface__["data"][0]
-    pointers, function = [base + region.offset for region in launch.regions], kernel.library.get_cufunc().kernel
+    kernel, scalars = _prepared(launch)
+    base = buffer.__cuda_array_interface__["data"][0]
+    pointers = [base + region.offset for region in launch.regions]
+    function = kernel.library.get_cufunc().kernel
     core.launch(
         driver._to_core_stream(stream), core.LaunchConfig(grid=blocks, block=_BLOCK), function, *pointers, *scalars
     )
@@ -86,7 +88,7 @@ def _simulate(launch: Launch, blocks: int, buffer: Any, stream: Any) -> None:
 
 
 def most_parts(plan: Plan) -> int:
-    """Planes are independent, unless indices count across them."""
+    """Return how many parts the plan can be cut into: one for each plane, unless indices count across planes."""
     has_indices = plan.index_dtype or "indices" in plan.inputs
     return 1 if has_indices and plan.indexing and plan.indexing.whole_tensor else plan.outer
 
@@ -101,7 +103,8 @@ class Worker:
     """A stream with its own pinned staging buffer and device buffer. Use it on one thread, with its GPU current."""
 
     def __init__(self, budget: int) -> None:
-        self.budget, self.stream = budget, cuda.stream()
+        self.budget = budget
+        self.stream = cuda.stream()
         self.staging = cuda.pinned_array(STAGING_BYTES, np.uint8)
         self.buffer: Any = None
 
@@ -148,11 +151,13 @@ class Worker:
             cells[:] = staged
 
     def _pieces(self, array: Array, region: Region) -> Iterator[tuple[Array, Array, Array, Any]]:
-        """Pieces that fit the staging buffer: the array's cells, their place there, and both buffers' bytes."""
-        itemsize, cells = region.dtype.itemsize, array.reshape(-1)
+        """Yield pieces that fit the staging buffer: the array's cells, their place there, and both buffers' bytes."""
+        itemsize = region.dtype.itemsize
+        cells = array.reshape(-1)
         for start in range(0, region.size * itemsize, STAGING_BYTES):
             piece = cells[start // itemsize : (start + STAGING_BYTES) // itemsize]
-            pinned, at = self.staging[: piece.size * itemsize], region.offset + start
+            pinned = self.staging[: piece.size * itemsize]
+            at = region.offset + start
             yield piece, pinned.view(region.dtype), pinned, self.buffer[at : at + pinned.size]
 
 

@@ -48,7 +48,7 @@ def gather(x: Array, owners: Array, y: Array, outputs: int) -> None:
 
 
 def pick_up(gradient: Array, positions: Array, result: Array, scatter: Scatter) -> None:
-    """The gradient of unpooling."""
+    """Compute unpooling's gradient: each cell takes the gradient that its index names."""
     cell = cuda.grid(1)
     while cell < scatter.inputs:
         result[cell] = gradient[divide(cell, scatter.group_size)[0] * scatter.limit + positions[cell]]

@@ -20,7 +20,8 @@ from poolserve.kernels.plan import Axis, Divisor, Indexing, Plan, Reduction
 _ALIGNMENT = 256
 _MOST_ROUNDS = 8  # of planes for one thread
 _POWER_COST = 30  # of a general power, in taps
-_INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
+_INT64 = np.dtype(np.int64)
+_FLOAT64 = np.dtype(np.float64)
 
 
 class Region(NamedTuple):
@@ -30,7 +31,7 @@ class Region(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """With room for the last unrolled row to overrun."""
+        """The region's size, with room for the last unrolled row to overrun."""
         return (self.size + SMALL - 1) * self.dtype.itemsize
 
     @property
@@ -47,7 +48,7 @@ class Launch:
 
 
 class Schedule:
-    """For `planes` of the plan's planes. `x` and `other` are as `cpu.fill` has them, but indices are always int64."""
+    """The launches for `planes` of a plan's planes. `x` and `other` are as in `cpu.fill`, with int64 indices."""
 
     def __init__(self, plan: Plan, planes: int) -> None:
         self.nbytes = self.cost = 0
@@ -63,7 +64,9 @@ class Schedule:
         if plan.reduction is Reduction.UNPOOL:
             self._add_unpooling(plan)
             return
-        source, other, result = self._widened(self.x), self._widened(self.other), self.output
+        source = self._widened(self.x)
+        other = self._widened(self.other)
+        result = self.output
         if plan.dtype == BFLOAT16:
             result = self._reserve(result.size, source.dtype)
         if plan.backward:
@@ -79,7 +82,7 @@ class Schedule:
         return region
 
     def _add_for_each_cell(self, kernel: Callable[..., None], regions: tuple[Region, ...], constant: Any) -> None:
-        """Of the last region."""
+        """Add a launch with one thread for each cell of the last region."""
         self.launches.append(Launch(kernel, regions[-1].size, regions, (constant,)))
         self.cost += scatter.CELL_COST * regions[-1].size
 
@@ -91,11 +94,9 @@ class Schedule:
         return singles
 
     def _add_unpooling(self, plan: Plan) -> None:
-        cells, outputs, limit = (
-            self.other.size,
-            (self.x if plan.backward else self.output).size,
-            scatter.position_limit(plan),
-        )
+        cells = self.other.size
+        outputs = (self.x if plan.backward else self.output).size
+        limit = scatter.position_limit(plan)
         layout = scatter.Scatter(cells, Divider.by(cells * limit // outputs), limit)
         if plan.backward:
             self._add_for_each_cell(scatter.pick_up, (self.x.bits, self.other, self.output.bits), layout)
@@ -109,12 +110,15 @@ class Schedule:
         self.cost += scatter.CELL_COST * (cells + outputs)
 
     def _add_pooling(self, plan: Plan, passes: list[Pass], source: Region, result: Region, found: Region) -> None:
-        """`found` gets the indices, unless it is empty."""
-        carried, numbering, indexed = found, _numbering(plan), found.size > 0
+        """Add the launches that pool `source` into `result`. `found` gets the indices, unless it is empty."""
+        carried = found
+        numbering = _numbering(plan)
+        indexed = found.size > 0
         for at, step in enumerate(passes):
             last = at == len(passes) - 1
             fold, terms = _reduction(plan, step, at == 0, last)
-            target, indices = result, found
+            target = result
+            indices = found
             if not last:
                 target = self._reserve(step.outputs, _FLOAT64 if fold in SUMS else source.dtype)
                 indices = self._reserve(step.outputs * indexed, _INT64)
@@ -127,13 +131,17 @@ class Schedule:
             regions = source, carried, target, indices
             self.launches.append(Launch(pooling_kernel(variant), sweep.threads, regions, (sweep, terms, numbering)))
             self.cost += step.cost * (1 if terms.power in (-1, 1, 2) else _POWER_COST)
-            source, carried = target, indices
+            source = target
+            carried = indices
 
     def _add_gradient(self, plan: Plan, planes: int, gradient: Region, x: Region, result: Region) -> None:
-        """A maximum is taken one axis at a time. Its gradient, or a sum's, goes back through the same steps."""
-        steps, norm, no_indices = one_per_axis(Pass(planes, plan.axes, plan.inner)), plan.norm, self._reserve(0, _INT64)
+        """Add the launches of a gradient, which goes back one axis at a time, as a maximum's winners are found."""
+        steps = one_per_axis(Pass(planes, plan.axes, plan.inner))
+        norm = plan.norm
+        no_indices = self._reserve(0, _INT64)
         selects = plan.reduction is Reduction.MAX or bool(norm and math.isinf(norm.power))
-        winners, source = [self._reserve(step.outputs * selects, _INT64) for step in steps], x
+        winners = [self._reserve(step.outputs * selects, _INT64) for step in steps]
+        source = x
         for step, found in zip(steps, winners, strict=True) if selects else ():
             maxima = self._reserve(step.outputs, x.dtype)
             self._add_pooling(replace(plan, indexing=Indexing(whole_tensor=True)), [step], source, maxima, found)
@@ -145,7 +153,8 @@ class Schedule:
             gradient = y
         counted_taps, divisor = (None, 1.0) if selects else plan.division
         for step, found in reversed(list(zip(steps, winners, strict=True))):
-            (axis,), is_last = step.axes, step is steps[0]
+            (axis,) = step.axes
+            is_last = step is steps[0]
             cells = step.planes * axis.size * step.channels
             target = result if is_last and not norm else self._reserve(cells, _FLOAT64)
             sizes = _walk(axis, step.channels, 1), axis.lattice, Divider.by(axis.size), Divider.by(step.channels)
@@ -159,14 +168,15 @@ class Schedule:
 
 
 def _numbering(plan: Plan) -> Numbering:
-    indexing, sizes = plan.indexing or Indexing(), [axis.size for axis in plan.axes]
+    indexing = plan.indexing or Indexing()
+    sizes = [axis.size for axis in plan.axes]
     depth, height, width = [1] * (3 - len(sizes)) + sizes
     plane, layer, row = map(Divider.by, (depth * height * width, height * width, width))
     return Numbering(plane, layer, row, depth, height, indexing.whole_tensor, indexing.column_major)
 
 
 def _reduction(plan: Plan, step: Pass, first: bool, last: bool) -> tuple[Fold, Terms]:
-    """The first pass transforms terms, each divides by its own axes' weights, and the last takes the root."""
+    """Return what one pass does. The first transforms terms, each divides by its weights, the last takes the root."""
     if plan.reduction is Reduction.MAX:
         empty = -np.inf if plan.empty_maximum is None else float(plan.empty_maximum)
         return Fold.MAX, Terms(empty, carried=not first)
@@ -183,7 +193,8 @@ def _reduction(plan: Plan, step: Pass, first: bool, last: bool) -> tuple[Fold, T
 
 def _sweep(step: Pass, variant: Specialisation, counts_padding: bool) -> Sweep:
     axes = (Axis(1, 1),) * (3 - len(step.axes)) + step.axes
-    sizes, in_order = [axis.size for axis in axes], variant.indexed
+    sizes = [axis.size for axis in axes]
+    in_order = variant.indexed
     plane_size, *pitches = (math.prod(sizes[at:]) * step.channels for at in range(4))
     walks = tuple(map(_walk, axes, pitches, (1, 1, 1 if in_order else step.shares)))
     channel_step = LANES if variant.wide else 1

@@ -23,7 +23,7 @@ _METHODS: dict[Reduction, tuple[Callable[[Plan], Method], int]] = {
 
 
 class GradientProgram:
-    """The counterpart of `Program` for a backward plan."""
+    """A backward plan made ready to run, as `Program` is a forward one."""
 
     def __init__(self, plan: Plan) -> None:
         method_for, block_cells = _METHODS[plan.reduction]
@@ -39,7 +39,7 @@ class GradientProgram:
         self.scratch_bytes = band + max(method.scratch_bytes for method in self._methods.values())
 
     def fill(self, gradient: Array, output: Array, x: Array | None, part: int, parts: int) -> None:
-        """The arrays are flat."""
+        """Write share `part` of `parts` of the input's gradient to `output`. All arrays are flat."""
         assert x is not None
         for number in range(self.most_parts * part // parts, self.most_parts * (part + 1) // parts):
             kind, read, first_window, owned = self._blocking.block(number)

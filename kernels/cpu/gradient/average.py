@@ -13,7 +13,7 @@ from poolserve.kernels.plan import Array, Axis, Divisor, Plan, Reduction
 
 
 def average_gradient(plan: Plan) -> Method:
-    """It needs only the plan's windows and `division`, so it serves a p-norm's sum too."""
+    """Return the quickest method for an average's gradient. A p-norm's sum, which has windows too, uses it as well."""
     if (divisor := _common_divisor(plan)) and all(map(_is_its_own_reverse, plan.axes)):
         return ReversedAverage(plan, divisor)
     spread = SpreadSums(plan)
@@ -23,11 +23,16 @@ def average_gradient(plan: Plan) -> Method:
 
 
 def _reversed(axis: Axis) -> tuple[range, int, Axis]:
-    """The windows that count, how far apart their gradients are laid, and the axis that sums those for each cell."""
+    """Turn an axis's gradient into a pooling with stride 1 over the output's gradient.
+
+    Return the windows that touch the input, how far apart to lay their gradients, and the axis that then sums,
+    for each input cell, the windows that hold it.
+    """
     if axis.adaptive:
         return range(axis.out), 1, Axis.spread(axis.out, axis.size)
     windows = axis.reaching
-    size, before = max(len(windows) - 1, 0) * axis.stride + 1, windows.start * axis.stride - axis.pad_before
+    size = max(len(windows) - 1, 0) * axis.stride + 1
+    before = windows.start * axis.stride - axis.pad_before
     return windows, axis.stride, Axis(size, axis.size, axis.kernel, 1, axis.dilation, before + axis.extent - 1)
 
 
@@ -36,7 +41,7 @@ def _is_its_own_reverse(axis: Axis) -> bool:
 
 
 def _common_divisor(plan: Plan) -> int | None:
-    """That of every window, if it is sure that they have the same."""
+    """Return the divisor that all windows share, or None if they may have different ones."""
     if plan.norm or isinstance(plan.divisor, int):
         return None if plan.norm else int(plan.divisor)
     for axis in plan.axes:
@@ -52,7 +57,8 @@ class ReversedAverage(Method):
     def __init__(self, plan: Plan, divisor: int) -> None:
         axes = tuple(_reversed(axis)[2] for axis in plan.axes)
         self._program = Program(replace(plan, divisor=divisor, through_float16=False).with_axes(plan.outer, axes))
-        self.routines, self.seconds = self._program.routines, self._program.seconds
+        self.routines = self._program.routines
+        self.seconds = self._program.seconds
         self.scratch_bytes = self._program.scratch_bytes
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
@@ -63,7 +69,8 @@ class WindowedSums(Method):
     """For any windows: the divided gradient, with zeros between, is pooled with stride 1 by the forward kernels."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, (self._windows, self._steps, axes) = plan, zip(*map(_reversed, plan.axes), strict=True)
+        self._plan = plan
+        self._windows, self._steps, axes = zip(*map(_reversed, plan.axes), strict=True)
         dtype = np.promote_types(plan.dtype, np.float32)
         summing = replace(plan, reduction=Reduction.AVG, dtype=dtype, divisor=1, norm=None, through_float16=False)
         self._summing = summing.with_axes(plan.outer, axes)
@@ -75,7 +82,8 @@ class WindowedSums(Method):
         self.scratch_bytes = tensors + max(counting, self._program.scratch_bytes)
 
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
-        plan, dtype = self._plan, self._summing.dtype
+        plan = self._plan
+        dtype = self._summing.dtype
         spaced = np.zeros(self._summing.input_shape, dtype)
         counting = tuple(slice(windows.start, windows.stop) for windows in self._windows)
         if all(self._windows):

@@ -12,7 +12,7 @@ from poolserve.kernels.cpu.program import Program
 from poolserve.kernels.dtypes import ignoring_float_errors, round_into
 from poolserve.kernels.plan import Array, Plan, Reduction
 
-POWER_PASSES = 20  # that a general power takes as long as
+POWER_PASSES = 20  # a general power takes as long as this many of NumPy's plain passes
 
 
 def norm_gradient(plan: Plan) -> Method:
@@ -21,7 +21,7 @@ def norm_gradient(plan: Plan) -> Method:
 
 
 def _sign(x: Array) -> Array:
-    """As in torch, that of NaN is 0."""
+    """Return -1, 0 or 1 for each cell. As in torch, the sign of NaN is 0."""
     return (x > 0).view(np.int8) - (x < 0).view(np.int8)
 
 
@@ -30,10 +30,14 @@ class PowerGradient(Method):
 
     def __init__(self, plan: Plan) -> None:
         assert plan.norm
-        self._plan, self._norm = replace(plan, dtype=np.dtype(np.float64)), plan.norm
-        self._forward, self._sums = Program(self._plan), average_gradient(self._plan)
+        self._plan = replace(plan, dtype=np.dtype(np.float64))
+        self._norm = plan.norm
+        self._forward = Program(self._plan)
+        self._sums = average_gradient(self._plan)
         self.routines = [*self._forward.routines, *self._sums.routines]
-        passes = 4 + POWER_PASSES * (plan.norm.power not in (1, 2))
+        passes = 4
+        if plan.norm.power not in (1, 2):
+            passes += POWER_PASSES
         self.seconds = self._forward.seconds + self._sums.seconds
         self.seconds += passes * NUMPY_SECONDS * (plan.input_size + plan.output_size)
         tensors = 48 * plan.input_size + 10 * plan.output_size
@@ -41,8 +45,10 @@ class PowerGradient(Method):
 
     @ignoring_float_errors()
     def fill(self, gradient: Array, x: Array, result: Array) -> None:
-        power, x = self._norm.power, x[: result.size].astype(np.float64)
-        y, sums = np.empty(self._plan.output_size), np.empty(x.size)
+        power = self._norm.power
+        x = x[: result.size].astype(np.float64)
+        y = np.empty(self._plan.output_size)
+        sums = np.empty(x.size)
         self._forward.fill(x, y, None, 0, 1)
         is_zero = y == 0
         y **= 1 - power
@@ -60,13 +66,14 @@ class PowerGradient(Method):
 
 
 class MagnitudeGradient(Method):
-    """For the largest or the smallest `abs(x)`."""
+    """The gradient of a norm with an infinite power, which is the largest or the smallest `abs(x)`."""
 
     def __init__(self, plan: Plan) -> None:
         assert plan.norm
         self._is_smallest = plan.norm.power < 0
         self._maximum = maximum = MaximumGradient(replace(plan, reduction=Reduction.MAX, norm=None))
-        self.routines, self.seconds = maximum.routines, maximum.seconds + 4 * NUMPY_SECONDS * plan.input_size
+        self.routines = maximum.routines
+        self.seconds = maximum.seconds + 4 * NUMPY_SECONDS * plan.input_size
         self.scratch_bytes = maximum.scratch_bytes + plan.input_size * (plan.dtype.itemsize + 3)
 
     @ignoring_float_errors()

@@ -20,7 +20,7 @@ from poolserve.kernels.plan import Array, Axis, Plan
 
 
 def divisors(plan: Plan, windows: Sequence[range], dtype: DType) -> Array:
-    """Of these windows on each axis, in a shape that broadcasts over planes and channels."""
+    """Return the divisors of the given windows on each axis, in a shape that broadcasts over planes and channels."""
     counted_taps, constant = plan.division
     product = np.array(constant)
     for axis, some in zip(plan.axes, windows, strict=True):
@@ -30,7 +30,7 @@ def divisors(plan: Plan, windows: Sequence[range], dtype: DType) -> Array:
 
 
 class _Rowing(NamedTuple):
-    """The first `row_axes` axes number the rows. The others and the channels lie along a row."""
+    """A way to see a plane as rows: its first `row_axes` axes number them, and the rest lie along each row."""
 
     cycles: float = math.inf
     row_axes: int = 0
@@ -39,7 +39,7 @@ class _Rowing(NamedTuple):
 
 
 def _longest_strip(axes: Sequence[Axis], inner: int, lanes: Lanes) -> int:
-    """The most cells in a row whose windows are sure to lie within one vector; 0 if not even one cell's do."""
+    """Return the most cells of a row whose windows surely fit in one vector, or 0 if one cell's may not."""
     if not axes:
         return lanes.count
     first, *others = axes
@@ -56,7 +56,8 @@ def _band(columns: int) -> int:
 
 
 def _rowings(plan: Plan, lanes: Lanes) -> Iterator[_Rowing]:
-    reads, at_once = plan.output_size // plan.outer, tables.planes_at_once(plan)
+    reads = plan.output_size // plan.outer
+    at_once = tables.planes_at_once(plan)
     for row_axes in range(len(plan.axes) + 1):
         sides = plan.axes[:row_axes], plan.axes[row_axes:]
         down, across = (math.prod(axis.most_windows for axis in side) for side in sides)
@@ -72,10 +73,11 @@ def _rowings(plan: Plan, lanes: Lanes) -> Iterator[_Rowing]:
 
 
 class SpreadSums(Method):
-    """It takes infinitely long if cells lie in too many windows."""
+    """An average's gradient by the `spread` loop. Its estimate is infinite if cells lie in too many windows."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._lanes = plan, Total(plan.dtype)
+        self._plan = plan
+        self._lanes = Total(plan.dtype)
         cycles, self._row_axes, self._strip, entries = min(_rowings(plan, self._lanes), default=_Rowing())
         self._row = plan.inner * math.prod(axis.out for axis in plan.axes[self._row_axes :])
         self._held = (self._row // self._lanes.count + 2) * self._lanes.count
@@ -87,7 +89,9 @@ class SpreadSums(Method):
 
     @tables.kept_if_recent
     def job(self) -> spread.Spreading:
-        plan, lanes, at_once = self._plan, self._lanes, tables.planes_at_once(self._plan)
+        plan = self._plan
+        lanes = self._lanes
+        at_once = tables.planes_at_once(self._plan)
         rows = tables.windows_over([Axis(at_once, at_once), *plan.axes[: self._row_axes]])
         columns = tables.windows_over([*plan.axes[self._row_axes :], Axis(plan.inner, plan.inner)])
         firsts = np.arange(0, len(columns), self._strip)

@@ -24,7 +24,7 @@ def planes_at_once(plan: Plan) -> int:
 
 
 def windows_over(axes: Sequence[Axis]) -> Array:
-    """For each cell of these axes, the flat numbers of the windows that hold it, with -1 for those that it lacks."""
+    """Return a row for each cell of these axes, with the flat numbers of the windows that hold it, filled with -1."""
     table = np.zeros((1, 1), np.int64)
     for axis in axes:
         first, count = covering(axis, axis.lattice, np.arange(axis.size))
@@ -36,14 +36,14 @@ def windows_over(axes: Sequence[Axis]) -> Array:
 
 
 def by_strip(table: Array, starts: Array, counts: Array, lanes: int) -> Array:
-    """So many rows of a table from each start, by strip, tap and lane. Spare lanes have -1."""
+    """Return `counts[i]` rows of `table` from each `starts[i]`, indexed by strip, tap and lane. Spare lanes are -1."""
     lane = np.arange(lanes)
     rows = table[np.minimum(starts[:, None] + lane, len(table) - 1)]
     return np.where((lane < counts[:, None])[..., None], rows, -1).transpose(0, 2, 1)
 
 
 def as_bytes(cells: Array, lanes: Lanes) -> Array:
-    """Aligned, and with a vector's room after them."""
+    """Return the cells as aligned bytes, with room after them for a vector's load to overrun."""
     table = aligned_zeros(cells.nbytes + lanes.count * lanes.cell_bytes)
     table[: cells.nbytes] = cells.ravel().view(np.uint8)
     return table

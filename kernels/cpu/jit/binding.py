@@ -28,7 +28,7 @@ class AnyCellsType(types.Array):
 
 
 class AnyCells:
-    """Stands for such an array among a routine's example arguments."""
+    """Stands for an array of `AnyCellsType` among a routine's example arguments."""
 
 
 class VectorType(types.Type): ...
@@ -66,7 +66,7 @@ class Memory:
     options: Options
 
     def check(self, start: Value, end: Value) -> None:
-        """Vector access bypasses Numba's checks, so NUMBA_BOUNDSCHECK is honoured here."""
+        """Trap on an access out of bounds, if NUMBA_BOUNDSCHECK is set. Numba's own checks do not see vectors."""
         if config.BOUNDSCHECK:
             with start.builder.if_then(((start < 0) | (end > self.size)).llvm, likely=False):
                 start.call("llvm.trap", returns=ir.VoidType())
@@ -74,7 +74,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Variant:
-    """What an operation generates code for."""
+    """The lanes that an operation generates code for, and the builder that receives the code."""
 
     lanes: Lanes
     builder: ir.IRBuilder
@@ -84,13 +84,14 @@ class Variant:
 
 
 def opener(kind: MemoryType) -> Any:
-    """A function from an array, an array of indices and options to memory of this kind."""
+    """Return an intrinsic that wraps an array, an array of indices and options as memory of this kind."""
 
     def generate(context: Any, builder: ir.IRBuilder, typed: Any, arguments: list[ir.Value]) -> ir.Value:
         cells, indices = (context.make_array(typed.args[at])(context, builder, arguments[at]) for at in (0, 1))
         memory = cgutils.create_struct_proxy(kind)(context, builder)
         memory.data, memory.indices = (builder.bitcast(array.data, cgutils.voidptr_t) for array in (cells, indices))
-        memory.size, memory.options = cells.nitems, arguments[2]
+        memory.size = cells.nitems
+        memory.options = arguments[2]
         return memory._getvalue()
 
     return intrinsic(lambda _, cells, indices, options: (kind(cells, indices, options), generate))
@@ -102,7 +103,7 @@ def as_cells(_: Any, scratch: MemoryType) -> Any:
 
 
 def stack_integers(count: int) -> Any:
-    """A function that gives room for `count` integers, which lasts until its caller returns."""
+    """Return an intrinsic that gives stack space for `count` integers, which lasts until its caller returns."""
 
     def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
         return cgutils.alloca_once(builder, I64, size=count)
@@ -134,7 +135,7 @@ def operations_in(module: llvm.ModuleRef) -> Operations:
 
 
 def definitions(operations: Operations, lanes: Lanes) -> ir.Module:
-    """The meaning of a loop's operations for these lanes."""
+    """Return a module that defines each of a loop's operations for these lanes."""
     module = ir.Module()
     for name, (generator, arguments, kind) in operations.items():
         _define(ir.Function(module, kind, name), generator, arguments, lanes)
@@ -154,8 +155,6 @@ def _define(function: ir.Function, generate: Generator, arguments: Types, lanes:
         options = [Value(builder, option) for option in cgutils.unpack_tuple(builder, settings.llvm)]
         return Memory(kind, data, size, indices, Options(*options))
 
-    result, returns = (
-        generate(Variant(lanes, builder), *map(unpack, arguments, function.args)),
-        function.ftype.return_type,
-    )
+    result = generate(Variant(lanes, builder), *map(unpack, arguments, function.args))
+    returns = function.ftype.return_type
     builder.ret(returns(None) if result is None else builder.bitcast(result.llvm, returns))

@@ -42,7 +42,7 @@ def is_writable() -> bool:
 
 
 def holds(name: str) -> bool:
-    """Without looking for damage."""
+    """Return whether the cache has a file of this name, without checking it for damage."""
     return os.path.exists(folder() / name)
 
 
@@ -60,7 +60,7 @@ def read(name: str) -> bytes | None:
 
 @forking.postponed()  # or a child would delete the staging folder when it exits
 def write(name: str, payload: bytes) -> None:
-    """If the folder allows it."""
+    """Store a file in the cache, or do nothing if the folder cannot be written."""
     if is_writable():
         with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder()) as staging:
             staged = Path(staging, name)

@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 
 
 class Helpers:
-    """Each starts when it is first needed, and ends with this process, however that ends."""
+    """A pool of compiling processes. Each starts when first needed, and ends with this process, however that ends."""
 
     def __init__(self, count: int, niceness: int = 0) -> None:
         self._count = count
@@ -59,7 +59,7 @@ class Helpers:
             self._idle.put(None)
 
     def call(self, function: Callable[..., bytes], *arguments: Any) -> bytes:
-        """In a helper or, should that fail, here."""
+        """Call `function` in a helper process or, if that fails, in this one."""
         with self._next_in_line:  # or a thread that gives a helper back could take it again at once
             helper = self._idle.get()
         try:
@@ -80,8 +80,12 @@ class Helpers:
         return function(*arguments)
 
     def share(self, work: Callable[[Item], object], items: Iterable[Item]) -> None:
-        """In order, and as many at a time as there are helpers. So any other thread's call is the next to get one."""
-        waiting, errors = iter(list(items)), []
+        """Do `work` on each item in order, on as many threads as there are helpers.
+
+        No more calls than that are ever waiting, so a call from another thread gets the next free helper.
+        """
+        waiting = iter(list(items))
+        errors = []
 
         def take_turns() -> None:
             try:
@@ -126,7 +130,7 @@ def _stop(helper: subprocess.Popen[bytes] | None) -> int | None:
 
 
 def serve(niceness: int) -> None:
-    """A helper's life. Its input ends when its parent does."""
+    """Run as a helper: answer the calls on standard input until the parent ends."""
 
     def listen() -> None:
         try:
@@ -139,7 +143,8 @@ def serve(niceness: int) -> None:
     if niceness and hasattr(os, "nice"):
         os.nice(niceness)
     calls: queue.SimpleQueue[tuple[Callable[..., bytes], tuple[Any, ...]]] = queue.SimpleQueue()
-    replies, sys.stdout = sys.stdout.buffer, sys.stderr
+    replies = sys.stdout.buffer
+    sys.stdout = sys.stderr
     threading.Thread(target=listen, daemon=True).start()
     try:
         while True:

@@ -42,7 +42,8 @@ class _Library(codegen.JITCodeLibrary):
 
 
 def _compile(function: Callable[..., Any], arguments: Types, **options: bool) -> Any:
-    flags, target = compiler.Flags(), registry.cpu_target
+    flags = compiler.Flags()
+    target = registry.cpu_target
     # Kernels allocate nothing, so they do without reference counts.
     common = {"nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "no_compile": True}
     for name, value in (common | {"boundscheck": bool(config.BOUNDSCHECK)} | options).items():
@@ -54,14 +55,16 @@ def _compile(function: Callable[..., Any], arguments: Types, **options: bool) ->
 
 
 def parsed(module: ir.Module, like: llvm.ModuleRef) -> llvm.ModuleRef:
-    module.triple, module.data_layout = like.triple, like.data_layout
+    module.triple = like.triple
+    module.data_layout = like.data_layout
     return llvm.parse_assembly(str(module))
 
 
 def to_module(function: Callable[..., Any], arguments: Types) -> tuple[llvm.ModuleRef, str]:
-    """With the name of the function in it that Python can call, and that runs without the GIL."""
+    """Compile a function to one module. Return it, and the name of its entry for Python, which releases the GIL."""
     result = _compile(function, arguments, release_gil=True)
-    module, libraries = result.library._final_module, [result.library]
+    module = result.library._final_module
+    libraries = [result.library]
     for library in libraries:
         for called in library._linking_libraries if isinstance(library, _Library) else ():
             if called not in libraries:
@@ -71,7 +74,8 @@ def to_module(function: Callable[..., Any], arguments: Types) -> tuple[llvm.Modu
     # Numba's wrapper insists on an environment of Python objects, which no kernel reads.
     stand_in = ir.Module()
     environment = ir.GlobalVariable(stand_in, cgutils.voidptr_t, result.fndesc.env_name)
-    environment.initializer, environment.global_constant = environment.bitcast(cgutils.voidptr_t), True
+    environment.initializer = environment.bitcast(cgutils.voidptr_t)
+    environment.global_constant = True
     module.link_in(parsed(stand_in, like=module))
     return module, result.fndesc.llvm_cpython_wrapper_name
 
@@ -108,10 +112,10 @@ def _part(function: Function, inline: bool) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Kernel code that is copied into each caller, where constant arguments specialise it."""
+    """Mark kernel code that is copied into each caller, where constant arguments specialise it."""
     return _part(function, inline=True)
 
 
 def outlined(function: Function) -> Function:
-    """Kernel code that stays a function of its own."""
+    """Mark kernel code that stays a function of its own."""
     return _part(function, inline=False)

@@ -28,7 +28,7 @@ _machine = functools.cache(_new_machine)
 
 
 def optimise(module: llvm.ModuleRef, entry: str, level: int) -> None:
-    """Nothing but `entry` stays visible."""
+    """Optimise a module in place. Only `entry` stays visible, so that all else can be inlined or dropped."""
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != entry:
             symbol.linkage = llvm.Linkage.internal

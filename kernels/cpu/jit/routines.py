@@ -111,7 +111,7 @@ class Builder:
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
-        """For every thread that needs a routine meanwhile."""
+        """Make every thread of the process use this builder until the block ends."""
         Builder.current, before = self, Builder.current
         try:
             yield

@@ -34,5 +34,5 @@ def maximum_for(dtype: DType) -> Lanes:
 
 
 def long_sum_for(dtype: DType) -> Lanes:
-    """Lanes that add in float64. 16-bit floats need them so seldom that they make do with the slower `PowerSum`."""
+    """Return lanes that add in float64. 16-bit floats need them so seldom that they use the slower `PowerSum`."""
     return LongSum(dtype) if dtype == np.float32 else PowerSum(dtype)

@@ -48,23 +48,27 @@ class Lanes(ABC):
 
     @abstractmethod
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
-        """From the bits of the input cells that start at offset `at`."""
+        """Turn the bits of input cells into what `combine` takes. `at` is the offset of the first of them."""
 
     @abstractmethod
     def combine(self, a: Value, b: Value) -> Value: ...
 
     @abstractmethod
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, Value | None]:
-        """To the bits of output cells, and their indices."""
+        """Turn combined lanes into the bits of output cells, and their indices if these lanes have any."""
 
     @property
     def load_cycles(self) -> float:
-        """For choosing a kernel."""
-        return 1.1 if self.is_common else 1.6 if self.is_cheap else 4 if self.cell_bytes <= 8 else 14
+        """The estimated cycles to load and encode one vector, for choosing a kernel."""
+        if self.is_common:
+            return 1.1
+        if self.is_cheap:
+            return 1.6
+        return 4 if self.cell_bytes <= 8 else 14
 
     @property
     def exact(self) -> "Lanes":
-        """Those that redo a job in which these may have dropped a NaN."""
+        """The lanes that redo a job in which these lanes may have dropped a NaN."""
         return self
 
     @property

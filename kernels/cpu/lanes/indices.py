@@ -56,7 +56,7 @@ class IndexedMaximum(Lanes):
         return self._joined(tie, value)
 
     def _ranked(self, raw: Value) -> tuple[Value, Value]:
-        """An integer that sorts as the float does, with every NaN as the highest, and whether it is one."""
+        """Return integers that sort as these floats do, with every NaN as the highest, and a mask of the NaNs."""
         if self.dtype.name in FLOAT_TYPES:
             is_nan = raw.view(FLOAT_TYPES[self.dtype.name]).is_nan()
         else:
@@ -70,13 +70,15 @@ class IndexedMaximum(Lanes):
     def combine(self, a: Value, b: Value) -> Value:
         if self.half_bytes == 4:
             return a.apply("smax", b)
-        ties, values = [lane & ~1 for lane in range(a.count)], [lane | 1 for lane in range(a.count)]
+        ties = [lane & ~1 for lane in range(a.count)]
+        values = [lane | 1 for lane in range(a.count)]
         later = (b ^ -(2**63)) > (a ^ -(2**63))
         return a.where((b > a).shuffle(values) | (b.equals(a).shuffle(values) & later.shuffle(ties)), b)
 
     def decode(self, cells: Value, divisors: Value, options: Options) -> tuple[Value, Value | None]:
         tie, wide = (cells.view(self._half).shuffle(range(half, 2 * self.count, 2)) for half in (0, 1))
-        value, offsets = wide.to(self.raw), tie ^ -2
+        value = wide.to(self.raw)
+        offsets = tie ^ -2
         empty = wide.equals(-(1 << self._half.width - 1))
         if self.kind is not DTypeKind.FLOAT:  # no float sorts as low as that
             empty &= tie.equals(0)
@@ -91,7 +93,7 @@ class IndexedMaximum(Lanes):
 
 @dataclass(frozen=True)
 class Winner(IndexedMaximum):
-    """Gives only the offset in the whole input of the maximum of floats. An empty window's is -1."""
+    """Lanes that give only where a maximum of floats lies, as an offset in the whole input, or -1 if nowhere."""
 
     writes_indices: ClassVar[bool] = False
 
@@ -104,7 +106,8 @@ class Winner(IndexedMaximum):
         return self.half_bytes
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
-        at, (value, is_nan) = at.to(self._half), self._ranked(raw)
+        at = at.to(self._half)
+        value, is_nan = self._ranked(raw)
         tie = (at.lane_numbers(raw.count) + 1 ^ -1) - at  # counted from 1, as the identity has 0
         return self._joined(tie.where(is_nan, tie ^ -1), value)
 
@@ -115,7 +118,10 @@ class Winner(IndexedMaximum):
 
 @dataclass(frozen=True)
 class Contest(Lanes):
-    """Plain floats, for the loop that keeps their offsets in a second vector. That takes the place of the divisors."""
+    """Plain floats, for the loop that keeps each winner's offset in a second vector.
+
+    `decode` gets those offsets in place of the divisors.
+    """
 
     may_drop_nan: ClassVar[bool] = True
     writes_indices: ClassVar[bool] = True
@@ -151,7 +157,7 @@ class Contest(Lanes):
 
 @dataclass(frozen=True)
 class WinnerContest(Contest):
-    """Gives what `Winner` does."""
+    """`Contest` lanes that give only the winner's offset, as `Winner` does."""
 
     writes_indices: ClassVar[bool] = False
 
@@ -168,20 +174,20 @@ class WinnerContest(Contest):
 
 
 def contest_for(lanes: Lanes) -> Contest | None:
-    """Quicker lanes for the same result, if there are any. Only x86 has the flag for NaN that they need."""
+    """Return quicker lanes for the same result, or None. They need x86's flag for NaN."""
     if lanes.kind is not DTypeKind.FLOAT or not (target.AVX512 or target.AVX2):
         return None
     return next((quick for kind in (Contest, WinnerContest) if (quick := kind(lanes.dtype)).exact == lanes), None)
 
 
 def _divmod(number: Value, divisor: Value) -> tuple[Value, Value]:
-    """Through float64, since CPUs cannot divide vectors of integers. Exact below 2**50."""
+    """Return the quotient and the remainder, exact below 2**50. CPUs can divide vectors only as floats."""
     quotient = ((number.to(F64) + 0.5) * (number.wrap(F64(1.0)) / divisor.to(F64))).to(number.element)
     return quotient, number - quotient * divisor.to(number.element)
 
 
 def _to_indices(offsets: Value, options: Options) -> Value:
-    """From offsets in the whole input to the operator's way of counting."""
+    """Convert offsets in the whole input to indices as the operator counts them."""
 
     def column_major() -> Value:
         depth, height = (size.to(offsets.element) for size in (options.depth, options.height))

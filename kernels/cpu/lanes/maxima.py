@@ -34,7 +34,7 @@ class Maximum(Lanes):
         return self._reorder(cells.to(self.raw)), None
 
     def _reorder(self, bits: Value) -> Value:
-        """Between a float's bits and an integer that sorts alike, in either direction.
+        """Convert a float's bits to an integer that sorts alike, or back: the mapping is its own inverse.
 
         Negative floats are mirrored so that -inf is lowest, and negative NaNs wrap round to lie on top.
         """

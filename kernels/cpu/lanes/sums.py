@@ -75,7 +75,8 @@ class SmallPowerSum(LongSum):
     powers: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
 
     def encode(self, raw: Value, at: Value, options: Options) -> Value:
-        x, power = _base(self._number(raw), at, options), options.power
+        x = _base(self._number(raw), at, options)
+        power = options.power
         square = x.where(power > 1.0, x * x)
         return square.where(power > 2.0, square * x.where(power > 3.0, square))
 

@@ -30,7 +30,10 @@ from poolserve.kernels.cpu.loops.kernel import Kernel, Setup
 from poolserve.kernels.cpu.loops.sweep import Rows, miss_cycles, rows_read, sweep
 
 CACHED_BYTES, WORTH_CACHING = 1 << 18, 1.05  # tiles shrink to this size, if that adds no more than this to the work
-TILE_CYCLES, SWEEP_CYCLES, WINDOW_CYCLES, CELL_CYCLES = 150, 60, 25, 8
+TILE_CYCLES = 150
+SWEEP_CYCLES = 60
+WINDOW_CYCLES = 25
+CELL_CYCLES = 8
 
 
 class SweepOrder(NamedTuple):
@@ -64,8 +67,9 @@ def _swept(shape: Geometry, tile: Tile) -> list[int]:
 
 
 def _stage_cells(shape: Geometry, tile: Tile) -> list[int]:
-    """Of the totals that a sweep leaves unfinished, and of the two stages."""
-    sizes, stages = list(map(footprint.real_span, shape.axes, tile)), [0, 0, 0]
+    """Return the scratch cells for a sweep's unfinished totals, and for each of the two stages that take turns."""
+    sizes = list(map(footprint.real_span, shape.axes, tile))
+    stages = [0, 0, 0]
     for turn, at in enumerate(_swept(shape, tile)):
         stages[0], sizes[at] = max(stages[0], *sizes[:at], *sizes[at + 1 :]), tile[at]
         stages[1 + turn % 2] = max(stages[1 + turn % 2], math.prod(sizes))
@@ -77,12 +81,16 @@ def _scratch_cells(shape: Geometry, tile: Tile) -> int:
 
 
 def _cycles(shape: Geometry, lanes: Lanes, tile: Tile) -> float:
-    sizes, totals = list(map(footprint.real_span, shape.axes, tile)), list(map(footprint.cells_read, shape.axes, tile))
+    sizes = list(map(footprint.real_span, shape.axes, tile))
+    totals = list(map(footprint.cells_read, shape.axes, tile))
     tiles = [-(-axis.out // outputs) for axis, outputs in zip(shape.axes, tile, strict=True)]
-    cycles, load = TILE_CYCLES * float(math.prod(tiles)), lanes.load_cycles
+    cycles = TILE_CYCLES * float(math.prod(tiles))
+    load = lanes.load_cycles
     for at in _swept(shape, tile):
-        axis, side_by_side = shape.axes[at], max(*sizes[:at], *sizes[at + 1 :])
-        lines, taps = math.prod(totals) / totals[at], axis.out * rows_read(axis)
+        axis = shape.axes[at]
+        side_by_side = max(*sizes[:at], *sizes[at + 1 :])
+        lines = math.prod(totals) / totals[at]
+        taps = axis.out * rows_read(axis)
         if group_size(axis) > 1:
             taps = totals[at] + axis.size
         listing = SWEEP_CYCLES * tiles[at] + WINDOW_CYCLES * axis.out
@@ -94,7 +102,8 @@ def _cycles(shape: Geometry, lanes: Lanes, tile: Tile) -> float:
 
 
 def _tile(shape: Geometry, lanes: Lanes) -> Tile:
-    scratch, cycles = partial(_scratch_cells, shape), partial(_cycles, shape, lanes)
+    scratch = partial(_scratch_cells, shape)
+    cycles = partial(_cycles, shape, lanes)
     whole = tuple(axis.out for axis in shape.axes)
     tile = footprint.fitted(whole, footprint.allowed_cells(shape, lanes) - lanes.count, scratch, cycles) or (1, 1, 1)
     most_cycles = WORTH_CACHING * cycles(tile)
@@ -107,7 +116,7 @@ def _tile(shape: Geometry, lanes: Lanes) -> Tile:
 
 
 def least_cycles(shape: Geometry, lanes: Lanes) -> float:
-    """Below this, another kernel is good enough, and finding `cycles` would be a waste of time."""
+    """Return a cost below which another kernel is good enough, so that this one's need not be estimated."""
     return 1e6 + (2 * shape.input_cells + 40 * shape.output_cells) * lanes.load_cycles
 
 
@@ -121,7 +130,8 @@ def longest_chain(shape: Geometry, lanes: Lanes) -> int:
 
 def set_up(shape: Geometry, lanes: Lanes, job: Workload) -> Setup:
     tile = _tile(shape, lanes)
-    axes, (unfinished, one, other) = _order(shape, tile), _stage_cells(shape, tile)
+    axes = _order(shape, tile)
+    unfinished, one, other = _stage_cells(shape, tile)
     pooled = tuple(not is_identity(shape.axes[at]) for at in axes)
     order = SweepOrder(axes, pooled, tuple(tile[at] for at in axes), (unfinished, unfinished + one))
     return Setup(order, shape.counts(shape.width.out), unfinished + one + other + lanes.count)
@@ -152,7 +162,7 @@ def _sweep(source: Any, at: int, scratch: Any, to: int, a: Side, b: Side, c: Sid
 
 @inlined
 def _pool_tile(source: Any, read: int, scratch: Any, order: SweepOrder, a: Side, b: Side, c: Side) -> Any:
-    """Returns where the results lie, and their sides."""
+    """Sweep a tile along each pooled axis. Return where the results lie in the scratch space, and their sides."""
     at, spare = order.stages
     a, b, c = _sweep(source, read + a.first * a.pitch + b.first * b.pitch + c.first * c.pitch, scratch, at, a, b, c)
     for turn in range(1, 3):

@@ -30,7 +30,7 @@ def _entry(loop: Entry) -> Entry:
 
 
 def routine(name: str, loop: Entry, lanes: Lanes, example: Callable[[], tuple[Any, tuple[Any, ...]]]) -> Routine:
-    """It takes the input, the output, the indices, scratch bytes, a job and the loop's other arguments.
+    """Join a loop to lanes. The routine takes the input, the output, the indices, scratch bytes, a job and the rest.
 
     `example` gives the last two. The routine returns whether a maximum must be redone on lanes that keep NaN.
     """
@@ -38,6 +38,6 @@ def routine(name: str, loop: Entry, lanes: Lanes, example: Callable[[], tuple[An
 
 
 def aligned_zeros(size: int) -> Array:
-    """Bytes that start at a multiple of a vector's size."""
+    """Return zeroed bytes that start at a multiple of a vector's size."""
     buffer = np.zeros(size + target.VECTOR_BYTES, np.uint8)
     return buffer[-buffer.ctypes.data % target.VECTOR_BYTES :][:size]

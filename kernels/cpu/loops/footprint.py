@@ -18,7 +18,7 @@ SHARES_PER_WINDOW = 4  # threads' shares that may read the same cell
 
 
 def span(axis: Axis, outputs: int) -> int:
-    """An upper bound on the cells, padding included, under so many consecutive windows."""
+    """Return an upper bound on the cells, padding included, under `outputs` consecutive windows."""
     return outputs * axis.size // axis.out + 2 if axis.adaptive else (outputs - 1) * axis.stride + axis.extent
 
 
@@ -27,18 +27,18 @@ def real_span(axis: Axis, outputs: int) -> int:
 
 
 def cells_read(axis: Axis, outputs: int) -> float:
-    """About how many real cells lie under the tiles of this axis, if each has so many outputs."""
+    """Return about how many input cells all tiles of this axis read together, if each has `outputs` outputs."""
     each_alone = -(-axis.out // outputs) * real_span(axis, outputs)
     return each_alone if axis.adaptive else min(each_alone, axis.size * (1 + axis.extent / (outputs * axis.stride)))
 
 
 def overlapping(axis: Axis) -> int:
-    """The outputs that a tile needs for their own cost to outweigh that of the cells shared with the next tile."""
+    """Return the outputs that a tile needs for its own cells to outweigh those that it shares with the next."""
     return min(axis.extent // axis.stride, axis.size)
 
 
 def most_shares(shape: Geometry) -> list[int]:
-    """How finely threads may divide the planes, and each axis, before rereading costs more than the job."""
+    """Return how many shares the planes, and each axis, can be cut into before rereading costs more than the job."""
     growth = shape.output_cells / shape.input_cells
     shares = [shape.planes]
     for axis in shape.axes:
@@ -48,7 +48,7 @@ def most_shares(shape: Geometry) -> list[int]:
 
 
 def allowed_cells(shape: Geometry, lanes: Lanes) -> int:
-    """Of scratch space for one thread. Small tensors get less than SCRATCH_BYTES, and huge ones a twelfth of theirs."""
+    """Return the most scratch cells for one thread: SCRATCH_BYTES, less for small tensors and more for huge ones."""
     tensors = (shape.input_cells + shape.output_cells) * lanes.dtype.itemsize
     return max(min(SCRATCH_BYTES, (4 << 20) + 16 * tensors), tensors // 12) // lanes.cell_bytes - lanes.count
 

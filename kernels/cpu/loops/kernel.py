@@ -31,7 +31,7 @@ class Kernel(NamedTuple):
 
 
 def unrolling(loop: Callable[..., None], sizes: list[Any]) -> Callable[[Any, tuple[Any, ...]], None]:
-    """Calls `loop(size, *arguments)`. The compiler unrolls a copy of it for each of these sizes, as it knows them."""
+    """Return kernel code that calls `loop(size, *arguments)`, with an unrolled copy of it for each of `sizes`."""
 
     def trying(otherwise: Callable[..., None], known: Any) -> Callable[..., None]:
         return inlined(lambda size, arguments: loop(known, *arguments) if size == known else otherwise(size, arguments))

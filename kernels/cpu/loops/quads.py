@@ -25,7 +25,7 @@ def _load(memory: Any, at: tuple[int, int], careful: bool) -> Any:
 
 @inlined
 def load(memory: Any, at: int, offsets: Quad, careful: bool) -> Quad:
-    """Only if `careful` may the input end within a vector."""
+    """Load four vectors. The input may end within one of them only if `careful` is set."""
     a, b, c, d = (at, offsets[0]), (at, offsets[1]), (at, offsets[2]), (at, offsets[3])
     return _load(memory, a, careful), _load(memory, b, careful), _load(memory, c, careful), _load(memory, d, careful)
 

@@ -33,7 +33,7 @@ class Scattering(NamedTuple):
 
 @inlined
 def _zero(output: Any, sums: Any, origin: int, at: int, end: int) -> int:
-    """Whole vectors of sums, from `at` to at most `end`."""
+    """Zero whole vectors of sums from `at` to at most `end`, and return where that stopped."""
     while at + v.width() <= end:
         v.prefetch(output, origin + at + AHEAD_VECTORS * v.width())
         v.store(sums, at, v.divisors_of(0.0))

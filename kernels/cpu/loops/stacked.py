@@ -10,7 +10,8 @@ from poolserve.kernels.cpu.loops import vectors as v
 from poolserve.kernels.cpu.loops.kernel import Kernel, Setup
 from poolserve.kernels.cpu.loops.sweep import Rows, rows_read, sweep
 
-MOST_CELLS, CELLS_IN_CACHE = 6000, 400
+MOST_CELLS = 6000
+CELLS_IN_CACHE = 400
 CELLS_AT_ONCE = 256  # of each lane
 
 
@@ -32,9 +33,12 @@ def cycles(shape: Geometry, lanes: Lanes) -> float:
     if shape.inner > 1 or _room(shape) > MOST_CELLS or any(map(may_be_empty, shape.axes)):
         return math.inf
     cells = math.prod(axis.size for axis in shape.axes)
-    total = 3 * (cells + lanes.count / 2) + 2.7 * cells * (_room(shape) >= CELLS_IN_CACHE)
+    total = 3 * (cells + lanes.count / 2)
+    if _room(shape) >= CELLS_IN_CACHE:
+        total += 2.7 * cells
     for axis in (axis for axis in shape.axes if not is_identity(axis)):
-        lines, cells = cells // axis.size + 2 / _stacks(shape), cells // axis.size * axis.out
+        lines = cells // axis.size + 2 / _stacks(shape)
+        cells = cells // axis.size * axis.out
         total += axis.out * (
             0.8 * lines * rows_read(axis) + (12 / _stacks(shape) + 1.3 * lines) * (1 + (group_size(axis) > 1))
         )
@@ -46,7 +50,8 @@ def longest_chain(shape: Geometry, lanes: Lanes) -> int:
 
 
 def set_up(shape: Geometry, lanes: Lanes, job: Workload) -> Setup:
-    stacks, pooled = _stacks(shape), tuple(not is_identity(axis) for axis in shape.axes)
+    stacks = _stacks(shape)
+    pooled = tuple(not is_identity(axis) for axis in shape.axes)
     room = (stacks * _room(shape) + lanes.count) * lanes.count
     return Setup(Stacking(stacks, room, pooled), (shape.planes, 1, 1, 1), 4 * room)
 

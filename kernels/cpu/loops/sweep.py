@@ -19,9 +19,12 @@ from poolserve.kernels.plan import Axis
 
 PREFETCH_ROWS = 48  # how early a row is asked for
 MOST_ROWS = 32  # in one list, so that they stay in the cache
-CACHE_BYTES, MISS_CYCLES = 1 << 19, 25
+CACHE_BYTES = 1 << 19
+MISS_CYCLES = 25
 # A step adds a run of rows to the running total, and then does these with it.
-STORE, MERGE, RESET = 1, 2, 4
+STORE = 1
+MERGE = 2
+RESET = 4
 FIELDS = 4  # of a step: those flags, where its rows start and end, and where it stores
 
 _new_steps = stack_integers(FIELDS * MOST_ROWS)
@@ -63,8 +66,9 @@ class Place(NamedTuple):
 
 
 def rows_read(axis: Axis) -> float:
-    """Per window on average, counting its own result once more. Windows that lie on the padding read nothing."""
-    taps_apart, cells_each = axis.stride * axis.lattice.period / axis.dilation, axis.size / axis.out
+    """Return the rows that a sweep reads for a window on average, its own result included."""
+    taps_apart = axis.stride * axis.lattice.period / axis.dilation
+    cells_each = axis.size / axis.out
     if group_size(axis) > 1:
         # These have nothing to share yet.
         first_windows = min(axis.lattice.period, axis.out) * axis.most_taps / axis.out
@@ -73,13 +77,15 @@ def rows_read(axis: Axis) -> float:
 
 
 def miss_cycles(axis: Axis, pitch_bytes: int) -> float:
-    """Per row read. Dilation skips rows, so a window larger than the cache fetches each of them on its own."""
-    return MISS_CYCLES * (axis.dilation > 1 and min(axis.extent, axis.size) * pitch_bytes > CACHE_BYTES)
+    """Return the cycles of cache misses for each row read. A dilated window beyond the cache misses on every row."""
+    if axis.dilation > 1 and min(axis.extent, axis.size) * pitch_bytes > CACHE_BYTES:
+        return MISS_CYCLES
+    return 0
 
 
 @inlined
 def _after(place: Place, cells: int, copies: Loop) -> Place:
-    """The next vector to work on. After the last one, that one is repeated."""
+    """Return the next vector to work on. After the last one, that one is repeated."""
     if place.left > v.width():
         return Place(place.read + v.width(), place.write + v.width(), place.left - v.width(), place.copy)
     copy = place.copy + 1

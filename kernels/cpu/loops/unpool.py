@@ -18,7 +18,10 @@ def _zero(out: Array, start: int, end: int) -> None:
 
 
 def scatter(x: Array, out: Array, positions: Array, groups: int, start: int, end: int) -> int:
-    """Indices count within a group. Returns the offset of the first that is out of range, if there is one."""
+    """Unpool groups `start` to `end`, within each of which indices count from 0.
+
+    Return the offset of the first index that is out of range, or ALL_INSIDE.
+    """
     cells, limit = x.size // groups, out.size // groups
     for group in range(start, end):
         base, zeroed = group * limit, 0
@@ -36,7 +39,7 @@ def scatter(x: Array, out: Array, positions: Array, groups: int, start: int, end
 
 
 def gather(gradient: Array, out: Array, positions: Array, groups: int, start: int, end: int) -> int:
-    """The gradient of `scatter`. As in torch, cells with equal indices all get it."""
+    """Give each cell the gradient that its index names, as torch does for equal indices too. Return as `scatter`."""
     cells, limit = out.size // groups, gradient.size // groups
     for group in range(start, end):
         for cell in range(group * cells, (group + 1) * cells):

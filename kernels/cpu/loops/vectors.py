@@ -13,13 +13,13 @@ Offset = Value | list[Value]
 
 @operation(types.intp)
 def width(variant: Variant) -> Value:
-    """The cells in a vector. Like the next five, it is a constant that the compiler folds."""
+    """Return the cells in a vector. This and the other facts about the lanes are constants to the compiler."""
     return variant.constant(I64, variant.lanes.count)
 
 
 @operation(types.intp)
 def cache_line(variant: Variant) -> Value:
-    """The input cells in one."""
+    """Return the input cells in one cache line."""
     return variant.constant(I64, 64 // variant.lanes.dtype.itemsize)
 
 
@@ -59,16 +59,9 @@ def watch_for_nan(variant: Variant) -> None:
         nan_flag.take(variant.builder)
 
 
-@operation()
-def keep(variant: Variant, vector: Value) -> None:
-    """Have it computed, although nothing reads it."""
-    kind = ir.FunctionType(ir.VoidType(), [vector.llvm.type])
-    variant.builder.asm(kind, "", "v", [vector.llvm], side_effect=True)
-
-
 @operation(types.boolean)
 def may_have_dropped_nan(variant: Variant) -> Value:
-    """Since `watch_for_nan`."""
+    """Return whether a maximum may have dropped a NaN since `watch_for_nan` was called."""
     if variant.lanes.may_drop_nan:
         return nan_flag.may_have_met_nan(variant.builder)
     return variant.constant(ir.IntType(1), False)
@@ -76,13 +69,13 @@ def may_have_dropped_nan(variant: Variant) -> Value:
 
 @operation(VECTOR)
 def keep_first(variant: Variant, vector: Value, count: Value) -> Value:
-    """The first `count` cells, then the identity."""
+    """Return the vector with the identity in all but its first `count` cells."""
     mask = access.first_lanes(count, variant.lanes.count, vector.count // variant.lanes.count)
     return identity(variant).where(mask, vector)
 
 
 def _locate(data: Value, offset: Offset, cell_bytes: int, kind: ir.Type) -> tuple[Value, Value]:
-    """An offset as one number, and its address."""
+    """Return an offset as one number, and its address."""
     if isinstance(offset, Value):
         return offset, access.pointer(data, offset * cell_bytes, kind)
     shared, own = offset
@@ -99,13 +92,13 @@ def _scratch_pointer(variant: Variant, scratch: Memory, offset: Offset, kind: ir
 
 @operation(types.intp)
 def cells_from(variant: Variant, memory: Memory, at: Value) -> Value:
-    """How many may be read from here on. Scratch space has margins, so there it is always enough."""
+    """Return how many cells may be read from `at` on. Scratch space has margins, so a vector always fits there."""
     return memory.size - at if memory.kind is SOURCE else at.like(variant.lanes.count)
 
 
 @operation(VECTOR)
 def load(variant: Variant, memory: Memory, offset: Offset) -> Value:
-    """A vector that lies wholly within the scratch space or the input."""
+    """Load a vector that lies wholly within the scratch space or the input."""
     lanes = variant.lanes
     if memory.kind is not SOURCE:
         return access.read(_scratch_pointer(variant, memory, offset, lanes.vector), lanes.vector)
@@ -116,7 +109,7 @@ def load(variant: Variant, memory: Memory, offset: Offset) -> Value:
 
 @operation(VECTOR)
 def load_part(variant: Variant, memory: Memory, offset: Offset, wanted: Value | None = None) -> Value:
-    """A vector within which the input may end. Lanes past that end, or past `wanted`, hold anything."""
+    """Load a vector within which the input may end. Lanes past that end, or past `wanted`, hold anything."""
     lanes = variant.lanes
     if memory.kind is not SOURCE:
         return load(variant, memory, offset)
@@ -127,7 +120,7 @@ def load_part(variant: Variant, memory: Memory, offset: Offset, wanted: Value | 
 
 @operation(VECTOR)
 def constant(variant: Variant, table: Memory, at: Value) -> Value:
-    """A vector that nothing writes to, and that may therefore stay in a register."""
+    """Load a vector that nothing writes to, and that may therefore stay in a register."""
     vector: Value = load(variant, table, at)
     vector.llvm.set_metadata("invariant.load", variant.builder.module.add_metadata([]))
     return vector
@@ -156,7 +149,7 @@ def store(variant: Variant, scratch: Memory, offset: Offset, vector: Value) -> N
 def _write_results(
     variant: Variant, output: Memory, offset: Offset, cells: Value, divisors: Value, count: Value | None, lanes: int
 ) -> None:
-    """Of the first `lanes` lanes."""
+    """Decode the first `lanes` lanes, and write `count` of them, or all, with their indices."""
 
     def write(data: Value, values: Value) -> None:
         values = values.shuffle(range(lanes))
@@ -168,7 +161,8 @@ def _write_results(
     bits, indices = variant.lanes.decode(cells, divisors, options)
     write(output.data, bits)
     if indices:
-        narrow, wide = indices.to(I32), indices.to(I64)
+        narrow = indices.to(I32)
+        wide = indices.to(I64)
         options.narrow_indices.branch(lambda: write(output.indices, narrow), lambda: write(output.indices, wide))
 
 
@@ -188,7 +182,8 @@ def emit_first(variant: Variant, output: Memory, offset: Offset, vector: Value, 
 @operation()
 def add_cell(variant: Variant, scratch: Memory, offset: Offset, source: Memory, at: Value, is_first: Value) -> None:
     """Combine one cell of the input into one of the scratch space, which is not read if it `is_first` there."""
-    lanes, (raw, cell) = variant.lanes, (ir.VectorType(each, 1) for each in (variant.lanes.raw, variant.lanes.element))
+    lanes = variant.lanes
+    raw, cell = (ir.VectorType(each, 1) for each in (variant.lanes.raw, variant.lanes.element))
     source.check(at, at + 1)
     address = _scratch_pointer(variant, scratch, offset, cell)
     term = lanes.encode(access.read(_locate(source.data, at, lanes.dtype.itemsize, raw)[1], raw), at, source.options)
@@ -197,7 +192,7 @@ def add_cell(variant: Variant, scratch: Memory, offset: Offset, source: Memory, 
 
 @operation(VECTOR)
 def divisors_of(variant: Variant, number: Value) -> Value:
-    """A number in every lane. Only sums have divisors: elsewhere this and `scaled` cost nothing."""
+    """Return a vector with `number` in every lane. For lanes that are no sum, this and `scaled` cost nothing."""
     return number.to(variant.lanes.element).splat(variant.lanes.count) if variant.lanes.is_sum else identity(variant)
 
 
@@ -213,7 +208,7 @@ def divided(variant: Variant, sums: Value, divisors: Value) -> Value:
 
 @operation(VECTOR)
 def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value) -> Value:
-    """Cells from `low`, or from both if `vectors` is 2. In a sum, a negative `order` picks 0."""
+    """Permute the cells of `low`, or of both if `vectors` is 2, by `order`. In a sum, a negative order picks 0."""
 
     def among(*sources: Value) -> Value:
         return permute.permute(list(sources), order, variant.lanes.cell_bytes)
@@ -226,7 +221,7 @@ def pick(variant: Variant, low: Value, high: Value, vectors: Value, order: Value
 
 @operation(VECTOR)
 def evens(variant: Variant, low: Value, high: Value) -> Value:
-    """Every other cell of two vectors."""
+    """Return every other cell of two vectors."""
     cell = low.count // variant.lanes.count
     return low.shuffle((element + element // cell * cell for element in range(low.count)), high)
 
@@ -237,13 +232,13 @@ def _stored(variant: Variant, scratch: Memory, at: Value, count: int) -> list[Va
 
 @operation(VECTOR)
 def pair(variant: Variant, a: Value, b: Value) -> Value:
-    """Halve two vectors into one, as `totals` expects."""
+    """Combine each of two vectors into half its lanes, and return both halves as one vector, for `totals`."""
     return permute.transposed([a, b], variant.lanes.count, variant.lanes.combine)[0]
 
 
 @operation(VECTOR)
 def totals(variant: Variant, scratch: Memory, at: Value) -> Value:
-    """From `width / 2` stored pairs, one lane for each vector that went into them."""
+    """Finish `width / 2` stored results of `pair`: return one lane for each vector that went into them."""
     width = variant.lanes.count
     return permute.transposed(_stored(variant, scratch, at, width // 2), width, variant.lanes.combine, skipped=1)[0]
 

@@ -19,8 +19,15 @@ SUBTOTAL_TURNS = 64  # so that a long sum rounds little
 def cycles(shape: Geometry, lanes: Lanes) -> float:
     if shape.inner > 1 or shape.width.dilation > 1 or any(map(may_be_empty, shape.axes)):
         return math.inf
-    rows, vectors = shape.depth.most_taps * shape.height.most_taps, -(-shape.width.most_taps // lanes.count)
-    window = 3.5 + 14 * (rows > 1 or shape.width.adaptive) + rows * (4 * (rows > 1) + 0.7 * vectors * lanes.load_cycles)
+    rows = shape.depth.most_taps * shape.height.most_taps
+    vectors = -(-shape.width.most_taps // lanes.count)
+    window = 3.5
+    row = 0.7 * vectors * lanes.load_cycles
+    if rows > 1 or shape.width.adaptive:  # such windows are not pooled in batches
+        window += 14
+    if rows > 1:
+        row += 4
+    window += rows * row
     return shape.rows * (35 + 1.5 * lanes.count + shape.width.out * window)
 
 
@@ -71,7 +78,7 @@ def _combine_span(source: Any, at: int, whole: int, rest: int) -> Any:
 
 @inlined
 def _pool_alike(source: Any, output: Any, scratch: Any, row: Row, batches: Loop, whole: int, rest: int) -> None:
-    """Whole batches of windows that are one row high and evenly spaced."""
+    """Pool whole batches of windows that are one row high and evenly spaced."""
     at, divisors = row.read, v.divisors_of(row.divisor)
     for batch in range(batches.times):
         for number in range(v.width() >> 1):

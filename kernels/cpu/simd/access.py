@@ -8,7 +8,7 @@ from poolserve.kernels.cpu.simd.value import I8, I32, Value, bits_of, suffix
 
 
 def opaque(value: Value, register: str = "r") -> Value:
-    """The same value in a register, with LLVM blind to how it was made."""
+    """Return the same value in a register, with LLVM blind to how it was made."""
     kind = ir.FunctionType(value.llvm.type, [value.llvm.type])
     call = value.builder.call(ir.InlineAsm(kind, "", f"={register},0"), [value.llvm])
     set.update(call.attributes, ["readnone", "nounwind", "willreturn"])
@@ -16,7 +16,7 @@ def opaque(value: Value, register: str = "r") -> Value:
 
 
 def _pinned(mask: Value, vector: Value) -> Value:
-    """For AVX2. It stays in its register: LLVM would otherwise repeat the comparison inside each loop that uses it."""
+    """Return an AVX2 mask that stays in its register. LLVM would otherwise repeat the comparison in each loop."""
     return opaque(mask.to(ir.IntType(bits_of(vector.element))), "x")
 
 
@@ -28,8 +28,9 @@ def zero_unless(mask: Value, vector: Value) -> Value:
 
 
 def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
-    """A mask of the first `count` of `lanes` lanes, each `repeat` elements wide."""
-    count, elements = count.apply("smax", 0).apply("smin", lanes), lanes * repeat
+    """Return a mask of the first `count` of `lanes` lanes, each `repeat` elements wide."""
+    count = count.apply("smax", 0).apply("smin", lanes)
+    elements = lanes * repeat
     if target.AVX512:
         bits = ((count.like(1) << count * repeat) - 1).where(count.equals(64), -1)
         mask = ir.VectorType(ir.IntType(1), elements)
@@ -58,10 +59,11 @@ def write(address: Value, vector: Value) -> None:
 
 
 def read_part(address: Value, kind: ir.VectorType, readable: Value, wanted: Value | None) -> Value:
-    """The first `wanted` lanes, or all, touching no more than `readable` of them. The rest hold anything."""
+    """Read the first `wanted` lanes, or all, touching no more than `readable` of them. The rest hold anything."""
 
     def masked(count: Value) -> Value:
-        mask, zeros = first_lanes(count, kind.count), address.wrap(kind(None))
+        mask = first_lanes(count, kind.count)
+        zeros = address.wrap(kind(None))
         return zeros.call(f"llvm.masked.load.{suffix(kind)}.p0", address, address.wrap(I32(1)), mask, zeros)
 
     if target.AVX512 and wanted:
@@ -70,14 +72,16 @@ def read_part(address: Value, kind: ir.VectorType, readable: Value, wanted: Valu
 
 
 def read_input(address: Value, kind: ir.VectorType, size: Value) -> Value:
-    """A cache line's worth is read through a mask that LLVM cannot tell is full: Zen 5 then draws a fifth more from
-    main memory."""
+    """Read a whole vector of the input.
+
+    With AVX-512 that goes through a mask which LLVM cannot tell is full, as Zen 5 then reads memory a fifth faster.
+    """
     is_whole = target.AVX512 and kind.count * bits_of(kind.element) == 8 * target.VECTOR_BYTES
     return read_part(address, kind, size, size + kind.count) if is_whole else read(address, kind)
 
 
 def write_part(address: Value, vector: Value, count: Value) -> None:
-    """The first `count` lanes, or all if there are no more."""
+    """Write the first `count` lanes, or all if there are no more."""
     if target.AVX512 or (target.AVX2 and bits_of(vector.element) >= 32):
         mask = first_lanes(count, vector.count)
         if target.AVX2 and vector.count * bits_of(vector.element) == 8 * target.VECTOR_BYTES:
@@ -89,7 +93,10 @@ def write_part(address: Value, vector: Value, count: Value) -> None:
 
 
 def _from_lane(vector: Value, lane: Value, kind: ir.VectorType) -> Value:
-    """Through memory, unless there is a quick permute: a load waits long for a store that it starts within."""
+    """Return a vector's lanes from `lane` on.
+
+    AVX2 permutes them. The way through memory is slow, as a load waits long for a store that it starts within.
+    """
     size = bits_of(vector.element) // 8
     if target.AVX2:
         cells = vector.view(I8)
@@ -102,7 +109,7 @@ def _from_lane(vector: Value, lane: Value, kind: ir.VectorType) -> Value:
 
 
 def _write_ends(address: Value, vector: Value, count: Value, piece: int) -> None:
-    """Without masked stores: two pieces of the largest size that fits, one from each end."""
+    """Write `count` lanes without a masked store, as two overlapping pieces of the largest size that fits."""
     kind = ir.VectorType(vector.element, piece)
 
     def both_ends() -> None:

@@ -19,15 +19,16 @@ def from_float16(bits: Value) -> Value:
 
 
 def _as_float32(number: Value) -> Value:
-    """On the way to 16 bits. Rounding to odd keeps the two steps from rounding twice."""
+    """Narrow to float32 on the way to 16 bits. Rounding to odd keeps the two steps from rounding twice."""
     if number.element == F32:
         return number
-    bits, dropped = number.view(I64), 2**29 - 1
+    bits = number.view(I64)
+    dropped = 2**29 - 1
     return ((bits | ((bits & dropped) + dropped)) & ~dropped).view(F64).to(F32)
 
 
 def to_float16(number: Value) -> Value:
-    """The bits of the nearest float16, ties to even."""
+    """Return the bits of the nearest float16, with ties to even."""
     number = _as_float32(number)
     if target.CONVERTS_FLOAT16:
         return number.to(F16).view(I16)
@@ -43,7 +44,10 @@ def from_bfloat16(bits: Value) -> Value:
 
 
 def to_bfloat16(number: Value) -> Value:
-    """Ties go to even. A NaN that arithmetic made from bfloat16 has no low bits, so it cannot carry into its sign."""
+    """Return the bits of the nearest bfloat16, with ties to even.
+
+    A NaN that arithmetic made from bfloat16 has no low bits, so rounding cannot carry into its sign.
+    """
     bits = _as_float32(number).view(I32)
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to(I16)
 
@@ -58,7 +62,7 @@ CONVERSIONS: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]
 
 
 def larger(a: Value, b: Value) -> Value:
-    """x86's maximum, by name: LLVM may turn a comparison into one that leaves the NaN flag alone."""
+    """Call x86's maximum by name. LLVM may turn a comparison into one that leaves the NaN flag alone."""
     kind = "ps" if a.element == F32 else "pd"
     if target.AVX512:
         return a.call(f"llvm.x86.avx512.max.{kind}.512", a, b, a.wrap(I32(4)))
@@ -79,7 +83,8 @@ def power(base: Value, exponent: Value, precise: bool) -> Value:
 
 def _power_function(like: Value, precise: bool) -> str:
     """Define the general power once per module, as it is too long to repeat at each load."""
-    kind, module = like.llvm.type, like.builder.module
+    kind = like.llvm.type
+    module = like.builder.module
     name = f"poolserve_power_{suffix(kind)}"
     if name not in module.globals:
         function = ir.Function(module, ir.FunctionType(kind, [kind, F64]), name)
@@ -96,11 +101,14 @@ def _power_function(like: Value, precise: bool) -> str:
 
 
 def _whole_power(base: Value, exponent: Value) -> Value:
-    """By repeated squaring."""
-    builder, size = base.builder, exponent.apply("fabs")
+    """Raise to a whole power by repeated squaring."""
+    builder = base.builder
+    size = exponent.apply("fabs")
     factor = (exponent < 0.0).branch(lambda: base.like(1.0) / base, lambda: base)
     starts = base.like(1.0), factor, size.where(size > 2.0**62, 2.0**62).to(I64)
-    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    before = builder.block
+    loop = builder.append_basic_block()
+    after = builder.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
     product, factor, bits = state = [base.wrap(builder.phi(start.llvm.type)) for start in starts]
@@ -125,11 +133,12 @@ def _nearest(number: Value) -> Value:
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:
-    """By Estrin's scheme, whose chain of dependent steps is far shorter than Horner's."""
+    """Evaluate a polynomial by Estrin's scheme, whose chain of dependent steps is far shorter than Horner's."""
     terms = [x.like(coefficient) for coefficient in coefficients]
     while len(terms) > 1:
         paired = [high.apply("fmuladd", x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = paired + terms[2 * len(paired) :], x * x
+        terms = paired + terms[2 * len(paired) :]
+        x = x * x
     return terms[0]
 
 

@@ -14,13 +14,16 @@ def _assemble(builder: ir.IRBuilder, code: str, constraints: str, returns: ir.Ty
 
 
 def take(builder: ir.IRBuilder) -> Value:
-    """Whether this thread's flag is raised. Lowers it."""
+    """Return whether this thread's flag is raised, and lower it."""
     code = "stmxcsr ($1); movl ($1), $0; andl $$-2, ($1); ldmxcsr ($1)"
     return (_assemble(builder, code, "=&r,r", I32, cgutils.alloca_once(builder, I32)) & 1).equals(1)
 
 
 def may_have_met_nan(builder: ir.IRBuilder) -> Value:
-    """Since the last `take`. An emulator might not keep the flag, so a real NaN must be seen to raise it."""
+    """Return whether a NaN may have been met since the last `take`.
+
+    An emulator might not keep the flag, so the answer is also yes if a real NaN fails to raise it.
+    """
     raised = take(builder)
     _assemble(builder, "maxss $0, $0", "=x,0", F32, F32(float("nan")))
     return raised | (take(builder) ^ 1)

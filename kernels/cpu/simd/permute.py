@@ -14,12 +14,16 @@ from poolserve.kernels.plan import Array
 
 
 def unit_bytes(cell_bytes: int) -> int:
-    """The size of what the CPU's instruction moves; a cell may be several."""
-    return 1 if target.NEON else (4 if cell_bytes >= 4 else 1) if target.AVX2 else min(cell_bytes, 8)
+    """Return the size of what the CPU's permute moves. One cell may be several such units."""
+    if target.NEON:
+        return 1
+    if target.AVX2:
+        return 4 if cell_bytes >= 4 else 1
+    return min(cell_bytes, 8)
 
 
 def order_table(cells: Array, cell_bytes: int) -> Array:
-    """The bytes of the `order` vectors that pick `cells`. Negative cells stay negative."""
+    """Return the bytes of the `order` vectors that pick `cells`. Negative cells stay negative."""
     unit = unit_bytes(cell_bytes)
     units = cells[..., None] * (cell_bytes // unit) + np.arange(cell_bytes // unit)
     return units.astype(f"i{unit}").reshape(*cells.shape[:-1], -1).view(np.uint8)
@@ -43,7 +47,8 @@ def transposed(
     between blocks, as CPUs do those shuffles without a table. Fewer vectors than `cells` take fewer rounds.
     """
     elements = vectors[0].count
-    cell, block = elements // cells, 16 * elements // target.VECTOR_BYTES
+    cell = elements // cells
+    block = 16 * elements // target.VECTOR_BYTES
     for done in range(skipped, skipped + len(vectors).bit_length() - 1):
         unit, span = (cell, block) if cell << done < block else (block, elements)
         starts = [start + side for start in range(0, elements, span) for side in (0, elements)]
@@ -84,10 +89,12 @@ def _neon(sources: list[Value], order: Value) -> Value:
 
 
 def _portable(sources: list[Value], order: Value) -> Value:
-    builder, count = order.builder, order.count * len(sources)
+    builder = order.builder
+    count = order.count * len(sources)
     joined = sources[0].shuffle(range(count), sources[-1]).llvm
     slot = builder.bitcast(cgutils.alloca_once_value(builder, joined), order.element.as_pointer())
-    picked, lanes = order.llvm, (order & count - 1).to(I32, signed=False).llvm
+    picked = order.llvm
+    lanes = (order & count - 1).to(I32, signed=False).llvm
     for lane in map(I32, range(order.count)):
         cell = builder.load(builder.gep(slot, [builder.extract_element(lanes, lane)]))
         picked = builder.insert_element(picked, cell, lane)

@@ -13,7 +13,7 @@ class CpuLevel(NamedTuple):
 
     @property
     def features(self) -> str:
-        """As LLVM and NUMBA_CPU_FEATURES spell them."""
+        """The features that the level needs, as LLVM and NUMBA_CPU_FEATURES spell them."""
         return ",".join(f"+{feature}" for feature in self.needs)
 
 

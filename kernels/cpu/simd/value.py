@@ -8,7 +8,9 @@ from llvmlite import ir
 from numba.core import cgutils
 
 Operand: TypeAlias = "Value | float"
-F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
+F16 = ir.HalfType()
+F32 = ir.FloatType()
+F64 = ir.DoubleType()
 FLOATS = {16: F16, 32: F32, 64: F64}
 FLOAT_TYPES = {"float32": F32, "float64": F64}  # those that every CPU computes in
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -19,7 +21,7 @@ def bits_of(element: ir.Type) -> int:
 
 
 def suffix(kind: ir.Type) -> str:
-    """A type as the names of LLVM's overloaded intrinsics spell it."""
+    """Return a type as the names of LLVM's overloaded intrinsics spell it, such as `v8f32`."""
     return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
 
 
@@ -41,15 +43,20 @@ def _comparison(operator: str) -> Callable[["Value", Operand], "Value"]:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """Integers are signed and wrap. A right operand may be a number or a scalar, and is then broadcast."""
+    """An LLVM scalar or vector. Integers are signed and wrap, and a scalar right operand is broadcast."""
 
     builder: ir.IRBuilder
     llvm: ir.Value
 
-    __add__, __sub__ = _arithmetic("add", "fadd"), _arithmetic("sub", "fsub")
-    __mul__, __truediv__ = _arithmetic("mul", "fmul"), _arithmetic("", "fdiv")
-    __and__, __or__, __xor__ = _arithmetic("and_"), _arithmetic("or_"), _arithmetic("xor")
-    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
+    __add__ = _arithmetic("add", "fadd")
+    __sub__ = _arithmetic("sub", "fsub")
+    __mul__ = _arithmetic("mul", "fmul")
+    __truediv__ = _arithmetic("", "fdiv")
+    __and__ = _arithmetic("and_")
+    __or__ = _arithmetic("or_")
+    __xor__ = _arithmetic("xor")
+    __lshift__ = _arithmetic("shl")
+    __rshift__ = _arithmetic("lshr")
     __lt__, __le__, __gt__, __ge__, equals = (_comparison(operator) for operator in ("<", "<=", ">", ">=", "=="))
 
     def __rsub__(self, other: float) -> "Value":
@@ -75,7 +82,7 @@ class Value:
         return Value(self.builder, llvm)
 
     def like(self, other: Operand) -> "Value":
-        """`other` with this value's number of lanes and, if it is a number, its element type."""
+        """Return `other` with this value's number of lanes and, if it is a Python number, its element type."""
         if not isinstance(other, Value):
             other = self.wrap(self.element(other))
         return other.splat(self.count) if self.is_vector and not other.is_vector else other
@@ -85,17 +92,17 @@ class Value:
         return self.wrap(single).shuffle([0] * count)
 
     def lane_numbers(self, count: int) -> "Value":
-        """0 to `count - 1`, with this value's element type."""
+        """Return the vector 0 to `count - 1`, with this value's element type."""
         return self.wrap(ir.VectorType(self.element, count)(list(range(count))))
 
     def shuffle(self, lanes: Iterable[int], other: "Value | None" = None) -> "Value":
-        """Fixed lanes of this vector followed by `other`."""
+        """Return the given lanes, numbered through this vector and then through `other`."""
         order = list(lanes)
         mask = ir.VectorType(I32, len(order))(order)
         return self.wrap(self.builder.shuffle_vector(self.llvm, (other or self).llvm, mask))
 
     def where(self, condition: "Value", replacement: Operand) -> "Value":
-        """This value, with `replacement` where `condition` holds."""
+        """Return this value, with `replacement` where `condition` holds."""
         return self.wrap(self.builder.select(condition.llvm, self.like(replacement).llvm, self.llvm))
 
     def view(self, element: ir.Type) -> "Value":
@@ -106,7 +113,8 @@ class Value:
         """Convert each lane, keeping its number."""
         if element == self.element:
             return self
-        wider, to_float = bits_of(element) > bits_of(self.element), element in FLOATS.values()
+        wider = bits_of(element) > bits_of(self.element)
+        to_float = element in FLOATS.values()
         if self.is_float:
             emit = ("fpext" if wider else "fptrunc") if to_float else "fptosi"
         else:
@@ -121,11 +129,11 @@ class Value:
         return self.wrap(self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values))
 
     def apply(self, intrinsic: str, *others: Operand) -> "Value":
-        """One of LLVM's lane-wise intrinsics, such as `smax` or `sqrt`."""
+        """Call one of LLVM's lane-wise intrinsics, such as `smax` or `sqrt`."""
         return self.call(f"llvm.{intrinsic}.{suffix(self.llvm.type)}", self, *map(self.like, others))
 
     def any(self) -> "Value":
-        """Of a vector of conditions."""
+        """Return whether any lane of this vector of conditions holds."""
         return self.wrap(self.builder.bitcast(self.llvm, ir.IntType(self.count))).equals(0) ^ 1
 
     def is_nan(self) -> "Value":

@@ -48,7 +48,7 @@ class Blocks(NamedTuple):
 def _size(shape: Geometry, lanes: Lanes, cut: Cut) -> Size:
     depth, height, _ = shape.axes
     carries = lanes.is_common and height.dilation == 1 and not height.adaptive and cut.rows == 1
-    carried = max(height.kernel - height.stride, 0) * carries
+    carried = max(height.kernel - height.stride, 0) if carries else 0
     size = Size(depth.most_taps, height.most_taps, carried, cut.taps, cut.vectors, cut.folds)
     shifted = {size._replace(taps=run.taps, vectors=strips.SHIFTED) for run in cut.runs if run.taps}
     return size if shifted | {size} <= set(UNROLLED) else size._replace(carried=0)
@@ -59,12 +59,15 @@ def _is_cached(shape: Geometry, lanes: Lanes) -> bool:
 
 
 def _shrinking(shape: Geometry, lanes: Lanes) -> float:
-    """How much smaller blocks get for uncached input. That reads memory more evenly, unless slices are read twice."""
+    """Return the factor by which blocks shrink for input that is not in the cache.
+
+    Smaller blocks read memory more evenly, which pays unless overlapping slices are then read twice.
+    """
     return 1 if _is_cached(shape, lanes) or shape.depth.kernel > shape.depth.stride else 1.6
 
 
 def _room(shape: Geometry, lanes: Lanes) -> int:
-    """The input cells of a block."""
+    """Return the input cells of one block."""
     outputs_per_cell = math.prod(axis.out / axis.size for axis in shape.axes)
     return max(int(BLOCK_BYTES / _shrinking(shape, lanes) / lanes.dtype.itemsize / (1 + outputs_per_cell)), 1)
 
@@ -78,7 +81,9 @@ def _edges(axis: Axis) -> int:
 
 
 def _block(shape: Geometry, lanes: Lanes, cut: Cut) -> Block:
-    (depth, height, width), room, size = shape.axes, _room(shape, lanes), _size(shape, lanes, cut)
+    depth, height, width = shape.axes
+    room = _room(shape, lanes)
+    size = _size(shape, lanes, cut)
     area = height.size * width.size * shape.inner
     bands = max(round(size.slices * area / room), 1)
     rows = 4 * cut.rows * -(-height.out // (4 * cut.rows * bands))
@@ -86,7 +91,8 @@ def _block(shape: Geometry, lanes: Lanes, cut: Cut) -> Block:
     carries = size.carried >= max(height.pad_before, 1) and bool(height.interior)
     walks_edges = carries and down_is_best
 
-    planes, slices = _in_fours(room / (depth.size * area)), _in_fours(room / (depth.stride * area))
+    planes = _in_fours(room / (depth.size * area))
+    slices = _in_fours(room / (depth.stride * area))
     # A row at an edge is like none of its neighbours, so only more planes or slices can fill its four strips.
     if not walks_edges and _edges(height) > MANY_EDGES * height.out and area < MOST_ROOM * room:
         planes, slices = (planes, max(slices, 4)) if len(depth.interior) >= 8 else (max(planes, 4), slices)
@@ -94,10 +100,14 @@ def _block(shape: Geometry, lanes: Lanes, cut: Cut) -> Block:
 
 
 def _strip_cycles(shape: Geometry, lanes: Lanes, size: Size, strip_rows: int) -> float:
-    height, is_shifted = shape.height, size.vectors == strips.SHIFTED
+    height = shape.height
+    is_shifted = size.vectors == strips.SHIFTED
     vectors, permutes = (size.taps * SHIFTED_LOAD, 0) if is_shifted else (size.vectors, size.taps)
     window_bytes = size.slices * size.rows * shape.width.size * shape.inner * lanes.dtype.itemsize
-    row = vectors * size.slices * (lanes.load_cycles + 0.6 * (window_bytes > 2 * BLOCK_BYTES))
+    load = lanes.load_cycles
+    if window_bytes > 2 * BLOCK_BYTES:
+        load += 0.6
+    row = vectors * size.slices * load
     if isinstance(lanes, Contest):
         unrolled = 2 + 0.9 * vectors * size.slices * size.rows + 1.6 * size.taps
         return unrolled if size in contest.UNROLLED else 2.6 * unrolled
@@ -111,20 +121,28 @@ def _strip_cycles(shape: Geometry, lanes: Lanes, size: Size, strip_rows: int) ->
 
 
 def _cycles(shape: Geometry, lanes: Lanes, cut: Cut) -> float:
-    (depth, height, _), block = shape.axes, _block(shape, lanes, cut)
+    depth, height, _ = shape.axes
+    block = _block(shape, lanes, cut)
     down = _edges(height) + -(-len(height.interior) // cut.rows)
-    size, kinds = _size(shape, lanes, cut), collections.Counter[tuple[int, int]]()
+    size = _size(shape, lanes, cut)
+    kinds = collections.Counter[tuple[int, int]]()
     for run in cut.runs:
         kinds[run.taps or cut.taps, cut.vectors if cut.rows > 1 else run.vectors] += run.strips
+    dividing = 0.6 if lanes.is_sum else 0.0
     row = sum(
-        count * (_strip_cycles(shape, lanes, size._replace(taps=taps, vectors=vectors), cut.rows) + 0.6 * lanes.is_sum)
+        count * (_strip_cycles(shape, lanes, size._replace(taps=taps, vectors=vectors), cut.rows) + dividing)
         for (taps, vectors), count in kinds.items()
     )
     pooling = shape.planes * depth.out * down * row
     stacks = shape.planes / block.planes * (_edges(depth) + len(depth.interior) / block.slices)
     bands = -(-height.out // block.rows) + (len(height.interior) % cut.rows > 0)
-    edge = GROUP_CYCLES + (block.planes * block.slices == 1) * 2 * depth.most_taps * height.most_taps * cut.vectors
-    return pooling + len(cut.runs) * stacks * (GROUP_CYCLES * bands + edge * _edges(height) * (not block.walks_edges))
+    starting = GROUP_CYCLES * bands
+    if not block.walks_edges:
+        edge = GROUP_CYCLES
+        if block.planes * block.slices == 1:
+            edge += 2 * depth.most_taps * height.most_taps * cut.vectors
+        starting += edge * _edges(height)
+    return pooling + len(cut.runs) * stacks * starting
 
 
 def cycles(shape: Geometry, lanes: Lanes) -> float:
@@ -141,18 +159,24 @@ def longest_chain(shape: Geometry, lanes: Lanes) -> int:
 
 def set_up(shape: Geometry, lanes: Lanes, job: Workload) -> Setup:
     cut = min(strips.cuts(shape, lanes), key=lambda cut: _cycles(shape, lanes, cut))
-    size, depth, height = _size(shape, lanes, cut), job.depth, job.height
+    size = _size(shape, lanes, cut)
+    depth = job.depth
+    height = job.height
     planes, _, rows, _ = block = _block(shape, lanes, cut)
 
     volume = depth.size * depth.step
-    in_use = (planes > 1) * planes * volume, (size.slices > 1) * size.slices * depth.step
-    rows_in_use = (size.rows + rows * height.stride) * height.step * (rows < height.out)
-    lead = max(_room(shape, lanes), *in_use, rows_in_use) * _shrinking(shape, lanes) / 2
+    in_use = [_room(shape, lanes)]  # the input cells that a block spans, which prefetching must stay ahead of
+    if planes > 1:
+        in_use.append(planes * volume)
+    if size.slices > 1:
+        in_use.append(size.slices * depth.step)
+    if rows < height.out:
+        in_use.append((size.rows + rows * height.stride) * height.step)
+    lead = max(in_use) * _shrinking(shape, lanes) / 2
     pace = shape.input_cells / shape.output_cells
     share_read = math.prod(min(axis.most_taps * axis.out / axis.size, 1) for axis in (shape.depth, shape.height))
     early = 0 if _is_cached(shape, lanes) else BLOCK_BYTES // 2 // lanes.dtype.itemsize
-    blocks = Blocks(
-        block, size, np.array(cut.runs), cut.rows, int(lead / pace), pace * (share_read > LEAST_READ), early
-    )
+    prefetch_pace = pace if share_read > LEAST_READ else 0.0
+    blocks = Blocks(block, size, np.array(cut.runs), cut.rows, int(lead / pace), prefetch_pace, early)
     counts = shape.counts(1 if isinstance(lanes, Contest) else cut.strips)
     return Setup(blocks, counts, constants=strips.patterns(shape, lanes, job, cut))

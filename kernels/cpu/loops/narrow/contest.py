@@ -25,7 +25,7 @@ UNROLLED = [
 
 
 def _integers(variant: Variant, vector: Value) -> Value:
-    """Offsets travel as the bits of the lanes' floats."""
+    """View a vector as integers. Offsets are kept in vectors of the lanes' float type."""
     return vector.view(ir.IntType(8 * variant.lanes.cell_bytes))
 
 
@@ -60,7 +60,7 @@ def first_of_equal(variant: Variant, a: Value, b: Value, a_offsets: Value, earli
 def _down(
     source: Any, job: Workload, size: Size, real: Size, read: int, skipped: int, careful: bool
 ) -> tuple[Any, Any]:
-    """The maximum of each column, and its offset from `read`. Of equal values, `combine` gives the second."""
+    """Return each column's maximum, and its offset from `read`. Of equal values, `combine` gives its second."""
     best = winner = v.identity()
     for z in range(size.slices):
         for y in range(size.rows):
@@ -90,7 +90,7 @@ def _across(patterns: Any, group: Group, size: Size, low: tuple[Any, Any], high:
 def _pool(
     size: Size, source: Any, output: Any, patterns: Any, job: Workload, group: Group, real: Size, careful: bool
 ) -> None:
-    """A window at an edge repeats its last `real` row or slice, and so needs no copy of the loop of its own."""
+    """Pool a group of strips. A window at an edge repeats its last `real` row or slice, so one loop serves all."""
     read_ahead, write_ahead, pace, _ = group.prefetch
     for outer in range(group.outer.times):
         for middle in range(group.middle.times):

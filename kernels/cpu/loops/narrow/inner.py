@@ -67,7 +67,7 @@ def _three(source: Any, at: int, apart: int, step: int) -> tuple[Any, Any, Any]:
 
 @inlined
 def _sliding(source: Any, at: int, apart: int, step: int, rows: int) -> Quad:
-    """Four windows, each `apart` below the last, with every row read once."""
+    """Combine the rows of four windows, each `apart` below the last, and read every row only once."""
     shared, row, end = v.identity(), at + 3 * apart, at + rows * step
     while row != end:
         shared, row = v.combine(shared, v.load(source, (row, 0))), row + step
@@ -80,7 +80,7 @@ def _sliding(source: Any, at: int, apart: int, step: int, rows: int) -> Quad:
 def _down(
     source: Any, job: Workload, size: Size, at: int, strips: Quad, slides: bool, careful: bool
 ) -> tuple[Quad, Quad]:
-    """Each strip's one or two vectors, combined over the slices and rows of its windows."""
+    """Return each strip's one or two vectors, combined over the slices and rows of its windows."""
     step, slices = job.height.dilation * job.height.step, size.slices
     low = high = quads.identity()
     while True:
@@ -129,7 +129,7 @@ def _gather(totals: Quad, low: Quad, high: Quad, vectors: int, patterns: Any, at
 
 @inlined
 def _spaced(apart: int, count: int) -> Quad:
-    """The offsets of four strips. If there are fewer, the last is repeated."""
+    """Return the offsets of four strips. If there are fewer, the last is repeated."""
     return 0, apart * min(count - 1, 1), apart * min(count - 1, 2), apart * min(count - 1, 3)
 
 
@@ -177,7 +177,7 @@ def can_slide(job: Workload, rows: int, inner: Loop) -> bool:
 
 @inlined
 def pool_any(source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size, careful: bool) -> None:
-    """Unless `careful`, vectors are read whole, past the ends of their rows."""
+    """Pool a group of strips of any size. Unless `careful`, vectors are read whole, past the ends of their rows."""
     slices, rows, _, taps, vectors, folds = size
     one, two = Size(slices, rows, 0, taps, 1, folds), Size(slices, rows, 0, taps, 2, folds)
     slides = can_slide(job, rows, group.inner)

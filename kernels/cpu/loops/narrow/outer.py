@@ -41,7 +41,7 @@ class Band(NamedTuple):
 
 @inlined
 def _cost(inner: Loop, other: Loop) -> int:
-    """The relative time of two nested loops. The inner one does four strips a turn, and takes time to start."""
+    """Return the relative time of two nested loops. The inner does four strips a turn, and takes time to start."""
     return ((inner.times + 3 & -4) + 2) * other.times
 
 
@@ -144,6 +144,6 @@ def loop(source: Any, output: Any, patterns: Any, job: Workload, box: Box, block
 
 @inlined
 def contest_loop(source: Any, output: Any, patterns: Any, job: Workload, box: Box, blocks: Blocks) -> None:
-    """It takes whole rows, as the exact lanes that may have to redo them have other strips."""
+    """Pool a box with indices. It takes whole rows, as the lanes that redo a job with NaN cut other strips."""
     whole_rows = Box(*(box[:6] + (0, job.width.out)))  # noqa: RUF005  # Numba cannot unpack into a longer call
     _walk(contest.pool_group, source, output, patterns, job, whole_rows, blocks)

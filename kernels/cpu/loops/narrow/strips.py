@@ -41,7 +41,7 @@ class Cut(NamedTuple):
 
 
 def _shifted(axis: Axis, strip: int, output: int, most: int) -> Run:
-    """The windows from `output` on that have the same taps on the input."""
+    """Return a run of shifted strips: the windows from `output` on that have the same taps on the input."""
     start = output - axis.pad_before
     skipped = max(-(start // axis.dilation), 0)
     taps = min(-((start - axis.size) // axis.dilation), axis.kernel) - skipped
@@ -55,8 +55,10 @@ def _shifted(axis: Axis, strip: int, output: int, most: int) -> Run:
 
 
 def _runs(shape: Geometry, lanes: Lanes, vectors: int, may_shift: bool) -> list[Run]:
-    """Strips as long as they can be; none if a single window does not fit."""
-    axis, interior, room = shape.width, shape.width.interior, vectors * lanes.count // shape.inner
+    """Cut a row into strips that are as long as they can be. Return none if a single window does not fit."""
+    axis = shape.width
+    interior = shape.width.interior
+    room = vectors * lanes.count // shape.inner
     runs: list[Run] = []
     strip = output = 0
     while output < axis.out:
@@ -76,18 +78,24 @@ def _runs(shape: Geometry, lanes: Lanes, vectors: int, may_shift: bool) -> list[
         if run.outputs < 1:
             return []
         runs.append(run)
-        strip, output = strip + run.strips, output + run.strips * run.outputs
+        strip = strip + run.strips
+        output = output + run.strips * run.outputs
     return runs
 
 
 def _permutes(taps: int, fit: int) -> tuple[int, int]:
-    """Where the outputs `fit` in a vector several times, one permute can fetch several taps."""
+    """Return the cheapest counts of permutes and of folds for a window of `taps` taps.
+
+    If a strip's outputs `fit` in a vector several times, one permute fetches several taps, and folds then join them.
+    """
     ways = [(-(-taps // at_once), at_once - 1) for at_once in range(1, min(fit, taps) + 1)]
     return min(ways, key=lambda way: sum(way) + FOLDING_COST * (way[1] > 0))
 
 
 def cuts(shape: Geometry, lanes: Lanes) -> Iterator[Cut]:
-    height, width, row = shape.height, shape.width, shape.width.size * shape.inner
+    height = shape.height
+    width = shape.width
+    row = shape.width.size * shape.inner
     may_fold = not isinstance(lanes, Contest)
     is_dense = width.stride == 1 and not width.adaptive and shape.inner <= lanes.count
     may_shift = target.SHIFTS_BY_LOADS and lanes.is_common and is_dense
@@ -104,13 +112,18 @@ def cuts(shape: Geometry, lanes: Lanes) -> Iterator[Cut]:
 
 
 def patterns(shape: Geometry, lanes: Lanes, job: Workload, cut: Cut) -> Array:
-    """The bytes of each run's vector of divisors, followed by the order of each permute."""
-    (runs, rows, _, taps, folds), axis, size = cut, shape.width, target.VECTOR_BYTES
+    """Return the table of bytes that the loop reads: for each run, its divisors and then each permute's order."""
+    runs, rows, _, taps, folds = cut
+    axis = shape.width
+    size = target.VECTOR_BYTES
     _, _, first_output, outputs, first_input, *_ = np.array(runs).T[..., None, None]
-    lane, part_lanes = np.arange(lanes.count), lanes.count // (folds + 1)
-    part, (pixel, channel) = lane // part_lanes, np.divmod(lane % part_lanes, shape.inner)
+    lane = np.arange(lanes.count)
+    part_lanes = lanes.count // (folds + 1)
+    part = lane // part_lanes
+    pixel, channel = np.divmod(lane % part_lanes, shape.inner)
     row, column = np.divmod(np.minimum(pixel, rows * outputs - 1), outputs)
-    windows, tap = first_output + column, np.arange(taps)[:, None] * (folds + 1) + part
+    windows = first_output + column
+    tap = np.arange(taps)[:, None] * (folds + 1) + part
     first, count = axis.windows(windows)
     # A window short of taps repeats its last one, which a maximum does not notice; a sum gets a 0 instead.
     pixels = row * shape.height.stride * axis.size + first - first_input + np.minimum(tap, count - 1) * axis.dilation

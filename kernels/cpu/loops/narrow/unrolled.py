@@ -22,13 +22,14 @@ _ROWS = [(1, 1, 0, 2), (1, 1, 0, 3)]
 UNROLLED = [
     *(Size(*window, 1) for window in _PLANES + _VOLUMES + _CHANNELS_LAST),
     *(Size(*window, 2) for window in _PLANES + _VOLUMES + _ROWS),
-    *(Size(*window, SHIFTED) for window in [(1, 3, 2, 3), (1, 5, 4, 5)] * target.SHIFTS_BY_LOADS),
 ]
+if target.SHIFTS_BY_LOADS:
+    UNROLLED += [Size(1, 3, 2, 3, SHIFTED), Size(1, 5, 4, 5, SHIFTED)]
 
 
 @inlined
 def _row(source: Any, job: Workload, size: Size, at: int) -> Pair:
-    """One row of the window, combined over its slices."""
+    """Return one row of the window, combined over its slices."""
     low = high = v.identity()
     for _ in range(size.slices):
         low = v.combine(low, v.load(source, at))
@@ -68,7 +69,10 @@ def _across(patterns: Any, group: Group, size: Size, columns: Pair) -> Any:
 
 @inlined
 def _down(source: Any, job: Workload, size: Size, at: int, carry: Carry, real: int) -> tuple[Pair, Carry]:
-    """One window's columns, from what is carried and its new rows, of which the first `real` are not padding."""
+    """Combine a window's carried rows with its new ones, of which the first `real` are not padding.
+
+    Return the window's columns, and what the next window is handed.
+    """
     row = nothing = v.identity(), v.identity()
     columns = carry[0] if size.carried else nothing
     for y in range(size.rows - size.carried):
@@ -79,7 +83,7 @@ def _down(source: Any, job: Workload, size: Size, at: int, carry: Carry, real: i
 
 @inlined
 def _edge_divisors(patterns: Any, job: Workload, group: Group, size: Size, top: int) -> Any:
-    """For a window that starts at row `top`, and may not lie wholly on the input."""
+    """Return the divisors of a strip whose windows start at row `top`, and may lie partly on the padding."""
     height, rows = job.height, size.rows
     if height.counting == COUNT_REAL:
         rows = min(top + rows, height.size) - max(top, 0)
@@ -92,7 +96,7 @@ def _edge_divisors(patterns: Any, job: Workload, group: Group, size: Size, top: 
 def _edges(
     source: Any, output: Any, patterns: Any, job: Workload, group: Group, size: Size, at: Place, start: int, end: int
 ) -> Place:
-    """Those turns of the inner loop, whose windows may lie partly on the padding."""
+    """Do turns `start` to `end` of the inner loop, whose windows may lie partly on the padding."""
     (read, write, carry), fresh = at, size.rows - size.carried
     while start < end:
         top = group.top + start * fresh
@@ -136,7 +140,7 @@ def _pool(source: Any, output: Any, patterns: Any, job: Workload, group: Group, 
 
 @inlined
 def _code(size: Size) -> int:
-    """One number, so that finding a size's copy is a single switch."""
+    """Pack a size into one number, so that finding its copy of the loop is a single switch."""
     rows = (min(size.slices, 7) * 8 + min(size.rows, 7)) * 8 + size.carried
     return (rows * 8 + (0 if size.folds else min(size.taps, 7))) * 4 + size.vectors
 

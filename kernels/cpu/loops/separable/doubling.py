@@ -23,24 +23,26 @@ def cycles(passes: list[Pass]) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def passes_for(kernel: int, may_overlap: bool) -> list[Pass]:
-    """The cheapest way to a window of `kernel` taps. A sum must take each tap once; a maximum need not."""
+    """Return the cheapest passes that give a window of `kernel` taps. 15 taps can be 5, and then 3 of those.
+
+    A sum must take each tap once. A maximum's terms `may_overlap`.
+    """
     if kernel <= MOST_TERMS:
         return [([], list(range(kernel)))]
     ways = []
     for terms in range(2, MOST_TERMS + 1) if kernel < 1024 else (3, 4):
         length = -(-kernel // terms) if may_overlap else kernel // terms
-        windows, cells = (
-            [min(term * length, kernel - length) for term in range(terms)],
-            [*range(terms * length, kernel)],
-        )
+        windows = [min(term * length, kernel - length) for term in range(terms)]
+        cells = [*range(terms * length, kernel)]
         if len(windows) + len(cells) <= MOST_TERMS:
             ways.append([*passes_for(length, may_overlap), (windows, cells)])
     return min(ways, key=cycles)
 
 
 def table(passes: list[Pass], shift: int) -> Array:
-    """For each pass: its windows, its terms, how far later passes reach, and each term's offset in cells."""
-    rows, reach = [], 0
+    """Return a row for each pass: its counts of windows and terms, how far later passes reach, each term's offset."""
+    rows = []
+    reach = 0
     for windows, cells in reversed(passes):
         offsets = [tap * shift for tap in windows + cells]
         rows.append([len(windows), len(offsets), reach, *offsets, *[0] * (MOST_TERMS - len(offsets))])
@@ -72,7 +74,10 @@ def _start(passes: Array, number: int, term: int, row: int, result: int) -> int:
 
 @inlined
 def slide(scratch: Any, row: int, result: int, cells: int, rows: int, pitch: int, passes: Array) -> None:
-    """In each row, cell `i` of `result` becomes the window from cell `i` of `row`. Passes only read ahead."""
+    """Make cell `i` of `result` the window that starts at cell `i` of `row`, in each of `rows` rows.
+
+    A pass only reads ahead of where it writes, so it can work in place.
+    """
     for number in range(len(passes)):
         terms, length = passes[number, 1], cells + passes[number, 2]
         starts = (

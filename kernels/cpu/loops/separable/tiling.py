@@ -15,10 +15,13 @@ from poolserve.kernels.cpu.loops.kernel import Setup
 from poolserve.kernels.cpu.loops.separable import doubling
 from poolserve.kernels.plan import Array, Axis
 
-ROW_BYTES, BLOCK_BYTES, TILE_BYTES = 8192, 8192, 65536
+ROW_BYTES = 8192
+BLOCK_BYTES = 8192
+TILE_BYTES = 65536
 POOLED_BYTES = 1 << 20  # of the rows whose width is swept at once, where each output takes whole vectors
 REUSED_BYTES = 4 << 20  # of scratch space
-TILE_CYCLES, EDGE_CYCLES = 300, 8
+TILE_CYCLES = 300
+EDGE_CYCLES = 8
 WINDOWS_PER_TILE = 6  # across; neighbouring tiles both read the cells that their windows share
 _NO_PASSES = np.empty((0, 0), np.int64)
 
@@ -49,33 +52,42 @@ def _rounded(cells: int, lanes: Lanes) -> int:
 
 
 def _tap_cycles(shape: Geometry, lanes: Lanes) -> float:
-    """In a sweep along the width."""
+    """Return the cycles for one tap of a sweep along the width."""
     misses = sweep.miss_cycles(shape.width, shape.inner * lanes.cell_bytes)
     return 1.3 * max(_vectors(shape.inner, lanes), 4 / shape.rows) + misses
 
 
 def _width_cycles(shape: Geometry, lanes: Lanes, doubles: bool) -> float:
-    axis, inner = shape.width, shape.inner
+    axis = shape.width
+    inner = shape.inner
     packing = axis.out * (1 + 1.5 * _vectors(inner, lanes))
     if not doubles:
         column = 12 + 3 * _vectors(inner, lanes) + sweep.rows_read(axis) * _tap_cycles(shape, lanes)
-        return axis.out * column + packing * (inner % lanes.count > 0)
+        if inner % lanes.count == 0:
+            return axis.out * column
+        return axis.out * column + packing
     padded = span(axis, axis.out)
     if axis.adaptive or padded > 4 * (axis.size + axis.out):
         return math.inf
-    packing *= 0 if axis.stride == 1 else 1 / lanes.count if axis.stride * inner == 2 else 1
+    if axis.stride == 1:
+        packing = 0
+    elif axis.stride * inner == 2:  # a whole vector is packed at once
+        packing *= 1 / lanes.count
     passes = doubling.passes_for(axis.kernel, not lanes.is_sum)
-    return 4 + _vectors(padded * inner, lanes) * (doubling.cycles(passes) + 2 * (axis.dilation > 1)) + packing
+    vector = doubling.cycles(passes)
+    if axis.dilation > 1:
+        vector += 2
+    return 4 + _vectors(padded * inner, lanes) * vector + packing
 
 
 def _band(axis: Axis, wanted: int) -> int:
-    """About `wanted` outputs, in whole groups that share a pivot."""
+    """Return about `wanted` outputs, rounded to whole groups that share a pivot."""
     group = min(group_size(axis), 2 * axis.size)
     return axis.out if axis.out < max(wanted, group) + group else max(wanted // group, 1) * group
 
 
 def _pitch(shape: Geometry, lanes: Lanes, doubles: bool, columns: int) -> int:
-    """The cells from one of a tile's rows to the next."""
+    """Return the cells from one of a tile's rows to the next."""
     axis = shape.width
     cells = span(axis, columns) if doubles else real_span(axis, columns)
     if doubles and columns == axis.out:  # one row's padding after is the next row's padding before
@@ -84,8 +96,9 @@ def _pitch(shape: Geometry, lanes: Lanes, doubles: bool, columns: int) -> int:
 
 
 def _fastest_tile(shape: Geometry, lanes: Lanes, doubles: bool) -> Tile:
-    """A tile that stays in the cache or, under a larger window, one that rereads little."""
-    (depth, height, width), sweeps_depth = shape.axes, not is_identity(shape.depth)
+    """Return a tile that stays in the cache or, under a larger window, one that rereads little."""
+    depth, height, width = shape.axes
+    sweeps_depth = not is_identity(shape.depth)
     stride = -(-width.size // width.out) if width.adaptive else width.stride
     window = width.extent if doubles else min(width.extent, width.size * stride)
     wanted = max(ROW_BYTES // (lanes.cell_bytes * shape.inner), WINDOWS_PER_TILE * window)
@@ -96,9 +109,12 @@ def _fastest_tile(shape: Geometry, lanes: Lanes, doubles: bool) -> Tile:
 
 
 def _arrange(shape: Geometry, lanes: Lanes, doubles: bool, tile: Tile) -> tuple[Tiling, int]:
-    """The tiling, without its table of passes, and its scratch space in cells."""
-    (depth, height, width), inner, (slices, rows, columns) = shape.axes, shape.inner, tile
-    sweeps_depth, pitch = not is_identity(depth), _pitch(shape, lanes, doubles, columns)
+    """Return the tiling, still without its table of passes, and the cells of its scratch space."""
+    depth, height, width = shape.axes
+    inner = shape.inner
+    slices, rows, columns = tile
+    sweeps_depth = not is_identity(depth)
+    pitch = _pitch(shape, lanes, doubles, columns)
     cached_rows = max(TILE_BYTES // (pitch * lanes.cell_bytes), 1)
     copies = max(cached_rows // rows, 1)
     slices = slices if sweeps_depth else min(copies, depth.out)
@@ -110,7 +126,8 @@ def _arrange(shape: Geometry, lanes: Lanes, doubles: bool, tile: Tile) -> tuple[
     # The stages in cells. Vectors and doubling passes run on past a stage's ends, into its margins.
     margin = _rounded(doubles * width.extent * inner, lanes) + 2 * lanes.count
     volume = sweeps_depth * slices * real_span(height, rows) * pitch
-    band, pooled = planes * slices * rows * pitch, block * pooled_row
+    band = planes * slices * rows * pitch
+    pooled = block * pooled_row
     unfinished_totals = max(band - (rows - 1) * pitch, volume // slices, 0 if doubles else pooled)
     row = _rounded(columns * inner, lanes) + lanes.count
     sizes = [unfinished_totals, volume + margin, band + 2 * margin, pooled + 2 * margin, block * row, row]
@@ -119,21 +136,28 @@ def _arrange(shape: Geometry, lanes: Lanes, doubles: bool, tile: Tile) -> tuple[
 
 
 def _extra_cells(axis: Axis, outputs: int) -> float:
-    """Those that small tiles read again, beyond what the other estimates allow for."""
+    """Return the cells that small tiles read again, beyond the half that the other estimates allow for."""
     return max(footprint.cells_read(axis, outputs) - 1.5 * axis.size, 0)
 
 
 def _extra_rows(axis: Axis, outputs: int) -> float:
-    """The same for each window of a sweep, which only rereads the rows that its windows share."""
-    return min(_extra_cells(axis, outputs) / axis.out, axis.most_taps) * (group_size(axis) > 1)
+    """Return the rows that each window of a sweep reads again in small tiles. Only shared rows are reread."""
+    if group_size(axis) == 1:
+        return 0
+    return min(_extra_cells(axis, outputs) / axis.out, axis.most_taps)
 
 
 def _cycles(shape: Geometry, lanes: Lanes, doubles: bool, tile: Tile) -> float:
-    (depth, height, width), (_, rows, columns) = shape.axes, tile
-    flat, load, slices = is_identity(depth), 1.2 * lanes.load_cycles, shape.planes * depth.out
-    row_cells, read_across = width.size * shape.inner, width.size + _extra_cells(width, columns)
+    depth, height, width = shape.axes
+    _, rows, columns = tile
+    flat = is_identity(depth)
+    load = 1.2 * lanes.load_cycles
+    slices = shape.planes * depth.out
+    row_cells = width.size * shape.inner
+    read_across = width.size + _extra_cells(width, columns)
     # A sweep takes four vectors at a time, even if they are the same one.
-    tiles_on_input, least = read_across / real_span(width, columns), 4 / min(slices, 4)
+    tiles_on_input = read_across / real_span(width, columns)
+    least = 4 / min(slices, 4)
     vectors = max(_vectors(row_cells, lanes) * read_across / width.size, tiles_on_input * least)
 
     def swept(axis: Axis, outputs: int, load: float) -> float:
@@ -163,7 +187,8 @@ class _Way(NamedTuple):
 
 def _way(shape: Geometry, lanes: Lanes, doubles: bool) -> _Way:
     fastest = _fastest_tile(shape, lanes, doubles)
-    allowed, cycles = footprint.allowed_cells(shape, lanes), partial(_cycles, shape, lanes, doubles)
+    allowed = footprint.allowed_cells(shape, lanes)
+    cycles = partial(_cycles, shape, lanes, doubles)
     scratch = cache(lambda tile: _arrange(shape, lanes, doubles, tile)[1])
     if not (tile := footprint.fitted(fastest, allowed, scratch, cycles)):
         return _Way(math.inf, doubles, fastest)
@@ -172,7 +197,7 @@ def _way(shape: Geometry, lanes: Lanes, doubles: bool) -> _Way:
 
 
 def _cheapest(shape: Geometry, lanes: Lanes) -> _Way:
-    """Doubling needs room for the padding too, so under a huge window a sweep can still win."""
+    """Choose between doubling and sweeping the width. Doubling stores the padding, so huge windows may sweep."""
     best = _way(shape, lanes, _width_cycles(shape, lanes, True) < _width_cycles(shape, lanes, False))
     return min(best, _way(shape, lanes, False)) if best.doubles and shape.width.extent > ROW_BYTES else best
 
