@@ -1,4 +1,4 @@
-"""`backward` against each framework's autograd. docs/gradients.md lists the differences that are allowed here."""
+"""`backward` against each framework's autograd. docs/operators.md lists the differences that are allowed here."""
 
 import random
 

@@ -1,7 +1,6 @@
 """Whatever the geometry, a job's scratch space and work stay within a constant of its input plus its output."""
 
 import random
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from poolserve.kernels.cpu.loops import footprint
 from poolserve.kernels.cpu.loops.cellwise import CELLWISE
 from poolserve.kernels.cpu.loops.separable import SEPARABLE
 from poolserve.kernels.plan import Axis, Divisor
+from tests.support import memory
 from tests.support.extremes import NAMED, random_plan
 from tests.support.strategies import fixed_axis, make_input, make_plan
 
@@ -81,11 +81,9 @@ def test_a_job_allocates_no_more_than_it_declares(axes):
     plan = make_plan("avg", "float32", axes)
     x, output = make_input(plan), np.empty(plan.output_shape, plan.dtype)
     cpu.compile_for(plan)
-    tracemalloc.start()
-    cpu.fill(plan, x, output)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < cpu.scratch_bytes(plan) + 2 * MIB < output.nbytes
+    with memory.traced() as used:
+        cpu.fill(plan, x, output)
+    assert used.peak < cpu.scratch_bytes(plan) + 2 * MIB < output.nbytes
 
 
 def test_a_window_of_a_million_cells_in_little_scratch_space(monkeypatch):

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from poolserve.kernels.cpu import warmup
 from poolserve.kernels.cpu.jit import routines
 from poolserve.kernels.cpu.loops.cellwise import CELLWISE
 from poolserve.kernels.cpu.simd import target
+from tests.support import memory
 from tests.support.strategies import DTYPES, FLOATS, fixed_axis, make_input, make_plan, plans
 
 SCRIPT = """
@@ -82,7 +82,7 @@ def test_warming_up_covers_every_float16_and_float32_plan_but_the_most_extreme(m
 
 @given(st.data(), st.sampled_from(DTYPES))
 def test_every_plan_needs_only_routines_that_are_compiled_ahead(data, dtype):
-    reduction = data.draw(st.sampled_from(["max", "unpool", *["avg", "lp"] * (dtype in FLOATS)]))
+    reduction = data.draw(st.sampled_from(["max", "unpool", "avg", "lp"] if dtype in FLOATS else ["max", "unpool"]))
     indices = reduction == "max" and data.draw(st.booleans())
     plan = data.draw(plans(reduction, dtype, indices, largest=(10**7, 5000, 200)))
     if dtype in FLOATS and not indices and data.draw(st.booleans()):
@@ -107,8 +107,6 @@ def test_scratch_space_is_a_small_part_of_the_tensor(axes):
     x, output = make_input(plan), np.empty(plan.output_shape, plan.dtype)
     cpu.compile_for(plan)
     plan.memo.clear()
-    tracemalloc.start()
-    cpu.fill(plan, x, output)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < x.nbytes / 10
+    with memory.traced() as used:
+        cpu.fill(plan, x, output)
+    assert used.peak < x.nbytes / 10

@@ -20,7 +20,7 @@ from poolserve.kernels.cpu.loops.stacked import STACKED
 from poolserve.kernels.cpu.loops.wide import WIDE
 from poolserve.kernels.cpu.simd import target
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError
-from tests.support import oracle
+from tests.support import memory, oracle
 from tests.support.strategies import DTYPES, FLOATS, fixed_axis, inputs, make_input, make_plan, make_positions, plans
 
 GUARD = 0xA5
@@ -35,10 +35,10 @@ def fenced(shape, dtype):
     """An array that ends where an unreadable page starts, and the guard bytes before it."""
     size = int(np.prod(shape)) * dtype.itemsize
     room = (size // mmap.PAGESIZE + 2) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-    memory[:] = GUARD
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + room), mmap.PAGESIZE, 0) == 0
-    return memory[room - size : room].view(dtype).reshape(shape), memory[: room - size]
+    pages = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+    pages[:] = GUARD
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + room), mmap.PAGESIZE, 0) == 0
+    return pages[room - size : room].view(dtype).reshape(shape), pages[: room - size]
 
 
 def run_fenced(plan, x, parts):
@@ -295,7 +295,12 @@ def test_the_first_zero_wins_and_keeps_its_sign():
 @pytest.mark.parametrize(("kernel", "dilation", "pad"), [(10**9 + 1, 1, 5 * 10**8), (3, 10**9, 10**9)])
 def test_huge_windows_need_no_huge_memory(reduction, kernel, dilation, pad):
     plan = make_plan(reduction, "float32", [fixed_axis(4, kernel, 1, pad, dilation=dilation)] * 3)
-    check_each_kernel(plan, make_input(plan), 1)
+    x = make_input(plan)
+    check_each_kernel(plan, x, 1)  # this also loads the code, whose memory is not the job's
+    plan.memo.clear()
+    with memory.traced() as used:
+        cpu.run(plan, x)
+    assert used.peak < 1 << 20
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
