@@ -1,5 +1,6 @@
-"""A naive NumPy implementation of plans, one window at a time. It shares no geometry with the product."""
+"""A naive NumPy implementation of plans, which lists the cells of every window. It shares no geometry with the product."""
 
+import collections
 import itertools
 import math
 
@@ -20,6 +21,30 @@ def taps(axis, o):
     end = start + axis.kernel * axis.dilation
     padded = range(start, min(end, axis.size + axis.pad_after), axis.dilation)
     return [cell for cell in range(max(start, 0), min(end, axis.size)) if cell in padded], len(padded)
+
+
+def _alike_on_axis(axis):
+    """Group an axis's windows by their counts of taps. Each group has its windows, their cells and the padded count."""
+    groups = collections.defaultdict(dict)
+    for o in range(axis.out):
+        cells, padded = taps(axis, o)
+        groups[len(cells), padded][o] = cells
+    return [
+        (np.array(list(group)), np.array(list(group.values()), np.int64), padded)
+        for (_, padded), group in groups.items()
+    ]
+
+
+def alike_windows(axes):
+    """Yield windows that NumPy can take together: their flat numbers, a row of flat cells for each, the padded count."""
+    for groups in itertools.product(*map(_alike_on_axis, axes)):
+        windows = np.zeros(1, np.int64)
+        cells = np.zeros((1, 1), np.int64)
+        for axis, (own_windows, own_cells, _) in zip(axes, groups, strict=True):
+            windows = (windows[:, None] * axis.out + own_windows).ravel()
+            cells = cells[:, None, :, None] * axis.size + own_cells[None, :, None, :]
+            cells = cells.reshape(len(windows), -1)
+        yield windows, cells, math.prod(padded for _, _, padded in groups)
 
 
 def lowest(dtype):
@@ -66,23 +91,22 @@ def run(plan, x, positions=None):
         return unpool(plan, x, positions), None
     sizes = [axis.size for axis in plan.axes]
     x = (x.astype(np.float16) if plan.through_float16 else plain(x)).reshape(plan.outer, math.prod(sizes), plan.inner)
-    cell_ids = np.arange(math.prod(sizes)).reshape(sizes)
-    labels = np.arange(cell_ids.size).reshape(sizes, order="F" if plan.indexing and plan.indexing.column_major else "C")
+    order = "F" if plan.indexing and plan.indexing.column_major else "C"
+    labels = np.arange(math.prod(sizes)).reshape(sizes, order=order).ravel()
     output = np.empty((plan.outer, math.prod(axis.out for axis in plan.axes), plan.inner), plan.dtype)
     indices = np.full(output.shape, -1, np.int64)
-    for o, spans in enumerate(itertools.product(*([taps(axis, o) for o in range(axis.out)] for axis in plan.axes))):
-        cells = cell_ids[np.ix_(*(real for real, _ in spans))].ravel()
-        window = x[:, cells]
+    for windows, cells, padded in alike_windows(plan.axes):
+        values = x[:, cells.T]  # by plane, tap, window and channel
         if plan.reduction is not Reduction.MAX:
-            output[:, o] = summed(plan, window, math.prod(padded for _, padded in spans))
+            output[:, windows] = summed(plan, values, padded)
         elif cells.size == 0:
-            output[:, o] = lowest(plan.dtype) if plan.empty_maximum is None else plan.empty_maximum
+            output[:, windows] = lowest(plan.dtype) if plan.empty_maximum is None else plan.empty_maximum
         else:
-            best = argmax(window)
-            output[:, o] = np.take_along_axis(window, best[:, None], 1)[:, 0]
-            indices[:, o] = labels.ravel()[cells[best]]
+            best = argmax(values)
+            output[:, windows] = np.take_along_axis(values, best[:, None], 1)[:, 0]
+            indices[:, windows] = labels[cells[np.arange(len(windows))[:, None], best]]
             if plan.indexing and plan.indexing.whole_tensor:
-                indices[:, o] += np.arange(plan.outer)[:, None] * cell_ids.size
+                indices[:, windows] += np.arange(plan.outer)[:, None, None] * labels.size
     indices = None if plan.indexing is None else indices.astype(plan.indexing.dtype).reshape(plan.output_shape)
     return output.reshape(plan.output_shape), indices
 

@@ -2,7 +2,6 @@
 
 import math
 import random
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from poolserve.kernels.cpu import gradient, program
 from poolserve.kernels.cpu.gradient import average, blocks, tables
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, PositionError, Reduction, covering
 from tests.kernels.cpu.test_loops import GUARD, QUICK, fenced
-from tests.support import oracle
+from tests.support import memory, oracle
 from tests.support.extremes import random_plan
 from tests.support.strategies import (
     FLOATS,
@@ -190,11 +189,9 @@ def test_a_gradient_allocates_no_more_than_it_declares():
     for plan in [replace(plan, backward=True) for plan in usual] + extreme_gradients(500_000, 16):
         x, grad, result = make_input(plan), make_gradient(plan), np.empty(plan.input_shape, plan.dtype)
         cpu.compile_for(plan)
-        tracemalloc.start()
-        cpu.fill(plan, grad, result, x)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < cpu.scratch_bytes(plan) + (2 << 20), plan
+        with memory.traced() as used:
+            cpu.fill(plan, grad, result, x)
+        assert used.peak < cpu.scratch_bytes(plan) + (2 << 20), plan
 
 
 def test_only_floats_have_a_gradient():

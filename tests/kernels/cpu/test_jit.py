@@ -40,23 +40,36 @@ def start(cache, dtype="int32", **variables):
     return subprocess.check_output([sys.executable, "-c", SCRIPT, dtype], env=variables, text=True).split()
 
 
-def test_the_cache_is_reused_until_it_is_damaged_or_stale(tmp_path):
-    cache = tmp_path / "cache"
-    assert (start(cache), start(cache)) == ([*BOTH_STEPS, "899"], ["899"])
+@pytest.fixture(scope="module")
+def first_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    assert start(folder) == [*BOTH_STEPS, "899"]
+    return folder
+
+
+@pytest.fixture
+def cache(first_cache, tmp_path):
+    """A cache of the test's own, as one start has left it."""
+    return shutil.copytree(first_cache, tmp_path / "cache")
+
+
+def test_a_damaged_cache_is_mended(cache):
     for stored in cache.glob("*/*"):
         stored.write_bytes(stored.read_bytes()[:-100] + bytes(100))
-    assert (start(cache), start(cache)) == ([*BOTH_STEPS, "899"], ["899"])
-    # An edit to a file other than the kernel's own must show in the result.
+    assert start(cache) == [*BOTH_STEPS, "899"]
+    assert start(cache) == ["899"]
+
+
+def test_an_edit_to_a_file_other_than_the_loops_own_makes_the_cache_stale(cache, tmp_path):
     edited = shutil.copytree(Path(cpu.__file__).parents[1], tmp_path / "poolserve" / "kernels") / "cpu/lanes/maxima.py"
     (tmp_path / "poolserve" / "__init__.py").touch()
     edited.write_text(edited.read_text().replace("self._reorder(cells.to(self.raw))", "cells.to(self.raw) + 1"))
     assert start(cache, PYTHONPATH=str(tmp_path)) == [*BOTH_STEPS, "900"]
 
 
-def test_another_dtype_or_another_cpu_of_the_same_level_shares_the_work(tmp_path):
-    start(tmp_path)
-    assert start(tmp_path, "uint16") == ["_machine_code", "899"]
-    assert start(tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=f"{target.LEVEL.features},-sha") == ["899"]
+def test_another_dtype_or_another_cpu_of_the_same_level_shares_the_work(cache):
+    assert start(cache, "uint16") == ["_machine_code", "899"]
+    assert start(cache, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=f"{target.LEVEL.features},-sha") == ["899"]
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
