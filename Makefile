@@ -8,7 +8,7 @@ serve: .venv/base
 	$(BIN)/poolserve serve $(ARGS)
 
 test: .venv/test
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(BIN)/pytest -m 'not slow' --numprocesses auto --maxprocesses 4 $(ARGS)
 
 test-all: .venv/test .venv/frameworks/ready
 	$(BIN)/pytest $(ARGS)

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 import poolserve
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels import cpu
 from tests.support.messages import tensor
 

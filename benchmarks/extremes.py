@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from poolserve.core.answers.validation import plan_for
 from poolserve.core.devices.cpu import count_parts
-from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Plan
 from tests.support.extremes import NAMED, random_plan

@@ -12,7 +12,8 @@ from poolserve.client.pieces import Box, Pieces
 from poolserve.client.retries import send
 from poolserve.client.steps import Copy, Result, Steps, Together
 from poolserve.client.wire import Request
-from poolserve.core import destination, questions
+from poolserve.core import destination
+from poolserve.core.answers import questions
 from poolserve.core.call import Call, Tensors, as_result
 from poolserve.core.roles import Role
 from poolserve.core.tensors import npz

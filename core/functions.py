@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from numpy.typing import ArrayLike
 
-from poolserve.core import catalog, destination, questions, validation
+from poolserve.core import destination
+from poolserve.core.answers import catalog, questions, validation
 from poolserve.core.call import Call, Tensors, as_result
 from poolserve.core.job import Job, is_ready
 from poolserve.core.typing import DTypeSpec, LayerLike, Progress, ShapeLike, Tensor, TensorLike, TorchTensor, Writable

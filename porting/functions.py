@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolserve.core import questions
+from poolserve.core.answers import questions
 from poolserve.core.call import Call
 from poolserve.core.functions import shared_device
 from poolserve.core.job import Job

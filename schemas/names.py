@@ -11,7 +11,11 @@ _LONGEST_COMPARED = 200  # characters of an unknown name, so that a huge one is 
 
 
 class UnknownOperator(LookupError):
-    """A name stands for no operator, or for several."""
+    """A name stands for no operator, or for several. `closest` is the known name that it most resembles."""
+
+    def __init__(self, message: str, closest: str | None = None) -> None:
+        super().__init__(message)
+        self.closest = closest
 
 
 class Spelling(NamedTuple):
@@ -56,7 +60,7 @@ def find_operator(name: str) -> type[Operator]:
     models = {spelling.model for spelling in candidates}
     if len(models) > 1:
         choices = listed(spelling.name for spelling in candidates)
-        raise UnknownOperator(f"{show(name)} could be {choices}; give one of those names")
+        raise UnknownOperator(f"{show(name)} could be {choices}; give one of those names", candidates[0].name)
     return candidates[0].model
 
 
@@ -79,7 +83,8 @@ def readings(name: str) -> list[Spelling]:
         if spelling.name.endswith(f".{expanded}") and not spelling.model.framework.needs_full_name
     ]
     if not candidates:
-        raise UnknownOperator(f"there is no operator {show(name)}; the closest is {_closest_name(expanded)}")
+        similar = _closest_name(expanded)
+        raise UnknownOperator(f"there is no operator {show(name)}; the closest is {similar}", similar)
     return candidates
 
 

@@ -13,9 +13,9 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from poolserve.app.api.oip.messages import InferRequest
 from poolserve.app.http import problems
 from poolserve.app.http.middleware import OPEN_PATHS
+from poolserve.core.answers.validation import plan_for
 from poolserve.core.roles import Role
 from poolserve.core.tensors import documents, npy, npz
-from poolserve.core.validation import plan_for
 from poolserve.kernels.dtypes import NUMBERS
 from poolserve.porting.comparison import observation as comparison
 from poolserve.schemas import MENU

@@ -42,10 +42,10 @@ def read_layer(
 ) -> Layer:
     """Read and check the layer that a command's arguments describe. Notes on it go to stderr."""
     operator, params, notes_for = resolve(operator, arguments.read_params(operator, words))
-    x, operands = read(operator, file, indices, shape, dtype)
+    x, operands = _read_tensors(operator, file, indices, shape, dtype)
     reports.notes(notes_for(x.shape), err=True)
     cast = cast or None
-    plan = checked_plan(operator, params, x, cast, strict, operands)
+    plan = _checked_plan(operator, params, x, cast, strict, operands)
     return Layer(operator, x, operands | params | {"cast": cast, "strict": strict}, plan)
 
 
@@ -55,7 +55,7 @@ def expected(usual: tuple[str, ...], shape: str | None, dtype: str | None) -> Ex
     return Expected(usual, sizes, dtype_name(dtype) if dtype else None)
 
 
-def read(
+def _read_tensors(
     operator: str, file: Path, indices: Path | None, shape: str | None, dtype: str | None
 ) -> tuple[Array, Operands]:
     """Read the input, and the tensors that the operator takes beside it."""
@@ -66,7 +66,7 @@ def read(
     return tensors[Role.INPUT], operands
 
 
-def checked_plan(operator: str, params: Json, x: Array, cast: str | None, strict: bool, operands: Operands) -> Plan:
+def _checked_plan(operator: str, params: Json, x: Array, cast: str | None, strict: bool, operands: Operands) -> Plan:
     """Return a call's plan, and warn if its input looks as if it had the other layout."""
     review = Review(find_operator(operator), params, x.shape, x.dtype, advice=True)
     reports.notes(review.notes_of(layout_looks_swapped), err=True)

@@ -14,7 +14,7 @@ from poolserve.app.http.reply import as_json
 from poolserve.app.playground import commands, counterparts, layouts
 from poolserve.app.playground.draft import Draft
 from poolserve.app.playground.operator_change import change_operator
-from poolserve.core.validation import validate
+from poolserve.core.answers.validation import validate
 from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.messages.validation import ValidateRequest, Verdict
 from poolserve.schemas.operator.rules import Record, RuleError

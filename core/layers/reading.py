@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-from poolserve.core import canonical
-from poolserve.core.layers import assumptions, parsing, prints
+from poolserve.core.layers import assumptions, canonical, parsing, prints
 from poolserve.core.layers.arguments import WrittenCall
 from poolserve.core.layers.refusals import ambiguous
 from poolserve.core.sizes import Sizes, review_at_any_size

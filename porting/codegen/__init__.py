@@ -31,9 +31,9 @@ from poolserve.porting.codegen.steps.script import Script
 from poolserve.porting.codegen.writer import Ends, Writer
 from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import Step
-from poolserve.schemas.targets import CodeWriter, Target, find_target
+from poolserve.schemas.targets import CodeWriter, Target
 
-__all__ = ["Ends", "PortCode", "gathers_edges", "write", "write_code"]
+__all__ = ["Ends", "PortCode", "gathers_edges", "write_code"]
 
 
 class PortCode(NamedTuple):
@@ -49,11 +49,6 @@ def write_code(steps: Sequence[Step], ends: Ends, target: Target, opset: int | N
     writer = new_writer(steps, ends, target, opset)
     text = Script(writer).source(steps)
     return PortCode(text, writer.caveats())
-
-
-def write(steps: Sequence[Step], ends: Ends, operator: str, opset: int | None = None) -> str:
-    """Return the code for the target that `operator` belongs to."""
-    return write_code(steps, ends, find_target(operator), opset).text
 
 
 def new_writer(steps: Sequence[Step], ends: Ends, target: Target, opset: int | None = None) -> Writer:

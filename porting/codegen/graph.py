@@ -10,6 +10,7 @@ from poolserve.porting.codegen.nodes import Graph, Node, element_type
 from poolserve.porting.codegen.operations import Operation, Sign, check_spellings
 from poolserve.porting.codegen.text import literal
 from poolserve.porting.codegen.writer import INDICES, INPUT, OUTPUT, CallResult, Ends, Function, Pads, Writer
+from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.steps import Number, OperatorStep, Step
 
 OPSET = 22  # the newest whose nodes this writer knows
@@ -117,7 +118,7 @@ class GraphWriter(Writer):
         inputs = list(operands)
         if output_shape:
             inputs.append(self._unpooled_shape(inputs[0], plane=output_shape[2:]))
-        op_type = step.operator.rpartition(".")[2]
+        op_type = OPERATORS[step.operator].short_name
         output = self._node(op_type, *inputs, **attributes)
         if returns_indices:
             return CallResult(output, self._second_output("argmax"))

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 from poolserve.porting.codegen.expressions import Expression, Operand, bracketed, constant, is_constant
 from poolserve.porting.codegen.operations import Operation, Sign
 from poolserve.porting.codegen.shapes import known_sizes
-from poolserve.porting.codegen.text import literal as literal
 from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import OperatorStep
 

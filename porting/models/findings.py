@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from poolserve.core import validation
+from poolserve.core.answers import validation
 from poolserve.core.typing import Progress
 from poolserve.porting.models.reader import FoundLayer
 from poolserve.schemas import OPERATORS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolserve.core.canonical import division_of
+from poolserve.core.layers.canonical import division_of
 from poolserve.core.sizes import LARGEST, least_size, review_of
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.forking import cached_property

@@ -5,7 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from poolserve.core.canonical import IDENTITY, CountedPadding, Weight, canonical_windows, declared_after, weight_of
+from poolserve.core.layers.canonical import (
+    IDENTITY,
+    CountedPadding,
+    Weight,
+    canonical_windows,
+    declared_after,
+    weight_of,
+)
 from poolserve.kernels.forking import cached_property
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Reduction, Shape
 from poolserve.schemas.operator.geometry import Adaptive, Sliding, Windows, ceil_div, cells, counted, empty_window

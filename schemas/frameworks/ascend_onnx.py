@@ -20,7 +20,6 @@ ASCEND_ONNX = Framework(
     prefix="ascend.onnx",
     source="",  # each operator has one of the `PAGES`
     build=onnx.ONNX.build,  # the one in which its ports can be run
-    wants_fixed_sizes=True,
     keywords_only=True,
     needs_full_name=True,
 )
@@ -45,8 +44,7 @@ def _left_out(*names: str) -> Rule:
         # Dilations of 1 do no harm, except that up to opset 18 an average does not even have the attribute.
         if name == "dilations" and max(value) == 1 and op.reduction is not Reduction.AVG:
             return None
-        node = op.name.rpartition(".")[2]
-        return Fault(name, f"{name} is {show(value)}, which Ascend's {node} does not support", default)
+        return Fault(name, f"{name} is {show(value)}, which Ascend's {op.short_name} does not support", default)
 
     return not_supported
 

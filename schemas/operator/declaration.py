@@ -34,7 +34,6 @@ class Framework(NamedTuple):
     build: str  # the "usual build": the release, on the CPU, that notes describe
     value_error: str = "ValueError"  # what it raises for a wrong value
     dtype_error: str = "TypeError"  # what it raises for a wrong dtype
-    wants_fixed_sizes: bool = False  # it prefers a port for the given size to one that works out sizes at run time
     keywords_only: bool = False  # its parameters have no order, as the attributes of a graph's node have none
     # Set this if the operators repeat another framework's short names, so that `MaxPool` keeps its one meaning.
     needs_full_name: bool = False
@@ -119,6 +118,7 @@ class Declaration(DeferredModel):
 
     # How it is found and shown.
     name: ClassVar[str]
+    short_name: ClassVar[str]  # without its modules; for an operator of ONNX, the type of its node
     framework: ClassVar[Framework]
     source: ClassVar[str]  # the address of its document
     summary: ClassVar[str]
@@ -154,8 +154,14 @@ class Declaration(DeferredModel):
     @classmethod
     def named(cls, name: str, **class_variables: object) -> type[Self]:
         """Return a subclass that is the operator with this name, and that has these class variables."""
-        source = cls.framework.source.format(name=name, last=name.rpartition(".")[2])
-        namespace = {"name": name, "source": source, "__module__": cls.__module__, **class_variables}
+        short_name = name.rpartition(".")[2]
+        namespace = {
+            "name": name,
+            "short_name": short_name,
+            "source": cls.framework.source.format(name=name, last=short_name),
+            "__module__": cls.__module__,
+            **class_variables,
+        }
         return type(name.replace(".", "_"), (cls,), namespace)
 
     @classmethod

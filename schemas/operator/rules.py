@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -28,6 +28,11 @@ class Record(DeferredModel):
     """A request or reply."""
 
     model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def model_validate(cls, obj: Any, **options: Any) -> Self:
+        with forking.postponed():  # the first validation sets up parts of Pydantic's core, under locks of its own
+            return super().model_validate(obj, **options)
 
 
 class Violation(Record):

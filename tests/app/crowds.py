@@ -15,12 +15,12 @@ import numpy as np
 import psutil
 
 from tests.app.wire import LONG_JOB, read_reply, request
-from tests.core.tensors.test_files import claiming
 from tests.support.messages import HALVE, head, post, tensor, to_npy
 from tests.support.server import running
+from tests.support.tensor_files import claiming
 
 MIB = 1 << 20
-SIZING_MIB = 768 + 96  # as operations.md gives it for the defaults, without connections and translations
+SIZING_MIB = 768 + 96  # as serving.md gives it for the defaults, without connections and translations
 
 
 class Crowd(NamedTuple):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import poolserve
 from poolserve.client import AsyncClient, Client
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.schemas import MENU
 from tests.app.cli.conftest import run  # noqa: F401
 from tests.app.wire import problem

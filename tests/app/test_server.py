@@ -122,7 +122,7 @@ def test_two_workers_share_the_cores_and_the_metrics_until_sigterm():
 
 
 def test_every_setting_is_documented():
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/serving.md").read_text()
     assert [name for name in Settings.model_fields if f"| `{name}` |" not in manual] == []
 
 

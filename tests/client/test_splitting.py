@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 import poolserve
 from poolserve.client import Client, TooLarge
 from poolserve.client.pieces import Pieces
+from poolserve.core.answers.validation import plan_for
 from poolserve.core.call import Call
-from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
 from tests.app.wire import halved
 from tests.support.messages import tensor

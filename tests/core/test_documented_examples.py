@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels import cpu
 from poolserve.schemas import MENU
 from tests.support.calls import verdict

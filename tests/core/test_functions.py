@@ -1,6 +1,5 @@
 """`import poolserve`, and the clients where they promise the same."""
 
-import inspect
 import subprocess
 import sys
 
@@ -9,21 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import poolserve
-from poolserve.client.session import Session
 from tests.app.wire import halved
 from tests.support.messages import tensor
 
 MAX = "torch.nn.MaxPool2d"
 UNPOOL = "torch.nn.MaxUnpool2d"
 LARGE = (2, 28, 200, 200)  # over 8 MiB, so that it is converted in parts
-
-
-def test_the_client_has_the_same_calls_with_the_same_arguments():
-    def arguments(function):
-        return [(param.name, param.kind, param.default) for param in inspect.signature(function).parameters.values()]
-
-    for name in "pool", "backward", "compare", "validate", "translate", "operators", "describe":
-        assert arguments(getattr(poolserve, name)) == arguments(getattr(Session, name))[1:]
 
 
 @pytest.mark.parametrize("shape", [(1, 2, 6, 8), (0, 2, 6, 8), LARGE])

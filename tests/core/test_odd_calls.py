@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.schemas import MENU
 from poolserve.schemas.operator.rules import RuleError
 from tests.support.calls import any_call, verdict

@@ -3,7 +3,7 @@
 import pytest
 
 import poolserve
-from poolserve.core.validation import SIZES_VARY
+from poolserve.core.answers.validation import SIZES_VARY
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import poolserve
-from poolserve.porting.codegen import Ends, write
+from poolserve.porting.codegen import Ends, write_code
 from poolserve.schemas import MENU
 from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
+from poolserve.schemas.targets import find_target
 from tests.real.runner import Refused
 from tests.support.calls import SCALE, any_call, random_inputs
 
@@ -43,7 +44,8 @@ def differs(runner, operator, params, plan, ties):
     )
     x, weights = cells.reshape(plan.input_shape).astype(dtype), rng.uniform(0.5, 1, plan.output_shape).astype(dtype)
     ends = Ends(dtype, x.shape, plan.output_shape, bool(operands), plan.index_dtype and plan.index_dtype.name)
-    code, is_average = write([OperatorStep(operator=operator, params=params)], ends, operator), plan.reduction == "avg"
+    code = write_code([OperatorStep(operator=operator, params=params)], ends, find_target(operator)).text
+    is_average = plan.reduction == "avg"
     try:
         (y, *_), theirs = runner.run(code, [x, *operands], weights)
     except Refused:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from poolserve.core.layers import resolve
-from poolserve.porting.codegen.writer import literal
+from poolserve.porting.codegen.text import literal
 from poolserve.schemas.names import spellings
 from poolserve.schemas.operator.review import Review
 from tests.real.runner import FRAMEWORKS, Refused
@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 
 IMPORTS = {"tf": "import tensorflow as tf", "mint": "import mindspore"}
 LIVE = """
-from poolserve.schemas.layers import resolve
-from poolserve.schemas.validation import plan_for
+from poolserve.core.layers import resolve
+from poolserve.core.answers.validation import plan_for
 live, written = (plan_for(*resolve(layer)[:2], {shape}, {dtype!r}) for layer in ({text}, {text!r}))
 assert live == written, resolve({text})
 """
@@ -94,8 +94,8 @@ def test_a_size_given_with_the_tensors_is_used(runners, framework):
 def test_a_real_print_is_read_with_a_note_on_the_option_that_it_hides(runners, framework, rank):
     code = f"""
 import {framework}
-from poolserve.schemas.layers import resolve
-from poolserve.schemas.validation import plan_for
+from poolserve.core.layers import resolve
+from poolserve.core.answers.validation import plan_for
 layer = {framework}.nn.AvgPool{rank}d(2, 2, ceil_mode=True)
 shape = [1, 1] + [7] * {rank}
 operator, params, notes_for = resolve(str(layer))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels.dtypes import FLOATS
 from poolserve.kernels.plan import Reduction
 from poolserve.porting import translation

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import poolserve
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels.plan import Reduction
 from tests.real.runner import Refused
 from tests.support.calls import SCALE, difference, expected, random_inputs, verdict

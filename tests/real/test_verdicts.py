@@ -4,10 +4,11 @@ import random
 
 import pytest
 
-from poolserve.porting.codegen import Ends, write
+from poolserve.porting.codegen import Ends, write_code
 from poolserve.schemas import MENU
 from poolserve.schemas.messages.steps import OperatorStep
 from poolserve.schemas.operator.review import Review
+from poolserve.schemas.targets import find_target
 from tests.real.runner import FRAMEWORKS, Refused
 from tests.support.calls import SCALE, any_call, difference, expected, random_inputs
 
@@ -29,7 +30,8 @@ def fault(runner, operator, params, shape, dtype):
     ends = Ends(dtype, shape, plan.output_shape, "indices" in plan.inputs, index_dtype)
     inputs = random_inputs(plan, seed=0)
     try:
-        got, _ = runner.run(write([OperatorStep(operator=operator, params=params)], ends, operator), inputs)
+        code = write_code([OperatorStep(operator=operator, params=params)], ends, find_target(operator))
+        got, _ = runner.run(code.text, inputs)
     except Refused as error:
         return str(error), True
     return difference(got, expected(plan, inputs), plan), True

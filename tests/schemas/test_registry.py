@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from poolserve.core.catalog import describe, list_operators
+from poolserve.core.answers.catalog import describe, list_operators
 from poolserve.schemas import MENU, OPERATORS
 from poolserve.schemas.operator.common_rules import dtype_missing_on_cpu, empty_batch_refused
 from poolserve.schemas.operator.declaration import Declaration

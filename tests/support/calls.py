@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from poolserve.core.validation import validate
+from poolserve.core.answers.validation import validate
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.messages.validation import ValidateRequest
 from poolserve.schemas.names import find_operator

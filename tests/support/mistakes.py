@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 import poolserve
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels.plan import Divisor, Plan, Reduction
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.comparison import CauseKind

@@ -8,7 +8,7 @@ import onnxruntime
 
 import poolserve
 from poolserve.porting.models.checking import report_on
-from poolserve.porting.models.onnx.layers import Model
+from poolserve.porting.models.onnx.model import Model
 from poolserve.porting.models.onnx.writing import write_model
 from poolserve.schemas.targets import find_target
 from tests.support.onnx_text import write

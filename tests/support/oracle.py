@@ -1,4 +1,7 @@
-"""A naive NumPy implementation of plans, which lists the cells of every window. It shares no geometry with the product."""
+"""A naive NumPy implementation of plans, which lists the cells of every window.
+
+It shares no geometry with the product.
+"""
 
 import collections
 import itertools
@@ -36,7 +39,7 @@ def _alike_on_axis(axis):
 
 
 def alike_windows(axes):
-    """Yield windows that NumPy can take together: their flat numbers, a row of flat cells for each, the padded count."""
+    """Yield windows that NumPy can take together: their flat numbers, each one's flat cells, the padded count."""
     for groups in itertools.product(*map(_alike_on_axis, axes)):
         windows = np.zeros(1, np.int64)
         cells = np.zeros((1, 1), np.int64)

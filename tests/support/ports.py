@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels.dtypes import FLOATS, holds_all
 from poolserve.kernels.plan import Reduction
 from poolserve.porting.codegen import Ends, write_code

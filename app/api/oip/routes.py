@@ -10,7 +10,7 @@ from poolserve.app.api.oip.messages import DATATYPES, VERSION, TensorMetadata
 from poolserve.app.api.routing import OperatorRoute
 from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels.plan import Indexing, Reduction, Slot
 from poolserve.schemas import MENU
 from poolserve.schemas.names import find_operator

@@ -4,7 +4,7 @@ from typing import Any
 
 from poolserve.app.api.requests import PoolRequest, merge, option_text, parameters_in, query_fields, read_fields
 from poolserve.app.http.problems import Problem
-from poolserve.core.questions import input_fields
+from poolserve.core.answers.questions import input_fields
 from poolserve.core.text import parse_shape
 
 _OF_INPUT = ("shape", "dtype")

@@ -15,17 +15,15 @@ from poolserve.app.http.exchange import Exchange
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.reply import as_json
 from poolserve.app.settings import Limits
-from poolserve.core import catalog, validation
+from poolserve.core.answers import catalog, validation
 from poolserve.core.devices.base import DeviceInfo
 from poolserve.core.layers import assumptions, likeliest
 from poolserve.core.roles import Role
 from poolserve.porting import translation
-from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.catalog import OperatorInfo, OperatorList
 from poolserve.schemas.messages.translation import TranslateRequest, Translation
 from poolserve.schemas.messages.validation import ValidateRequest
 from poolserve.schemas.names import UnknownOperator
-from poolserve.schemas.operator.rules import closest
 
 router = APIRouter()
 
@@ -93,7 +91,7 @@ async def describe_operator(operator: str) -> OperatorInfo:
     try:
         return catalog.describe(operator)
     except UnknownOperator as error:
-        raise Problem(404, str(error), closest=closest(operator[:200], OPERATORS)) from None
+        raise Problem(404, str(error), closest=error.closest) from None
 
 
 @router.get("/v1/devices", tags=["service"])

@@ -10,7 +10,7 @@ from poolserve.app.cli.options import Json, Key, Url
 from poolserve.app.cli.terminal import Status, Stop, progress_bar, say, say_json
 
 if TYPE_CHECKING:
-    from poolserve.porting.models.onnx.layers import Model
+    from poolserve.porting.models.onnx.model import Model
     from poolserve.schemas.messages.findings import Report
     from poolserve.schemas.targets import Target
 
@@ -30,7 +30,7 @@ def check(
         str | None, Option("--target", metavar="TARGET", help="A framework or an operator to translate to.")
     ] = None,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Write the model for onnx or ascend.onnx.")
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write the model for {onnx_targets}.")
     ] = None,
     shape: Annotated[list[str] | None, Option(metavar="[INPUT=]SHAPE", help="An input's shape; repeatable.")] = None,
     with_code: Annotated[bool, Option("--code", help="Print each port's code too.")] = False,
@@ -112,7 +112,7 @@ def _read(path: Path, shape_options: list[str]) -> "Model":
     from poolserve.app.cli.files import blamed_on
     from poolserve.core.text import fixed_shape
     from poolserve.porting.models.onnx.file import ModelError
-    from poolserve.porting.models.onnx.layers import Model
+    from poolserve.porting.models.onnx.model import Model
     from poolserve.porting.models.onnx.reading.stated import ShapeError
 
     shapes = []

@@ -26,7 +26,8 @@ def distance(first: Array, second: Array) -> Array:
     else:
         common = np.promote_types(np.promote_types(first.dtype, np.float32), np.promote_types(second.dtype, np.float32))
         difference = first.astype(common, copy=False) - second
-    return abs(difference)
+    size: Array = abs(difference)
+    return size
 
 
 def are_same(first: Array, second: Array) -> Array:

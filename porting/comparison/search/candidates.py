@@ -131,4 +131,4 @@ def _same_change(before: _Fields, after: _Fields, base: _Fields) -> _Fields:
     values = []
     for old, new, own in zip(before, after, base, strict=True):
         values.append(own if new == old else new)
-    return base._make(values)
+    return type(base)._make(values)

@@ -5,10 +5,10 @@ import itertools
 from poolserve.kernels.plan import Reduction
 from poolserve.porting.codegen.graph import RANGE
 from poolserve.porting.models.onnx.file import WriteError
-from poolserve.porting.models.onnx.layers import Model
+from poolserve.porting.models.onnx.model import Model
 from poolserve.porting.models.onnx.node import NodeLayer
-from poolserve.porting.models.onnx.ports import NodePort
-from poolserve.porting.models.onnx.runtime import newest_opset
+from poolserve.porting.models.onnx.trials.ports import NodePort
+from poolserve.porting.models.onnx.trials.runtime import newest_opset
 from poolserve.porting.models.reader import Objections
 from poolserve.porting.translation import SourceLayer
 from poolserve.schemas import OPERATORS
@@ -113,9 +113,9 @@ def _objections_to_node(layer: NodeLayer, target: Target) -> list[Note]:
 
 
 def _counterpart(layer: NodeLayer, target: Target) -> type[Operator] | None:
-    """Return the target's operator for this node. Each one's name ends in its node's type: `ascend.onnx.MaxPool`."""
+    """Return the target's operator for this node, or None if it has none in the model's opset."""
     operators = target.in_opset(layer.opset).operators
-    by_node_type = {operator.name.rpartition(".")[2]: operator for operator in operators}
+    by_node_type = {operator.short_name: operator for operator in operators}
     return by_node_type.get(layer.op_type)
 
 

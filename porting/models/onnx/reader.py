@@ -12,10 +12,10 @@ from poolserve.schemas.messages.findings import Finding
 from poolserve.schemas.targets import Target
 
 if TYPE_CHECKING:
-    from poolserve.porting.models.onnx.layers import Model
+    from poolserve.porting.models.onnx.model import Model
 
 NEEDS_EXTRA = "needs the onnx extra: pip install 'poolserve[onnx]'"
-_EXTRA_PACKAGES = ("onnx", "onnxruntime")
+_EXTRA_PACKAGES = ("onnx", "onnx_ir", "onnxruntime")
 
 
 def lacks_extra() -> bool:
@@ -34,7 +34,7 @@ class OnnxReader(Reader["Model"]):
         if lacks_extra():
             raise ImportError(f"reading a model {NEEDS_EXTRA}")
         with forking.postponed():
-            from poolserve.porting.models.onnx.layers import Model
+            from poolserve.porting.models.onnx.model import Model
 
         return Model(Path(source), _input_shapes(example_input))
 

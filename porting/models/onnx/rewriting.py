@@ -6,16 +6,16 @@ import onnx_ir as ir
 from onnx import ModelProto, helper
 
 from poolserve.porting.codegen.graph import OPSET
-from poolserve.porting.models.onnx import comparing
 from poolserve.porting.models.onnx import file as onnx_file
 from poolserve.porting.models.onnx.file import WriteError
 from poolserve.porting.models.onnx.graph.editing import Names, replace_by_graph
 from poolserve.porting.models.onnx.graph.opsets import OpsetChange, OpsetError, oldest_equal_opset
 from poolserve.porting.models.onnx.graph.view import write_back
-from poolserve.porting.models.onnx.layers import Model
+from poolserve.porting.models.onnx.model import Model
 from poolserve.porting.models.onnx.node import NodeLayer
 from poolserve.porting.models.onnx.objections import nearest_opset
-from poolserve.porting.models.onnx.ports import NodePort
+from poolserve.porting.models.onnx.trials import comparing
+from poolserve.porting.models.onnx.trials.ports import NodePort
 from poolserve.schemas.targets import Target
 
 Ports = Mapping[int, ir.Graph]  # by the position of the node that each replaces

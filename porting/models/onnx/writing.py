@@ -16,7 +16,7 @@ from poolserve.core import files
 from poolserve.porting.models.onnx import file as onnx_file
 from poolserve.porting.models.onnx.file import ModelError, WriteError
 from poolserve.porting.models.onnx.graph import weights
-from poolserve.porting.models.onnx.layers import Model
+from poolserve.porting.models.onnx.model import Model
 from poolserve.porting.models.onnx.rewriting import rewrite
 from poolserve.schemas.messages.findings import LayerVerdict, Report
 from poolserve.schemas.targets import ModelFormat, Target

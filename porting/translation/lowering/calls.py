@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from fractions import Fraction
 
-from poolserve.core.canonical import division_of
+from poolserve.core.layers.canonical import division_of
 from poolserve.kernels.plan import Plan
 from poolserve.porting.translation.lowering.layouts import Layout, layouts, wrap_in_layout
 from poolserve.porting.translation.lowering.spellings import guess_params, weight_ratio

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from poolserve.core.canonical import IDENTITY
+from poolserve.core.layers.canonical import IDENTITY
 from poolserve.porting.translation.lowering.toolkit import Lowering
 from poolserve.porting.translation.spec import WHOLE, PooledAxis, TensorAxes, UnpooledAxis
 from poolserve.schemas.messages.steps import OperatorStep, ReshapeStep, SqueezeStep, Step, TransposeStep, UnsqueezeStep

@@ -7,7 +7,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-from poolserve.core.canonical import IDENTITY, declared_after
+from poolserve.core.layers.canonical import IDENTITY, declared_after
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.porting.translation.spec import WHOLE, PooledAxis, PoolingSpec, constant_weight
 from poolserve.schemas.messages.steps import EDGE, AdaptiveWindows, PadStep, SamePadding, SlidingWindows, TakeStep

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from poolserve.core.canonical import CountedPadding
+from poolserve.core.layers.canonical import CountedPadding
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.porting.steps import is_idle, simplify_steps
 from poolserve.porting.translation.lowering import rewrites

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from poolserve.core.canonical import IDENTITY
+from poolserve.core.layers.canonical import IDENTITY
 from poolserve.kernels.dtypes import float_limits, is_float
 from poolserve.kernels.plan import Reduction
 from poolserve.porting.steps import is_idle, simplify_steps

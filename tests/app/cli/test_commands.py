@@ -6,7 +6,7 @@ import pytest
 
 from poolserve.app.cli import settings as serving
 from poolserve.app.settings import Settings
-from poolserve.core.catalog import describe
+from poolserve.core.answers.catalog import describe
 from poolserve.schemas import MENU
 from poolserve.schemas.targets import FRAMEWORKS
 from tests.app.cli.process import command

@@ -14,9 +14,9 @@ from poolserve.app.factory import create_app
 from poolserve.app.settings import Settings
 from tests.app.api.v1.test_forms import FORMS, GZIP, as_json, output_of
 from tests.app.wire import halved, in_chunks, problem, read_reply, request
-from tests.core.tensors.test_files import claiming, saved
 from tests.support.messages import HALVE, POOL, from_npy, head, tensor, to_npy
 from tests.support.server import running, wait_until
+from tests.support.tensor_files import claiming, saved
 
 OVER = np.zeros((1, 9, 512, 512), np.float32)
 GROW = "/v1/pool/torch.nn.AdaptiveMaxPool2d?output_size="

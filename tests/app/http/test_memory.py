@@ -13,9 +13,9 @@ from numpy.testing import assert_array_equal
 from poolserve.app.http.memory.buffers import Buffers
 from tests.app.api.v1.test_forms import FORMS, UNPOOL, output_of
 from tests.app.wire import halved, read_reply, request
-from tests.core.tensors.test_files import saved
 from tests.support.messages import HALVE, POOL, from_npy, tensor, to_npy
 from tests.support.server import running
+from tests.support.tensor_files import saved
 
 MIB = 1 << 20
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from poolserve.core.catalog import describe, list_operators
+from poolserve.core.answers.catalog import describe, list_operators
 from poolserve.core.layers import resolve
 from poolserve.schemas import MENU
 from poolserve.schemas.names import UnknownOperator, spellings

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
+from poolserve.core.answers.validation import plan_for
 from poolserve.core.devices.cpu import count_parts
-from poolserve.core.validation import plan_for
 from poolserve.kernels import cpu
 from poolserve.kernels.cpu import program
 from poolserve.kernels.cpu.loops import footprint

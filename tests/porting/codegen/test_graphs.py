@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.porting.codegen import write_code
 from poolserve.porting.translation import SourceLayer, best_port
 from poolserve.schemas import OPERATORS

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import poolserve
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.porting.comparison.comparer import Comparer
 from poolserve.schemas import MENU
 from tests.support import oracle

@@ -2,7 +2,7 @@
 
 import itertools
 
-from poolserve.core.canonical import CountedPadding
+from poolserve.core.layers.canonical import CountedPadding
 from poolserve.kernels.plan import Divisor
 from poolserve.porting.translation.spec import PooledAxis, UnpooledAxis, probe_shapes
 from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, cells

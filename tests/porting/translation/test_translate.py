@@ -2,7 +2,8 @@
 
 import pytest
 
-from poolserve.core.catalog import describe
+import poolserve
+from poolserve.core.answers.catalog import describe
 from poolserve.schemas.operator.rules import RuleError
 from tests.support.calls import verdict
 from tests.support.ports import check_port, translated
@@ -76,3 +77,8 @@ def test_an_operators_description_names_what_its_build_does_differently(operator
 def test_a_layout_that_the_search_chose_gets_no_note():
     answer = translated(MAX, "tf", STEM, [1, 32, 32, 3])
     assert [note.rule for note in answer.notes] == ["torch.layout-looks-swapped"]
+
+
+def test_a_global_pool_over_more_axes_than_the_target_has():
+    port = poolserve.translate("onnx.GlobalMaxPool", "tf.nn.max_pool", [1, 2, 3, 3, 3, 3])
+    assert port.verdict == "exact"

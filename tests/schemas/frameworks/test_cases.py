@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from poolserve.core.validation import plan_for, validate
+from poolserve.core.answers.validation import plan_for, validate
 from poolserve.kernels import cpu
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.messages.validation import ValidateRequest

@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 from poolserve.app.api.v1 import multipart
 from poolserve.core.tensors import documents
 from tests.app.wire import halved, in_chunks, problem
-from tests.core.tensors.test_files import claiming, damaged, saved
 from tests.support.messages import HALVE, POOL, from_npy, tensor, to_npy
+from tests.support.tensor_files import claiming, damaged, saved
 
 X = tensor()
 UNPOOL = "/v1/pool/torch.nn.MaxUnpool2d?kernel_size=2"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import poolserve
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.kernels.plan import Indexing
 from tests.support import oracle
 from tests.support.comparisons import (

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import poolserve
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.schemas import MENU
 from poolserve.schemas.messages.comparison import CauseKind
 from tests.support import oracle

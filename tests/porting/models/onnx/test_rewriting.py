@@ -11,8 +11,8 @@ from onnx import helper
 import poolserve
 from poolserve.porting.models.onnx import rewriting
 from poolserve.porting.models.onnx.file import WriteError
-from poolserve.porting.models.onnx.layers import Model
-from poolserve.porting.models.onnx.ports import NodePort
+from poolserve.porting.models.onnx.model import Model
+from poolserve.porting.models.onnx.trials.ports import NodePort
 from poolserve.schemas.messages.caveats import CaveatKind
 from poolserve.schemas.targets import find_target
 from tests.support.calls import valid_call, verdict

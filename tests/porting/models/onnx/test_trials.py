@@ -5,10 +5,10 @@ from pathlib import Path
 import onnx.parser
 import pytest
 
-from poolserve.porting.models.onnx.comparing import check_same
 from poolserve.porting.models.onnx.file import WriteError
 from poolserve.porting.models.onnx.node import NodeLayer
-from poolserve.porting.models.onnx.ports import NodePort
+from poolserve.porting.models.onnx.trials.comparing import check_same
+from poolserve.porting.models.onnx.trials.ports import NodePort
 from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.targets import find_target
 

@@ -12,7 +12,7 @@ import poolserve
 from poolserve.porting.models.checking import report_on
 from poolserve.porting.models.onnx import writing
 from poolserve.porting.models.onnx.file import ModelError
-from poolserve.porting.models.onnx.layers import Model
+from poolserve.porting.models.onnx.model import Model
 from poolserve.schemas.targets import find_target
 from tests.support.onnx_mending import (
     COUNTED,

@@ -7,9 +7,10 @@ import onnx
 import pytest
 
 import poolserve
-from poolserve.porting.models.onnx import comparing, objections, rewriting
+from poolserve.porting.models.onnx import objections, rewriting
 from poolserve.porting.models.onnx.file import WriteError
 from poolserve.porting.models.onnx.graph import opsets
+from poolserve.porting.models.onnx.trials import comparing
 from tests.support.onnx_mending import COUNTED, SHAPE, assert_ported, mend, outputs, written_opset
 from tests.support.onnx_text import HALVE, write
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from poolserve.porting.models.onnx.layers import Model
+from poolserve.porting.models.onnx.model import Model
 from tests.support.onnx_mending import assert_ported, input_shapes, mend
 from tests.support.onnx_text import write
 

@@ -11,8 +11,8 @@ from onnx import ModelProto, ValueInfoProto, helper
 from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array
 from poolserve.porting.models.onnx.file import WriteError, required_inputs
-from poolserve.porting.models.onnx.runtime import ALL_CORES, Feeds, LoadedModel, RuntimeRefusal
 from poolserve.porting.models.onnx.sizes import dims_of, has_free_sides
+from poolserve.porting.models.onnx.trials.runtime import ALL_CORES, Feeds, LoadedModel, RuntimeRefusal
 
 
 class Tolerance(NamedTuple):

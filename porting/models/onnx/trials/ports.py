@@ -13,10 +13,10 @@ from poolserve.kernels.dtypes import is_float
 from poolserve.kernels.plan import Array, Plan, Reduction, Shape
 from poolserve.porting.codegen import Ends, PortCode, write_code
 from poolserve.porting.codegen.graph import OPSET
-from poolserve.porting.models.onnx.comparing import TOLERANCES
 from poolserve.porting.models.onnx.file import WriteError
 from poolserve.porting.models.onnx.node import NodeLayer
-from poolserve.porting.models.onnx.runtime import Feeds, LoadedModel, RuntimeRefusal
+from poolserve.porting.models.onnx.trials.comparing import TOLERANCES
+from poolserve.porting.models.onnx.trials.runtime import Feeds, LoadedModel, RuntimeRefusal
 from poolserve.porting.translation import SourceLayer, best_port
 from poolserve.schemas import OPERATORS
 from poolserve.schemas.messages.caveats import Caveat

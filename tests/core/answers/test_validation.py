@@ -4,7 +4,7 @@ import numpy as np
 import pydantic
 import pytest
 
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.schemas import MENU
 from poolserve.schemas.names import UnknownOperator, find_operator
 from poolserve.schemas.operator.rules import RuleError

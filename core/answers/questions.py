@@ -62,16 +62,6 @@ def translate_question(
     return TranslateQuestion(request, notes_for(request.input.shape))
 
 
-def translate_request(
-    layer: LayerLike, target: str, shape: ShapeLike, dtype: DTypeSpec | None, strict: bool, params: Json
-) -> "TranslateRequest":
-    """Return a request that keeps a layer's text, so that the service gives the notes on it."""
-    request = translate_question(layer, target, shape, dtype, strict, params).request
-    if isinstance(layer, str):
-        return request.model_copy(update={"source": layer, "params": plain(params)})
-    return request
-
-
 def _input_from_python(operator: str, shape: Any, dtype: DTypeSpec | None) -> Json:
     """Return the fields of a `TensorSpec`. `shape` may be a tensor, whose dtype then holds unless another is given."""
     if shape is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from poolserve.core.explanation import explain
+from poolserve.core.answers.explanation import explain
 from poolserve.core.sizes import least_size, output_shape, review_of
 from poolserve.kernels.plan import Indexing, Plan, Reduction
 from poolserve.schemas.messages.tensors import TensorSpec, varies

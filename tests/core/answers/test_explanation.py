@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from poolserve.core.validation import plan_for
+from poolserve.core.answers.validation import plan_for
 from poolserve.schemas import MENU
 from tests.support import oracle
 from tests.support.calls import valid_call, verdict
