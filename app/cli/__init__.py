@@ -9,11 +9,10 @@ from typing import Annotated
 
 import typer
 
+from poolserve.app.cli import start_up
 from poolserve.app.cli.commands import backward, check, compare, compile, operators, pool, serve, translate, validate
 from poolserve.app.cli.options import NamesTargets
 from poolserve.app.cli.terminal import Status, Stop, say
-
-_LONG_RUNNING = {"serve", "pool", "backward", "compare", "check", "compile"}
 
 app = typer.Typer(
     help="Pooling exactly as PyTorch, MindSpore, Ascend, ONNX, TensorFlow and Keras define it.",
@@ -75,7 +74,7 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
-    _skip_needless_start_up()
+    start_up.skip_what_is_needless()
     _stop_as_on_ctrl_c()
     status = run()
     if status == Status.INTERRUPTED:
@@ -89,11 +88,3 @@ def _stop_as_on_ctrl_c() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # which `nohup` sets
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-
-
-def _skip_needless_start_up() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Pydantic would read every package's metadata
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # httpx would load its own command line
-    if _LONG_RUNNING.isdisjoint(sys.argv[1:2]):
-        gc.disable()  # the others are little more than their imports, which make no garbage

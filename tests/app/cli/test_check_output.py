@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from poolserve.porting.models.onnx import writing
+from tests.app.cli.process import command
 from tests.support.onnx_mending import COUNTED, SHAPE, assert_ported, folder_contents, mend, write_with_weights
 from tests.support.onnx_text import HALVE, write
 
@@ -118,3 +119,13 @@ def test_a_hangup_leaves_the_old_model_and_no_new_weights():
     ended = subprocess.run([sys.executable, "-c", HUNG_UP, *arguments], capture_output=True)
     assert ended.returncode == 130
     assert folder_contents() == before
+
+
+def test_a_model_with_sizes_that_vary_is_mended_without_loading_sympy():
+    write(f"a = {COUNTED}(x) y = {HALVE}(a)", "float[N,4,H,W] x", opset=20)
+    before = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    ended = subprocess.run(command(ASCEND, before), capture_output=True, text=True, check=True)
+    modules = ended.stderr.split()
+    assert "onnx_ir" in modules
+    assert "sympy.core" not in modules
+    assert_ported(SHAPE)
