@@ -148,7 +148,7 @@ class Session:
         **params: Any,
     ) -> Steps[Verdict]:
         """Return every rule that the call breaks, or else what it gives, as `poolserve.validate` does."""
-        question = questions.validate_request(operator, shape, dtype, strict, params)
+        question = questions.validate_question(operator, shape, dtype, strict, params)
         request = _json_request(f"/v1/validate/{question.operator}", question.request)
         verdict = yield from self._ask(request, Verdict.model_validate_json)
         verdict.notes = question.notes + verdict.notes

@@ -236,7 +236,7 @@ def validate(
     **params: Any,
 ) -> Verdict:
     """Return every rule that the call breaks, or else what it gives. A tensor can stand for the shape and the dtype."""
-    question = questions.validate_request(operator, shape, dtype, strict, params)
+    question = questions.validate_question(operator, shape, dtype, strict, params)
     return validation.validate(question.operator, question.request, question.notes)
 
 

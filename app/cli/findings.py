@@ -121,6 +121,7 @@ def _show_table(groups: list[Group]) -> None:
 
 
 def _verdict_text(finding: Finding) -> str:
+    """Return a layer's verdict. Its `objections` are None unless the target reads the model's own format."""
     if finding.verdict is not LayerVerdict.EXACT or finding.objections is None:
         return finding.verdict
     if finding.objections:
@@ -138,7 +139,7 @@ def _summary(report: Report) -> str:
         refused = [finding for finding in report.layers if finding.objections]
         verb = "needs" if len(refused) == 1 else "need"
         parts.append(f"{len(staying)} can stay, {len(refused)} {verb} rewriting")
-    if report.objections:
+    if report.objections:  # all objections to a whole model are about its opset
         parts.append("the opset must change")
     if report.unexamined:
         parts.append("some pooling was not looked at")

@@ -13,11 +13,10 @@ import pydantic_core
 
 from poolserve.app.cli import tables
 from poolserve.core.roles import Role
-from poolserve.core.tensors import elements, nested, npy, npz
+from poolserve.core.tensors import by_role, elements, nested, npy, npz
 from poolserve.core.tensors.elements import Piece, TensorError
 from poolserve.kernels.dtypes import DTYPES, NUMBERS, DType
 from poolserve.kernels.plan import Array, Shape
-from poolserve.porting.comparison import observation as comparison
 from poolserve.schemas.operator.rules import listed
 
 _RAW = (".bin", ".raw")
@@ -98,7 +97,7 @@ def _read_json(content: Piece, role: str, dtype: DType, expected: Expected) -> d
     except ValueError as error:
         raise TensorError(f"it is not valid JSON: {error}") from None
     if isinstance(data, dict):
-        return comparison.read_json(data, role, dtype.name)
+        return by_role.read_json(data, role, dtype.name)
     return _read_lists(data, role, dtype, expected)
 
 
@@ -113,7 +112,7 @@ def _read_table(content: Piece, role: str, dtype: DType, expected: Expected) -> 
 def _read_lists(data: object, role: str, dtype: DType, expected: Expected) -> dict[str, Array]:
     shape = None if expected.shape is None else list(expected.shape)
     tensor = {"data": data, "shape": shape, "dtype": expected.dtype}
-    return {role: comparison.read_json_tensor(tensor, role, dtype.name)}
+    return {role: by_role.read_json_tensor(tensor, role, dtype.name)}
 
 
 def _onnx() -> ModuleType:

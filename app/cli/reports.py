@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     status: Status
 
 
-VERDICTS = {  # from the best to the worst
+VERDICTS = {
     LayerVerdict.VALID: Outcome("green", Status.OK),
     LayerVerdict.EXACT: Outcome("green", Status.OK),
     LayerVerdict.APPROXIMATE: Outcome("yellow", Status.APPROXIMATE),

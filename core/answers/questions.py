@@ -29,7 +29,7 @@ class TranslateQuestion(NamedTuple):
     notes: list[Note]  # on how the layer was read, which belong first among the answer's
 
 
-def validate_request(
+def validate_question(
     layer: LayerLike, shape: ShapeLike | None, dtype: DTypeSpec | None, strict: bool, params: Json
 ) -> ValidateQuestion:
     """Turn the arguments of `poolserve.validate` into a request."""

@@ -13,6 +13,9 @@
 
 A live object goes through `live` instead. All that is particular to one framework is in its record in `conventions`,
 with `mindspore_cells` as its one helper. `refusals` makes the errors.
+
+`canonical` describes windows apart from how they are spelled. `reading` tells by it whether two readings agree, and
+translation builds on it.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -93,8 +93,11 @@ def _rounded_down(window: Sliding) -> Sliding:
             return Sliding(kernel, stride, dilation, rounding=rounding)
         after = most_padding - before
     elif rounding is Rounding.CEIL:
-        # It drops a window that starts past the input, but never more than one.
-        after = max(min(after + stride - 1, most_padding), after - 1)
+        # Rounding up is like `stride - 1` more cells of padding: for kernel 3 and stride 2, a pad of 0 becomes 1.
+        rounded_up = after + stride - 1
+        # But a last window that starts past the input is dropped: for kernel 1 and stride 2, it stays 0.
+        starting_on_input = min(rounded_up, most_padding)
+        after = max(starting_on_input, after - 1)  # never more than one window is dropped
     elif rounding is Rounding.CEIL_KEEP:
         after += stride - 1
     return Sliding(kernel, stride, dilation, before, after)

@@ -45,7 +45,8 @@ class Comparer:
             spent = time.perf_counter() - began
             if spent > _SLICE_SECONDS:
                 self._seconds_left -= spent
-                return self._seconds_left > 0
+                self.result.timed_out = self._seconds_left <= 0
+                return not self.result.timed_out
         return False
 
     def _run(self) -> Iterator[None]:
@@ -61,7 +62,7 @@ class Comparer:
             expected_shape = dims_text(case.signature.plan.output_shape)
             self.result.where = f"the shape is {dims_text(case.observed.shape)}, but the layer gives {expected_shape}"
 
-        self.result.causes = self._diagnosis.causes  # the list grows as the search goes on
+        self.result.causes = self._diagnosis.causes  # the very list that the search adds to, in case it is cut short
         yield from self._diagnosis.search()
 
         is_dump_of_other_length = case.observed.ndim == 1 and not case.shapes_agree

@@ -1,13 +1,12 @@
 """Read and check what the other implementation gave. The client uses this too, so it loads no kernels."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from poolserve.core.call import Call, OperandError, Tensors
 from poolserve.core.roles import Role
-from poolserve.core.tensors import arrays, documents
-from poolserve.core.tensors.elements import TensorError
+from poolserve.core.tensors import arrays
+from poolserve.core.tensors.by_role import INDEX_DTYPE, in_dtype_if_it_fits, read_json
 from poolserve.kernels.dtypes import NUMBERS
 from poolserve.kernels.plan import Array, Reduction
 from poolserve.schemas.operator.rules import show
@@ -15,7 +14,6 @@ from poolserve.schemas.operator.rules import show
 TENSORS = (Role.OBSERVED, Role.OBSERVED_INDICES)
 TOLERANCES = ("rtol", "atol")
 
-_INDEX_DTYPE = "int64"  # for indices that name no dtype
 _LARGEST_TOLERANCE = 1e300
 
 
@@ -52,54 +50,12 @@ class Observation(NamedTuple):
         if isinstance(values, dict):
             tensors |= read_json(values, Role.OBSERVED, dtype)
         elif values is not None:
-            tensors[Role.OBSERVED] = _in_dtype_if_it_fits(partial(arrays.as_array, values), dtype)
+            tensors[Role.OBSERVED] = in_dtype_if_it_fits(partial(arrays.as_array, values), dtype)
         if isinstance(indices, dict):
             tensors |= read_json(indices, Role.OBSERVED_INDICES, dtype)
         elif indices is not None:
-            tensors[Role.OBSERVED_INDICES] = arrays.as_array(indices, _INDEX_DTYPE)
+            tensors[Role.OBSERVED_INDICES] = arrays.as_array(indices, INDEX_DTYPE)
         return cls.of(call, tensors, _as_float(rtol), _as_float(atol))
-
-
-def read_json(value: object, role: str, dtype: str) -> Tensors:
-    """Read all the tensors that `tensors_in_json` finds. `dtype` is the layer's, for numbers that name none."""
-    return {name: read_json_tensor(tensor, name, dtype) for name, tensor in tensors_in_json(value, role).items()}
-
-
-def tensors_in_json(value: object, role: str) -> dict[str, Any]:
-    """Return the TENSOR objects in a JSON value that was given as `role`, by the role that each plays.
-
-    The value is a list, a TENSOR, or a reply of `/v1/pool`. Given as `observed`, the reply
-    `{"output": A, "indices": B}` yields `{"observed": A, "observed_indices": B}`.
-    """
-    role = Role(role)
-    if not isinstance(value, dict) or Role.OUTPUT not in value:
-        return {role: documents.as_tensor(value)}
-    indices = value.get(Role.INDICES)
-    if role.holds_indices:
-        if indices is None:
-            raise TensorError(f"the reply that is given as {role} has no indices")
-        return {role: indices}
-    if indices is None:
-        return {role: value[Role.OUTPUT]}
-    return {role: value[Role.OUTPUT], role.indices_role: indices}
-
-
-def read_json_tensor(tensor: Any, role: str, dtype: str) -> Array:
-    """Read one TENSOR object. `dtype` is the layer's, for numbers that name none."""
-    role = Role(role)
-    if role.holds_indices:
-        return documents.read_tensor(tensor, _INDEX_DTYPE)
-    if role is Role.OBSERVED and documents.form_of(tensor) == "data":
-        return _in_dtype_if_it_fits(partial(documents.read_tensor, tensor), dtype)
-    return documents.read_tensor(tensor, dtype)
-
-
-def _in_dtype_if_it_fits(read: Callable[[str], Array], dtype: str) -> Array:
-    """Read observed numbers in the layer's dtype, or else as float64. So 1.5 for int8 is a mismatch, and no error."""
-    try:
-        return read(dtype)
-    except TensorError:
-        return read("float64")
 
 
 def _checked_indices(indices: Array, values: Array, call: Call) -> Array:

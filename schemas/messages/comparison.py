@@ -57,6 +57,7 @@ class Comparison(Record):
     errors: Errors | None = Field(description="Null if the shapes differ.")
     where: str | None = Field(description="Null for a match.")
     causes: list[FoundCause] = Field(description="Each reproduces `observed`. The simplest comes first.")
+    timed_out: bool = Field(False, description="Whether a service's time limit ended the search before it was done.")
     picture: list[list[float]] | None = Field(
         None, description="The share of cells that differ, over the last two pooled axes, in at most 32 by 32 bins."
     )

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import poolserve
 from poolserve.client import Client, session
+from poolserve.core import destination
 from poolserve.core.tensors.overlap import may_change
 from tests.app.wire import halved
 from tests.support.messages import tensor
@@ -103,10 +104,11 @@ def test_out_may_be_a_shifted_map_of_the_inputs_file(shifts, tmp_path):
 def test_the_client_writes_no_piece_over_input_that_it_has_yet_to_send(server, tmp_path, monkeypatch):
     monkeypatch.setattr(session, "_WHOLE_BYTES", 1 << 20)
     monkeypatch.setattr(session, "_PIECE_BYTES", 1 << 18)
+    monkeypatch.setattr(destination, "_SMALL_BYTES", 0)
     x = tensor(16, 1, 128, 128)
     x.tofile(tmp_path / "cells")
     first, second = (np.memmap(tmp_path / "cells", x.dtype, "r+", shape=x.shape) for _ in range(2))
-    with Client(server.url) as client:
+    with Client(server.url, concurrency=1) as client:
         for out in first[::-1], second[::-1]:
             first[...] = x
             assert_array_equal(client.pool(MAX, first, kernel_size=1, out=out), x)

@@ -117,3 +117,18 @@ def test_layers_and_lists_as_people_have_them(face, torch):
     with pytest.raises(poolserve.RuleError) as refusal:
         face.pool("ascend.Pooling", x, kernel_size=2)
     assert refusal.value.__notes__ == ["pass cast='float16'"]
+
+
+def test_the_two_tolerances_add_up(face):
+    x = np.ones((1, 2, 2), np.float32)
+    observed = np.full((1, 1, 1), 1.15, np.float32)
+    assert face.compare(MAX, x, observed, kernel_size=2, rtol=0.1, atol=0.1).match
+    assert not face.compare(MAX, x, observed, kernel_size=2, rtol=0.1).match
+    assert not face.compare(MAX, x, observed, kernel_size=2, atol=0.1).match
+
+
+def test_the_fix_for_two_mistakes_has_the_parameters_of_both(face):
+    x = tensor(1, 3, 16, 16)
+    observed = face.pool(MAX, x, kernel_size=4, stride=3, padding=1)
+    cause = face.compare(MAX, x, observed, kernel_size=3, stride=2, padding=1).causes[0]
+    assert cause.fix_params == {"kernel_size": 3, "stride": 2}

@@ -23,7 +23,7 @@ from poolserve.app.http.memory.buffers import HUGE_PAGE, resident_size
 from poolserve.app.http.problems import Problem
 from poolserve.app.http.service import MAX_PARAMS_BYTES
 from poolserve.core.roles import Role
-from poolserve.core.tensors import documents, elements, npy, npz, reorder
+from poolserve.core.tensors import by_role, documents, elements, npy, npz, reorder
 from poolserve.core.tensors.elements import TensorError
 from poolserve.kernels.plan import Array
 from poolserve.porting.comparison import observation as comparison
@@ -158,7 +158,7 @@ async def _read_form(
     wanted = PoolRequest(params, options, in_files | named)
     for name, value in sorted(in_json.items()):  # so that observed_indices wins over a reply's own
         dtype = _layer_dtype(exchange, wanted)
-        tensors = await offload_if_large(len(body), comparison.read_json, value, name, dtype)
+        tensors = await offload_if_large(len(body), by_role.read_json, value, name, dtype)
         wanted.tensors.update(tensors | named)
     return wanted
 
@@ -171,7 +171,7 @@ def _check_is_text(name: str, content: memoryview, tensor_names: Names) -> None:
 
 
 def _find_in_file(name: str, value: dict[str, Any]) -> list[Any]:
-    return list(comparison.tensors_in_json(value, name).values())
+    return list(by_role.tensors_in_json(value, name).values())
 
 
 def _layer_dtype(exchange: Exchange, wanted: PoolRequest) -> str:
@@ -191,7 +191,7 @@ def _tensors_in(fields: dict[str, Any], names: Names) -> dict[str, Any]:
             continue
         if name in comparison.TENSORS:
             # observed_indices comes later in `names`, and so wins over a reply's own.
-            tensors |= comparison.tensors_in_json(fields[name], name)
+            tensors |= by_role.tensors_in_json(fields[name], name)
         else:
             tensors[name] = fields[name]
     return {name: documents.as_tensor(value) for name, value in tensors.items() if value is not None}
@@ -230,5 +230,5 @@ async def _read_json(exchange: Exchange, query: PoolRequest, names: Names) -> Po
         size //= SCAN_SPEEDUP
     for name, tensor in tensors.items():
         dtype = _layer_dtype(exchange, wanted)
-        wanted.tensors[name] = await offload_if_large(size, comparison.read_json_tensor, tensor, name, dtype)
+        wanted.tensors[name] = await offload_if_large(size, by_role.read_json_tensor, tensor, name, dtype)
     return wanted

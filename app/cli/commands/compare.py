@@ -127,7 +127,9 @@ def _report(comparison: "Comparison") -> None:
         say(f"{cause.message} [{', '.join(cause.kinds)}]", head=head, colour="yellow", indent=2)
         say(cause.fix, head="fix: ", indent=4)
         head = "or: "
-    if not comparison.match and not comparison.causes:
+    if comparison.timed_out:
+        say("The service's time limit ended the search. Without --url there is no limit.", indent=2)
+    elif not comparison.match and not comparison.causes:
         say("No convention, nor any two together, gives this output.", indent=2)
 
 

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 import poolserve
 from poolserve.core.tensors import documents
+from poolserve.porting.comparison import comparer
 from tests.support.messages import tensor
 
 OPERATOR = "torch.nn.AvgPool2d"
@@ -100,3 +102,15 @@ def test_a_number_that_the_layer_cannot_give_is_a_mismatch(run):
     np.save("x.npy", np.array([[[1, 2]]], np.int8))
     Path("y.json").write_text("[[[1.5]]]")
     assert "it takes the average" in run("compare torch.nn.MaxPool1d x.npy y.json kernel_size=2").out
+
+
+def test_a_search_that_ran_out_of_time_does_not_claim_to_have_tried_everything(run, monkeypatch):
+    monkeypatch.setattr(comparer, "_SLICE_SECONDS", -1)  # so that time is looked at after every step
+    monkeypatch.setattr(comparer, "Comparer", partial(comparer.Comparer, most_seconds=0))
+    x = tensor(1, 3, 16, 16)
+    np.save("x.npy", x)
+    np.save("y.npy", poolserve.pool("torch.nn.MaxPool2d(4, 3, 1)", x))
+    result = run("compare torch.nn.MaxPool2d x.npy y.npy kernel_size=3 stride=2 padding=1")
+    assert result.status == 1
+    assert "time limit ended the search" in result.out
+    assert "No convention" not in result.out

@@ -169,3 +169,10 @@ def test_each_other_framework_gets_its_most_natural_operator(server, operator, f
     assert set(found) == {model.framework.name for model in MENU.values()} - {MENU[operator].framework.name}
     assert found[framework]["verdict"] == "exact"
     assert code in found[framework]["code"]
+
+
+def test_commands_keep_a_relaxed_reading_of_ascends_limits(server):
+    fields = {"kernel_size": "300"}
+    review = ask(server, operator="ascend.Pooling", fields=fields, shape="1,1,300,300", dtype="float16", strict=False)
+    assert "strict=false" in review.json()["curl"]
+    assert "strict=False" in review.json()["python"]
