@@ -13,13 +13,21 @@ if TYPE_CHECKING:
     from poolserve.core.functions import backward, describe, operators, pool, validate
     from poolserve.porting.functions import compare, translate
     from poolserve.porting.models.checking import check
+    from poolserve.schemas.messages.comparison import Comparison
+    from poolserve.schemas.messages.findings import Report
+    from poolserve.schemas.messages.translation import Translation
+    from poolserve.schemas.messages.validation import Verdict
     from poolserve.schemas.names import UnknownOperator
     from poolserve.schemas.operator.rules import RuleError
 
 __all__ = [
+    "Comparison",
     "LayerWarning",
+    "Report",
     "RuleError",
+    "Translation",
     "UnknownOperator",
+    "Verdict",
     "backward",
     "check",
     "compare",
@@ -31,9 +39,13 @@ __all__ = [
 ]
 # Names are imported at their first use, so that the command line and the client load only what they need.
 _MODULE_OF = {
+    "Comparison": "schemas.messages.comparison",
     "LayerWarning": "core.call",
+    "Report": "schemas.messages.findings",
     "RuleError": "schemas.operator.rules",
+    "Translation": "schemas.messages.translation",
     "UnknownOperator": "schemas.names",
+    "Verdict": "schemas.messages.validation",
     "backward": "core.functions",
     "check": "porting.models.checking",
     "compare": "porting.functions",

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+from poolserve.schemas import MENU
 from tests.support.server import ROOT, running
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,3 +55,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_readme_counts_the_operators():
+    assert f"[{len(MENU)} operators]" in PAGES[0].read_text()

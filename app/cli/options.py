@@ -14,12 +14,13 @@ class NamesTargets(TyperCommand):
     """
 
     def format_help(self, *args: Any, **options: Any) -> None:
+        from poolserve.schemas.operator.rules import listed
         from poolserve.schemas.targets import FRAMEWORKS, TARGETS, ModelFormat
 
         onnx_targets = [target.name for target in TARGETS if target.reads is ModelFormat.ONNX]
         for param in self.params:
             if isinstance(param, TyperArgument | TyperOption) and param.help:
-                param.help = param.help.format(frameworks=", ".join(FRAMEWORKS), onnx_targets=" or ".join(onnx_targets))
+                param.help = param.help.format(frameworks=", ".join(FRAMEWORKS), onnx_targets=listed(onnx_targets))
         super().format_help(*args, **options)
 
 

@@ -27,6 +27,8 @@ from poolserve.schemas.operator.rules import Record, RuleError, Unusable
 _BARE_NAME = re.compile(r"[\w.\s]*")
 # The form's shape and dtype can stand in for these steps.
 _LAYOUT_STEPS = (steps.TransposeStep, steps.UnsqueezeStep, steps.SqueezeStep, steps.CastStep)
+# If these keep a layer from being one call of the new framework, its kernel and stride are carried over without them.
+_OFTEN_LACKING = ("return_indices", "dilation", "dilations")
 
 
 class Origin(StrEnum):
@@ -97,7 +99,7 @@ class _Change:
         review = review_of(operator, draft.params, self.input, strict=draft.strict)
         self.is_valid = not review.violations
         self.pooled = pooled_axes(review) or range(0)
-        self.shape = list(review.x.shape) if self.pooled else []
+        self.checked_shape = list(review.x.shape) if self.pooled else []  # with a number for each size that varies
         self.old = _Layer(operator, draft.params, list(range(len(self.input.shape))), Origin.UNCHANGED)
 
     def carry_over(self) -> _Layer:
@@ -108,19 +110,21 @@ class _Change:
         """
         if not self.is_valid:
             return self._keep_same_names(self.old, Origin.SAME_NAMES_OF_INVALID)
-        port = self._translate(self.new)
+        params = self.draft.params
+        port = self._translate(self.new, params)
         if port:
             return port
         sibling = self._sibling()
-        if sibling and sibling not in (self.new, self.old.operator):
-            port = self._translate(sibling)
+        if sibling and sibling is not self.old.operator:
+            plain_params = {name: value for name, value in params.items() if name not in _OFTEN_LACKING}
+            port = self._translate(sibling, params) or self._translate(sibling, plain_params)
         return self._keep_same_names(port or self.old, Origin.SAME_NAMES)
 
-    def _translate(self, operator: type[Operator]) -> _Layer | None:
+    def _translate(self, operator: type[Operator], params: Json) -> _Layer | None:
         """Return the port to `operator`, if it holds one call on a tensor that the form can show."""
         draft = self.draft
         request = TranslateRequest(
-            source=draft.operator, target=operator.name, params=draft.params, input=self.input, strict=draft.strict
+            source=draft.operator, target=operator.name, params=params, input=self.input, strict=draft.strict
         )
         try:
             port = translate(request)
@@ -173,8 +177,8 @@ class _Change:
         """Return the new operator's layer with `params`, on the tensor laid out as they call for."""
         layers = []
         if self.pooled:
-            for layout in layouts_for(self.new, self.shape, self.pooled, is_file=self.draft.file is not None):
-                shape = rearrange(self.shape, layout.axes).shape
+            for layout in layouts_for(self.new, self.checked_shape, self.pooled, is_file=self.draft.file is not None):
+                shape = rearrange(self.checked_shape, layout.axes).shape
                 review = Review(self.new, params, shape, self.dtype, strict=self.draft.strict)
                 if not layout.is_read_by(review):
                     continue
@@ -190,6 +194,8 @@ class _Change:
         if self.draft.sizes and self.has_shape and layer.axes != self.old.axes:
             rearranged = rearrange(self.draft.sizes, layer.axes)
             remarks.append(f"The {'file' if self.draft.file else 'shape'} is rearranged for it.")
+        elif self.draft.shape.strip() and layer.axes != self.old.axes:
+            remarks.append("But it needs other axes, and the shape as it is typed could not be rearranged.")
         if self.dtype != self.draft.dtype:
             remarks.append(f"The dtype is now {self.dtype}.")
         return NewForm(
@@ -223,7 +229,7 @@ def _axes_after(preparation: Sequence[steps.Step], axes: Axes) -> Axes | None:
                     axes.insert(place, None)
             case steps.SqueezeStep():
                 axes = [axis for place, axis in enumerate(axes) if place not in step.squeeze]
-            case steps.ReshapeStep():
+            case steps.ReshapeStep() | steps.TakeStep():
                 return None
     return axes
 

@@ -1,13 +1,12 @@
 """What an exact port still gets wrong."""
 
-from enum import StrEnum
-
 from pydantic import Field
 
+from poolserve.schemas.messages.words import Word
 from poolserve.schemas.operator.rules import Record
 
 
-class CaveatKind(StrEnum):
+class CaveatKind(Word):
     """What a caveat is about."""
 
     NAN = "nan"  # a window that holds NaN

@@ -1,14 +1,14 @@
 """The reply of `compare`."""
 
-from enum import StrEnum
 from typing import Any
 
 from pydantic import Field
 
+from poolserve.schemas.messages.words import Word
 from poolserve.schemas.operator.rules import Record
 
 
-class CauseKind(StrEnum):
+class CauseKind(Word):
     """A kind of mistake that explains a mismatch."""
 
     # Each has one `Cause` in porting/comparison/causes. Two mistakes are made, and named, in this order.

@@ -1,6 +1,5 @@
 """The reply of `check`."""
 
-from enum import StrEnum
 from typing import Any
 
 from pydantic import Field
@@ -8,10 +7,11 @@ from pydantic import Field
 from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import Step
 from poolserve.schemas.messages.tensors import TensorSpec
+from poolserve.schemas.messages.words import Word
 from poolserve.schemas.operator.rules import Note, Record, Violation
 
 
-class LayerVerdict(StrEnum):
+class LayerVerdict(Word):
     """What `check` says of one layer, from the best to the worst."""
 
     VALID = "valid"  # and no target was named
@@ -22,7 +22,7 @@ class LayerVerdict(StrEnum):
     INVALID = "invalid"
 
 
-class Unknown(StrEnum):
+class Unknown(Word):
     """Why a layer's verdict is `unknown`."""
 
     INPUT_TYPE = "input-type"  # its input's rank or dtype cannot be worked out

@@ -1,18 +1,17 @@
 """The request and the reply of `translate`."""
 
-from enum import StrEnum
-
 from pydantic import Field
 
 from poolserve.schemas.messages.caveats import Caveat
 from poolserve.schemas.messages.steps import Step
 from poolserve.schemas.messages.tensors import TensorSpec
 from poolserve.schemas.messages.validation import Params, Strict
+from poolserve.schemas.messages.words import Word
 from poolserve.schemas.operator.rules import Note, Record, listed
 from poolserve.schemas.targets import FRAMEWORKS
 
 
-class Fidelity(StrEnum):
+class Fidelity(Word):
     """How near a port comes to its source."""
 
     EXACT = "exact"  # only rounding, and the input that a caveat names, can differ
@@ -20,7 +19,7 @@ class Fidelity(StrEnum):
     IMPOSSIBLE = "impossible"  # there is no port
 
 
-class Obstacle(StrEnum):
+class Obstacle(Word):
     """Why a layer has no port."""
 
     NEEDS_FIXED_SIZE = "needs-fixed-size"  # there would be one if the input's sizes were given

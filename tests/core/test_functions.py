@@ -132,3 +132,9 @@ def test_the_fix_for_two_mistakes_has_the_parameters_of_both(face):
     observed = face.pool(MAX, x, kernel_size=4, stride=3, padding=1)
     cause = face.compare(MAX, x, observed, kernel_size=3, stride=2, padding=1).causes[0]
     assert cause.fix_params == {"kernel_size": 3, "stride": 2}
+
+
+def test_verdicts_and_kinds_print_as_their_words(face):
+    port = face.translate(MAX, "keras", [1, 1, 4, 4], kernel_size=2)
+    assert isinstance(port, poolserve.Translation)
+    assert str([port.verdict, port.caveats[0].id]) == "['exact', 'nan']"

@@ -150,3 +150,17 @@ def test_a_file_stays_as_it_lies_and_gains_only_axes_of_size_1():
 def test_the_shape_follows_a_pasted_call(call, shape):
     draft = draft_of(TORCH, "1,3,8,15", kernel_size="2")
     assert shape_of(change_operator(draft, call), draft) == shape
+
+
+@pytest.mark.parametrize("extra", [{"return_indices": "true"}, {"dilation": "2"}])
+@pytest.mark.parametrize("operator", ["tf.nn.max_pool", "tf.nn.avg_pool", "keras.layers.AveragePooling2D"])
+def test_the_stride_is_the_users_own_and_not_that_of_gathered_windows(extra, operator):
+    form = change_operator(draft_of(TORCH, "1,3,9,9", kernel_size="3", stride="2", **extra), operator)
+    assert form.fields["strides"] == "2"
+    assert form.origin not in (Origin.EXACT_PORT, Origin.APPROXIMATE_PORT)
+
+
+def test_a_shape_that_could_not_be_rearranged_gets_a_remark():
+    form = change_operator(draft_of(KERAS, "N,H,W,3", pool_size="2"), "onnx.MaxPool")
+    assert form.input is None
+    assert form.remark.endswith("could not be rearranged.")
