@@ -67,7 +67,7 @@ class MissingOperator:
 class OpsetAddition:
     """Parameters and dtypes that one of ONNX's operators gained in an opset."""
 
-    operator: type[Operator]
+    node: type[onnx.Node]  # the class from which each target's operator for this node is made
     opset: int
     params: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
@@ -75,9 +75,9 @@ class OpsetAddition:
 
 # Those after opset 10. A target whose newest opset is older gets ports that do without them.
 _OPSET_ADDITIONS = (
-    OpsetAddition(find_operator("onnx.MaxPool"), 12, dtypes=("int8", "uint8")),
-    OpsetAddition(find_operator("onnx.LpPool"), 18, params=("ceil_mode", "dilations")),
-    OpsetAddition(find_operator("onnx.AveragePool"), 19, params=("dilations",)),
+    OpsetAddition(onnx.MaxPool, 12, dtypes=("int8", "uint8")),
+    OpsetAddition(onnx.LpPool, 18, params=("ceil_mode", "dilations")),
+    OpsetAddition(onnx.AveragePool, 19, params=("dilations",)),
 )
 
 
@@ -124,7 +124,7 @@ class Target:
         if self.opsets is None:
             return False
         for addition in _OPSET_ADDITIONS:
-            is_lacking = addition.opset > self.opsets[-1] and issubclass(operator, addition.operator)
+            is_lacking = addition.opset > self.opsets[-1] and issubclass(operator, addition.node)
             if is_lacking and (dtype in addition.dtypes or any(name in params for name in addition.params)):
                 return True
         return False

@@ -15,10 +15,13 @@ from poolserve.schemas.operator.declaration import Framework
 from poolserve.schemas.operator.geometry import Sliding
 from poolserve.schemas.operator.rules import Fault, listed, rule
 from poolserve.schemas.targets import TARGETS, CodeWriter, ModelFormat, Quirk, Target, find_target, operators_of
-from tests.support.ports import check_port
+from tests.support.ports import check_port, translated
 from tests.support.translations import MAX, NCHW, NODE, STEM, outline
 
-ACME = Target("acme", operators_of(onnx_operators.ONNX), CodeWriter.ONNX, reads=ModelFormat.ONNX, opsets=range(11, 16))
+MADE_UP_FRAMEWORK = Framework("Made up", "made-up", source="", build="Made up 1")
+MADE_UP = Target(
+    "made-up", operators_of(onnx_operators.ONNX), CodeWriter.ONNX, reads=ModelFormat.ONNX, opsets=range(11, 16)
+)
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
@@ -68,8 +71,8 @@ def model_of(answer):
 
 
 def test_a_target_with_other_opsets_is_one_record(add_target):
-    add_target(ACME)
-    answer = poolserve.translate("torch.nn.AdaptiveAvgPool2d", "acme", NCHW, output_size=[None, 1])
+    add_target(MADE_UP)
+    answer = poolserve.translate("torch.nn.AdaptiveAvgPool2d", "made-up", NCHW, output_size=[None, 1])
     assert answer.verdict is Fidelity.EXACT
     assert model_of(answer).opset_import[0].version == 15
 
@@ -84,24 +87,50 @@ def test_a_target_with_other_opsets_is_one_record(add_target):
     ],
 )
 def test_a_port_uses_nothing_that_came_after_the_targets_newest_opset(add_target, source, params, dtype):
-    add_target(replace(ACME, opsets=range(7, 12)))
-    answer = poolserve.translate(source, "acme", NCHW, dtype, **NODE, **params)
+    add_target(replace(MADE_UP, opsets=range(7, 12)))
+    answer = poolserve.translate(source, "made-up", NCHW, dtype, **NODE, **params)
     assert answer.verdict is Fidelity.EXACT
     assert model_of(answer).opset_import[0].version == 11
 
 
+@pytest.mark.parametrize(
+    ("node", "params", "dtype", "first_opset"),
+    [
+        (onnx_operators.AveragePool, {"dilations": [2, 2]}, "float32", 19),
+        (onnx_operators.LpPool, {"dilations": [2, 2]}, "float32", 18),
+        (onnx_operators.LpPool, {"ceil_mode": 1}, "float32", 18),
+        (onnx_operators.MaxPool, {}, "int8", 12),
+    ],
+)
+def test_a_targets_own_operator_gains_each_addition_in_the_opset_that_brought_it(
+    add_target, node, params, dtype, first_opset
+):
+    nodes = (onnx_operators.MaxPool, onnx_operators.AveragePool, onnx_operators.LpPool)
+    operators = tuple(other.named(f"made-up.{other.__name__}", framework=MADE_UP_FRAMEWORK) for other in nodes)
+    layer = (f"onnx.{node.__name__}", "made-up", NODE | params, NCHW, dtype)
+    plain_call = [(node.__name__, NODE | params)]
+
+    add_target(replace(MADE_UP, operators=operators, opsets=range(11, first_opset + 1)))
+    assert outline(translated(*layer)) == plain_call
+
+    add_target(replace(MADE_UP, operators=operators, opsets=range(11, first_opset)))
+    answer = translated(*layer)
+    assert outline(answer) != plain_call
+    assert model_of(answer).opset_import[0].version == first_opset - 1
+
+
 def test_a_target_that_borrows_operators_changes_no_other_name(add_target):
-    add_target(ACME)
+    add_target(MADE_UP)
     assert find_operator("MaxUnpool").name == "onnx.MaxUnpool"
     assert find_target("onnx.MaxPool").opsets == find_target("onnx").opsets
 
 
 def test_a_quirk_is_all_that_a_target_needs_to_be_treated_otherwise(add_target):
-    layer = ("torch.nn.AdaptiveMaxPool2d", "acme", NCHW, np.float32)
-    add_target(replace(ACME, quirks=frozenset({Quirk.NO_GRADIENT, Quirk.REDUCE_DROPS_NAN})))
+    layer = ("torch.nn.AdaptiveMaxPool2d", "made-up", NCHW, np.float32)
+    add_target(replace(MADE_UP, quirks=frozenset({Quirk.NO_GRADIENT, Quirk.REDUCE_DROPS_NAN})))
     caveats = poolserve.translate(*layer, output_size=[None, 1]).caveats
     assert [caveat.id for caveat in caveats] == ["nan", "negative-infinity"]
-    add_target(ACME)
+    add_target(MADE_UP)
     caveats = poolserve.translate(*layer, output_size=[None, 1]).caveats
     assert [caveat.id for caveat in caveats] == ["ties"]
 
@@ -116,13 +145,13 @@ def small_kernel(op, x):
 def test_a_target_with_its_own_limits_is_one_record_and_its_operators(add_target):
     max_pool = OPERATORS["onnx.MaxPool"]
     limited = max_pool.named(
-        "acme.MaxPool",
-        framework=Framework("Acme", "acme", source="", build="Acme 1"),
+        "made-up.MaxPool",
+        framework=MADE_UP_FRAMEWORK,
         rules=(*max_pool.rules, small_kernel),
         largest_window=Sliding(kernel=2, stride=2),
     )
-    add_target(replace(ACME, operators=(limited,)))
-    answer = check_port(MAX, "acme", STEM | {"stride": 1}, NCHW)
+    add_target(replace(MADE_UP, operators=(limited,)))
+    answer = check_port(MAX, "made-up", STEM | {"stride": 1}, NCHW)
     assert answer.verdict is Fidelity.EXACT
     assert outline(answer) == [("MaxPool", {"kernel_shape": [2, 2], "strides": [1, 1]})] * 2
     assert [node.op_type for node in model_of(answer).graph.node].count("MaxPool") == 2
