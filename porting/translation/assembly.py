@@ -65,7 +65,7 @@ def assemble_port(layer: SourceLayer, target: Target, attempt: Attempt, dtype: s
         steps = _with_powers(lowering, spec, layer.plan.norm)
     else:
         steps = list(lowering.steps)
-    if dtype == "float16" and any(map(outgrows_float16, steps)) and target.takes_dtype("float32"):
+    if _is_too_narrow(dtype, steps) and target.takes_dtype("float32"):
         return None  # the same attempt in float32 is safer
 
     if not layer.review.operator.keeps_pooled_axes():
@@ -101,6 +101,18 @@ def _multiplies_gradient(lowering: Lowering) -> bool:
     if not any(map(repeats_cells, lowering.steps)):
         return False
     return any(call.operator.ties(call.x) is Ties.EACH for call in lowering.calls)
+
+
+def _is_too_narrow(dtype: str, steps: list[Step]) -> bool:
+    """Return whether the steps need more range than float16 has, or more digits than bfloat16 has.
+
+    In bfloat16, the exponent 1/3 becomes 0.334, so the cube root of 1e18 comes out 3% too large.
+    """
+    if dtype == "float16":
+        return any(map(outgrows_float16, steps))
+    if dtype == "bfloat16":
+        return any(isinstance(step, PowerStep) and step.power != (1, 1) for step in steps)
+    return False
 
 
 def _with_casts(steps: list[Step], layer: SourceLayer, dtype: str) -> list[Step]:

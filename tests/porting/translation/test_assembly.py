@@ -58,6 +58,26 @@ def test_powers_are_not_taken_in_float16_if_the_target_has_float32():
     assert answer.steps[0] == CastStep(cast="float32")
 
 
+@pytest.mark.parametrize("target", ["torch", "torch.nn.LPPool2d", "torch.nn.AvgPool2d"])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [1, 0, 0, 0]])
+def test_powers_are_not_taken_in_bfloat16(target, pads):
+    answer = translated("onnx.LpPool", target, {"kernel_shape": [2, 2], "p": 3, "pads": pads}, NCHW, "bfloat16")
+    assert answer.steps[0] == CastStep(cast="float32")
+
+    torch = pytest.importorskip("torch")
+    scope = {}
+    exec(answer.code, scope)
+    x = torch.linspace(1e5, 1e6, 384).reshape(NCHW).bfloat16()
+    padded = torch.nn.functional.pad(x.double(), (0, 0, pads[0], 0))
+    norms = torch.nn.functional.lp_pool2d(padded, 3, kernel_size=2, stride=1)
+    torch.testing.assert_close(scope["pool"](x).double(), norms, rtol=2**-8, atol=0)
+
+
+def test_a_norm_without_powers_stays_in_bfloat16():
+    answer = translated("onnx.LpPool", "torch", {"kernel_shape": [2, 2], "p": 1}, NCHW, "bfloat16")
+    assert "cast" not in outline(answer)
+
+
 def test_an_integer_pad_may_not_win_an_index():
     answer = check_port("onnx.MaxPool", "torch", NODE | {"pads": [3, 0, 0, 0]} | INDICES, NCHW, "int8")
     assert answer.steps[0] == CastStep(cast="float32")
