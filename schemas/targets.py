@@ -34,6 +34,20 @@ class CodeWriter(Enum):
     ONNX = auto()
     ASCEND_ONNX = auto()  # only the nodes and dtypes that Ascend's converter lists
 
+    @property
+    def writes_onnx(self) -> bool:
+        return self in (CodeWriter.ONNX, CodeWriter.ASCEND_ONNX)
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether its code may be trained."""
+        return not self.writes_onnx and self is not CodeWriter.NUMPY
+
+    @property
+    def reduce_drops_nan(self) -> bool:
+        """Whether its maximum over whole axes may ignore a NaN."""
+        return self.writes_onnx or self is CodeWriter.MINDSPORE
+
 
 class ModelFormat(Enum):
     """A form in which whole models come."""
@@ -43,10 +57,9 @@ class ModelFormat(Enum):
 
 
 class Quirk(Enum):
-    """What a target does otherwise than its operators' rules can say."""
+    """What a target does otherwise than its writer and its operators' rules can say."""
 
-    REDUCE_DROPS_NAN = auto()  # a maximum over whole axes may ignore a NaN
-    NO_GRADIENT = auto()  # it only runs models, and does not train them
+    NO_GRADIENT = auto()  # its ports promise no gradient, although other code of its writer may be trained
     IS_ONNX_RUNTIME = auto()  # so the installed runtime has the last word on which nodes and opsets it takes
     REFUSES_UNREAD_OUTPUT = auto()  # a node may not list a second output, even if nothing reads that
     EMPTY_WINDOW_UNDEFINED = auto()  # nobody knows what it gives for a window that holds no cell
@@ -115,6 +128,11 @@ class Target:
         of_each_operator = (operator.reductions for operator in self.operators)
         return tuple(dict.fromkeys(itertools.chain.from_iterable(of_each_operator)))
 
+    @property
+    def has_gradient(self) -> bool:
+        """Whether its ports may be trained."""
+        return self.writer.has_gradient and Quirk.NO_GRADIENT not in self.quirks
+
     def takes_dtype(self, dtype: str) -> bool:
         """Return whether any of its operators takes the dtype."""
         return any(dtype in operator.dtypes for operator in self.operators)
@@ -166,7 +184,7 @@ TARGETS = (
         "mindspore",
         operators_of(mindspore.MINDSPORE),
         CodeWriter.MINDSPORE,
-        quirks=frozenset({Quirk.REDUCE_DROPS_NAN, Quirk.EXPORTS_ONLY_ZERO_PADS, Quirk.EXPORTS_ONLY_CONSTANT_POSITIONS}),
+        quirks=frozenset({Quirk.EXPORTS_ONLY_ZERO_PADS, Quirk.EXPORTS_ONLY_CONSTANT_POSITIONS}),
         low_precision=LowPrecision(
             sum_in_float32=(*_in_each_rank("mindspore.nn.AvgPool{}d"), *_MINDSPORE_NORMS),
             round_each_step=_MINDSPORE_NORMS,
@@ -196,7 +214,7 @@ TARGETS = (
         CodeWriter.ONNX,
         reads=ModelFormat.ONNX,
         opsets=range(7, 23),
-        quirks=frozenset({Quirk.REDUCE_DROPS_NAN, Quirk.NO_GRADIENT, Quirk.IS_ONNX_RUNTIME}),
+        quirks=frozenset({Quirk.IS_ONNX_RUNTIME}),
         missing_operators=(MissingOperator("onnx.GlobalLpPool", range(22, sys.maxsize)),),
     ),
     Target(
@@ -207,8 +225,6 @@ TARGETS = (
         opsets=ascend_onnx.OPSETS,
         quirks=frozenset(
             {
-                Quirk.REDUCE_DROPS_NAN,
-                Quirk.NO_GRADIENT,
                 Quirk.REFUSES_UNREAD_OUTPUT,
                 Quirk.EMPTY_WINDOW_UNDEFINED,
                 Quirk.PREFERS_FIXED_SIZES,
@@ -227,7 +243,6 @@ TARGETS = (
         "ascend.Pooling",
         operators_of(ascend.ASCEND),
         CodeWriter.NUMPY,
-        quirks=frozenset({Quirk.NO_GRADIENT}),
         other_names=("ascend",),
         is_framework=False,
     ),

@@ -15,7 +15,6 @@ from poolserve.porting.translation.port import Port
 from poolserve.schemas.messages.caveats import Caveat, CaveatKind
 from poolserve.schemas.messages.steps import IndexStep, LocateStep, Number, ReduceStep
 from poolserve.schemas.operator.declaration import Ties
-from poolserve.schemas.targets import Quirk
 
 
 def caveats_of(port: Port) -> list[Caveat]:
@@ -30,7 +29,7 @@ def caveats_of(port: Port) -> list[Caveat]:
 def build_that_drops_nan(port: Port) -> str | None:
     """Return the name of the target's build if, in this port, it may not pass NaN and -inf on."""
     reduces_to_maximum = any(isinstance(step, ReduceStep) and step.reduce == "max" for step in port.steps)
-    if reduces_to_maximum and Quirk.REDUCE_DROPS_NAN in port.target.quirks:
+    if reduces_to_maximum and port.target.writer.reduce_drops_nan:
         return port.target.framework.build
     for call in port.calls:
         if not call.operator.keeps_non_finite(call.x):
@@ -75,7 +74,7 @@ def _negative_infinity(port: Port) -> str | None:
 
 
 def _ties(port: Port) -> str | None:
-    if not _is_maximum_of_floats(port) or Quirk.NO_GRADIENT in port.target.quirks:
+    if not _is_maximum_of_floats(port) or not port.target.has_gradient:
         return None
     source_ties = port.layer.review.operator.ties(port.layer.x)
     port_ties = _ties_of(port)

@@ -1,8 +1,8 @@
 """Targets are found by their names, and a new one is only a record."""
 
+from collections import Counter
 from dataclasses import replace
 
-import numpy as np
 import onnx
 import pytest
 
@@ -28,6 +28,13 @@ MADE_UP = Target(
 def test_each_name_finds_its_own_target_in_any_case(target):
     for name in (target.name, *target.other_names):
         assert find_target(name.upper()) is target
+
+
+def test_no_two_targets_share_a_name():
+    names = Counter()
+    for target in (*TARGETS, MADE_UP):
+        names.update([target.name.lower(), *target.other_names])
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_an_operator_is_a_target_with_its_frameworks_writer_and_quirks():
@@ -125,14 +132,15 @@ def test_a_target_that_borrows_operators_changes_no_other_name(add_target):
     assert find_target("onnx.MaxPool").opsets == find_target("onnx").opsets
 
 
-def test_a_quirk_is_all_that_a_target_needs_to_be_treated_otherwise(add_target):
-    layer = ("torch.nn.AdaptiveMaxPool2d", "made-up", NCHW, np.float32)
-    add_target(replace(MADE_UP, quirks=frozenset({Quirk.NO_GRADIENT, Quirk.REDUCE_DROPS_NAN})))
-    caveats = poolserve.translate(*layer, output_size=[None, 1]).caveats
-    assert [caveat.id for caveat in caveats] == ["nan", "negative-infinity"]
+def test_a_target_gets_the_caveats_of_its_writer_without_stating_them(add_target):
     add_target(MADE_UP)
-    caveats = poolserve.translate(*layer, output_size=[None, 1]).caveats
-    assert [caveat.id for caveat in caveats] == ["ties"]
+    answer = poolserve.translate("torch.nn.AdaptiveMaxPool2d", "made-up", NCHW, output_size=[None, 1])
+    assert [caveat.id for caveat in answer.caveats] == ["nan", "negative-infinity"]
+
+
+def test_a_quirk_takes_the_gradient_from_a_target_whose_writer_has_one():
+    assert find_target("mindspore").has_gradient
+    assert not find_target("mindspore.mint").has_gradient
 
 
 @rule("A side of the kernel is at most 2.", "kernel_shape")

@@ -154,3 +154,8 @@ def test_a_low_power_passes_no_gradient_at_zero(step, at_zero, slope_at_four):
 @pytest.mark.parametrize("name", ["H", 'a"b', "a\\", "größe\n"])
 def test_any_name_of_a_size_stays_within_its_quotes(name):
     assert ast.literal_eval(literal(name)) == name
+
+
+@pytest.mark.parametrize("kind", CodeWriter)
+def test_a_writer_guards_gradients_if_its_kind_has_them(kind):
+    assert new_writer([], ENDS, TARGET_OF_WRITER[kind]).has_gradient == kind.has_gradient
