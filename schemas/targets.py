@@ -4,8 +4,23 @@ To add a target, add its record to `TARGETS`. This one takes ONNX's own operator
 
     Target("acme", operators_of(onnx.ONNX), CodeWriter.ONNX, reads=ModelFormat.ONNX, opsets=range(11, 20))
 
-A target with limits of its own states them as the rules of its own operators, in a file such as
-`schemas/frameworks/ascend_onnx.py`, which the registry in `schemas/__init__.py` lists.
+A target with limits has operators of its own, whose rules state them. For kernels of at most 7 and no `ceil_mode`:
+
+1. Write `schemas/frameworks/acme.py` with the parts in `onnx_limits.py`. `ascend_onnx.py` is a longer example.
+
+       ACME = onnx_toolchain("Acme", "acme")
+       LIMITS = (kernel_at_most(7), left_out("ceil_mode", vendor="Acme"))
+       OPERATORS = [
+           limited(ACME, onnx.MaxPool, LIMITS, largest_window=WindowLimit(kernel=7)),
+           limited(ACME, onnx.GlobalAveragePool),
+       ]
+
+   The rules refuse a call. `largest_window` lets a port replace a larger window by a chain of small ones.
+2. Add the file's name to `_FILES` in `schemas/__init__.py`.
+3. Add the record here, with `operators_of(acme.ACME)`. Read through `Quirk` for any that apply.
+4. Give each new rule a row in `tests/schemas/boundaries.py`.
+5. Run `python -m tests.schemas.rule_table`, which writes `docs/reference.md`.
+6. Put the new number of operators in `README.md`, and describe the target in `docs/porting.md`.
 """
 
 import itertools

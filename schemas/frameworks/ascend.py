@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from poolserve.kernels.plan import MAX_PARAMETER, Reduction
 from poolserve.schemas.operator.common_rules import empty_window_value, output_not_empty
 from poolserve.schemas.operator.declaration import Example, Framework, PlanOptions, WindowSpec
-from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows, empty_window
+from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, WindowLimit, Windows, empty_window
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.model import Operator
 from poolserve.schemas.operator.parameters import Integers, Json, Switch
@@ -208,7 +208,7 @@ class Pooling(Operator):
     ranks = (4,)
     dtypes = ("float16",)
     roundings = (None, Rounding.FLOOR, Rounding.CEIL, Rounding.CEIL_KEEP)
-    largest_window = Sliding(MAX_KERNEL, MAX_STRIDE)
+    largest_window = WindowLimit(MAX_KERNEL, MAX_STRIDE)
     rules = (
         one_kernel_spelling,
         global_takes_no_window,

@@ -8,21 +8,14 @@ import math
 from poolserve.kernels.plan import Reduction
 from poolserve.schemas.frameworks import onnx
 from poolserve.schemas.frameworks.ascend import MAX_KERNEL, MAX_STRIDE
-from poolserve.schemas.operator.declaration import Framework, Rules
-from poolserve.schemas.operator.geometry import Sliding
+from poolserve.schemas.frameworks.onnx_limits import kernel_at_most, left_out, limited, onnx_toolchain
+from poolserve.schemas.operator.declaration import Rules
+from poolserve.schemas.operator.geometry import Sliding, WindowLimit
 from poolserve.schemas.operator.inputs import Input
-from poolserve.schemas.operator.model import Operator
-from poolserve.schemas.operator.rules import Fault, Rule, gap, listed, rule, show
+from poolserve.schemas.operator.rules import Fault, gap, listed, rule
 
 PAGES = "https://www.hiascend.com/document/detail/zh/canncommercial/850/API/aolapi/atlasoxol_09_{:04}.html"
-ASCEND_ONNX = Framework(
-    name="Ascend ONNX",
-    prefix="ascend.onnx",
-    source="",  # each operator has one of the `PAGES`
-    build=onnx.ONNX.build,  # the one in which its ports can be run
-    keywords_only=True,
-    needs_full_name=True,
-)
+ASCEND_ONNX = onnx_toolchain("Ascend ONNX", "ascend.onnx")
 OPSETS = range(8, 19)
 LONGEST_SIDE = 32768
 WIDEST = 4096
@@ -30,32 +23,6 @@ LARGEST_PRIME_BATCH = 65534
 LARGEST_AREA = 255  # one page says 256
 HALF = ("float16",)
 HALF_OR_SINGLE = ("float16", "float32")
-
-
-def _left_out(*names: str) -> Rule:
-    """Return the rule that these attributes keep their defaults."""
-
-    @rule(f"These are not supported, so they keep their defaults: {', '.join(names)}.", *names, per_param=True)
-    def not_supported(op: Operator, x: Input, name: str) -> Fault | None:
-        value = getattr(op, name)
-        default = op.defaults()[name]
-        if value == default:
-            return None
-        # Dilations of 1 do no harm, except that up to opset 18 an average does not even have the attribute.
-        if name == "dilations" and max(value) == 1 and op.reduction is not Reduction.AVG:
-            return None
-        return Fault(name, f"{name} is {show(value)}, which Ascend's {op.short_name} does not support", default)
-
-    return not_supported
-
-
-@rule(f"A side of the kernel is at most {LONGEST_SIDE}.", "kernel_shape")
-def kernel_side(op: onnx.Pool, x: Input) -> Fault | None:
-    if max(op.kernel_shape) <= LONGEST_SIDE:
-        return None
-    legal = [min(side, LONGEST_SIDE) for side in op.kernel_shape]
-    message = f"kernel_shape is {list(op.kernel_shape)}, but a side is at most {LONGEST_SIDE}"
-    return Fault("kernel_shape", message, legal)
 
 
 def _is_probably_prime(number: int) -> bool:
@@ -123,67 +90,53 @@ def last_window_in_doubt(op: onnx.Pool, x: Input) -> Fault | None:
     return Fault("ceil_mode", f"the last window is dropped here, but ONNX's formula up to opset {OPSETS[-1]} keeps it")
 
 
-def _limited(
-    model: type[Operator], node: str, page: int, dtypes: tuple[str, ...], limits: Rules = (), **settings: object
-) -> type[Operator]:
-    """Return an ONNX node as Ascend takes it: with ONNX's own rules, and with the `limits` of its page."""
-    not_for_ascend = (onnx.axes_not_computed, onnx.runtime_needs_older_opset)
-    onnx_rules = [rule for rule in model.rules if rule not in not_for_ascend]
-    return model.named(
-        f"ascend.onnx.{node}",
-        framework=ASCEND_ONNX,
-        source=PAGES.format(page),
-        example=model.example._replace(dtype=dtypes[-1]),
-        dtypes=dtypes,
-        rules=(*onnx_rules, *limits),
-        **settings,
-    )
-
-
 _SLIDING_LIMITS: Rules = (
-    kernel_side,
+    kernel_at_most(LONGEST_SIDE),
     input_within_limits,
     auto_pad_alone,
     auto_pad_in_doubt,
     falls_back_to_ai_cpu,
     last_window_in_doubt,
 )
-_LARGEST_WINDOW = Sliding(MAX_KERNEL, MAX_STRIDE)
+_LARGEST_WINDOW = WindowLimit(MAX_KERNEL, MAX_STRIDE)
 
 OPERATORS = [
-    _limited(
+    limited(
+        ASCEND_ONNX,
         onnx.MaxPool,
-        "MaxPool",
-        page=94,
+        source=PAGES.format(94),
         dtypes=HALF_OR_SINGLE,
-        limits=(_left_out("dilations", "storage_order", "return_indices"), *_SLIDING_LIMITS),
+        limits=(left_out("dilations", "storage_order", "return_indices", vendor="Ascend"), *_SLIDING_LIMITS),
         summary="The maximum of each window.",
         rank=2,
-        ranks=(4,),
         largest_window=_LARGEST_WINDOW,
         widest=WIDEST,
     ),
-    _limited(
+    limited(
+        ASCEND_ONNX,
         onnx.AveragePool,
-        "AveragePool",
-        page=22,
+        source=PAGES.format(22),
         dtypes=HALF_OR_SINGLE,
-        limits=(_left_out("dilations", "count_include_pad"), no_same_lower, *_SLIDING_LIMITS),
+        limits=(left_out("dilations", "count_include_pad", vendor="Ascend"), no_same_lower, *_SLIDING_LIMITS),
         rank=2,
-        ranks=(4,),
         largest_window=_LARGEST_WINDOW,
         widest=WIDEST,
     ),
-    _limited(
+    limited(
+        ASCEND_ONNX,
         onnx.LpPool,
-        "LpPool",
-        page=88,
+        source=PAGES.format(88),
         dtypes=HALF,
-        limits=(_left_out("dilations", "ceil_mode"), no_same_lower),
+        limits=(left_out("dilations", "ceil_mode", vendor="Ascend"), no_same_lower),
         rank=2,
-        ranks=(4,),
     ),
-    _limited(onnx.GlobalMaxPool, "GlobalMaxPool", page=68, dtypes=HALF, summary="The maximum of each whole plane."),
-    _limited(onnx.GlobalAveragePool, "GlobalAveragePool", page=66, dtypes=HALF_OR_SINGLE, ranks=range(4, 9)),
-    _limited(onnx.MaxUnpool, "MaxUnpool", page=96, dtypes=HALF_OR_SINGLE),
+    limited(
+        ASCEND_ONNX,
+        onnx.GlobalMaxPool,
+        source=PAGES.format(68),
+        dtypes=HALF,
+        summary="The maximum of each whole plane.",
+    ),
+    limited(ASCEND_ONNX, onnx.GlobalAveragePool, source=PAGES.format(66), dtypes=HALF_OR_SINGLE, ranks=range(4, 9)),
+    limited(ASCEND_ONNX, onnx.MaxUnpool, source=PAGES.format(96), dtypes=HALF_OR_SINGLE),
 ]

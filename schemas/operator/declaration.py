@@ -15,7 +15,7 @@ from pydantic import ConfigDict
 
 from poolserve.kernels.dtypes import NUMPY_FLOATS
 from poolserve.kernels.plan import Axis, Divisor, Indexing, Norm, Plan, Reduction, Shape
-from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, Windows
+from poolserve.schemas.operator.geometry import Adaptive, Rounding, Sliding, WindowLimit, Windows
 from poolserve.schemas.operator.inputs import Input
 from poolserve.schemas.operator.parameters import Json, Kind, like, span
 from poolserve.schemas.operator.rules import Cause, DeferredModel, Level, Rule, Unusable, listed
@@ -148,7 +148,7 @@ class Declaration(DeferredModel):
     always_spelled: ClassVar[tuple[str, ...]] = ()  # parameters that are written even if they have their default
     roundings: ClassVar[Roundings] = (None,)  # those that it can spell, the most natural first
     has_channels_last: ClassVar[bool] = False
-    largest_window: ClassVar[Sliding | None] = None  # a larger kernel or stride is split into steps
+    largest_window: ClassVar[WindowLimit | None] = None  # a larger kernel or stride is split into steps
     widest: ClassVar[int | None] = None  # a port that holds at any size does so only up to this width
 
     @classmethod

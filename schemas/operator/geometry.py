@@ -136,6 +136,23 @@ class Unpooling(NamedTuple):
 Windows = Sliding | Adaptive | Unpooling
 
 
+class WindowLimit(NamedTuple):
+    """The largest kernel and stride that one call should have along an axis."""
+
+    kernel: int
+    stride: int | None = None  # None allows any
+
+    def allows(self, kernel: int, stride: int) -> bool:
+        return kernel <= self.kernel and (self.stride is None or stride <= self.stride)
+
+    @property
+    def largest_tile(self) -> int:
+        """The largest kernel that may also be the stride."""
+        if self.stride is None:
+            return self.kernel
+        return min(self.kernel, self.stride)
+
+
 def taps(axis: Axis, window: int) -> range:
     """Return the positions of one window's taps, padding included, in integers that cannot overflow."""
     if axis.adaptive:

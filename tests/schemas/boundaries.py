@@ -99,6 +99,7 @@ _ROWS = [
     ("not-supported", ATC + "MaxPool", ONNX, "dilations", [1, 1], [1, 2]),
     ("not-supported", ATC + "MaxPool", ONNX, "return_indices", False, True),
     ("not-supported", ATC + "AveragePool", ONNX, "count_include_pad", 0, 1),
+    ("not-supported", ATC + "LpPool", ONNX, "ceil_mode", 0, 1),
     ("kernel-side", ATC + "MaxPool", {}, "kernel_shape", [32768, 1], [32769, 1], [1, 1, 40000, 1]),
     ("input-within-limits", ATC + "MaxPool", ONNX, "shape", [1, 1, 2, 4096], [1, 1, 2, 4097]),
     ("input-within-limits", ATC + "MaxPool", ONNX, "shape", [65521, 1, 2, 2], [65537, 1, 2, 2]),

@@ -9,16 +9,16 @@ import pytest
 import poolserve
 from poolserve.schemas import OPERATORS, targets
 from poolserve.schemas.frameworks import onnx as onnx_operators
+from poolserve.schemas.frameworks.onnx_limits import kernel_at_most, limited, onnx_toolchain
 from poolserve.schemas.messages.translation import Fidelity, TranslateRequest
 from poolserve.schemas.names import UnknownOperator, find_operator, spellings
-from poolserve.schemas.operator.declaration import Framework
-from poolserve.schemas.operator.geometry import Sliding
-from poolserve.schemas.operator.rules import Fault, listed, rule
+from poolserve.schemas.operator.geometry import WindowLimit
+from poolserve.schemas.operator.rules import listed
 from poolserve.schemas.targets import TARGETS, CodeWriter, ModelFormat, Quirk, Target, find_target, operators_of
 from tests.support.ports import check_port, translated
 from tests.support.translations import MAX, NCHW, NODE, STEM, outline
 
-MADE_UP_FRAMEWORK = Framework("Made up", "made-up", source="", build="Made up 1")
+MADE_UP_FRAMEWORK = onnx_toolchain("Made up", "made-up")
 MADE_UP = Target(
     "made-up", operators_of(onnx_operators.ONNX), CodeWriter.ONNX, reads=ModelFormat.ONNX, opsets=range(11, 16)
 )
@@ -143,23 +143,33 @@ def test_a_quirk_takes_the_gradient_from_a_target_whose_writer_has_one():
     assert not find_target("mindspore.mint").has_gradient
 
 
-@rule("A side of the kernel is at most 2.", "kernel_shape")
-def small_kernel(op, x):
-    if max(op.kernel_shape) <= 2:
-        return None
-    return Fault("kernel_shape", "a side is at most 2")
+def limited_target(node, limit):
+    operator = limited(MADE_UP_FRAMEWORK, node, (kernel_at_most(limit.kernel),), largest_window=limit)
+    return replace(MADE_UP, operators=(operator,))
 
 
 def test_a_target_with_its_own_limits_is_one_record_and_its_operators(add_target):
-    max_pool = OPERATORS["onnx.MaxPool"]
-    limited = max_pool.named(
-        "made-up.MaxPool",
-        framework=MADE_UP_FRAMEWORK,
-        rules=(*max_pool.rules, small_kernel),
-        largest_window=Sliding(kernel=2, stride=2),
-    )
-    add_target(replace(MADE_UP, operators=(limited,)))
+    add_target(limited_target(onnx_operators.MaxPool, WindowLimit(kernel=2, stride=2)))
     answer = check_port(MAX, "made-up", STEM | {"stride": 1}, NCHW)
     assert answer.verdict is Fidelity.EXACT
     assert outline(answer) == [("MaxPool", {"kernel_shape": [2, 2], "strides": [1, 1]})] * 2
     assert [node.op_type for node in model_of(answer).graph.node].count("MaxPool") == 2
+
+
+@pytest.mark.parametrize("limit", [WindowLimit(kernel=7), WindowLimit(kernel=7, stride=63)])
+def test_a_long_average_is_split_into_tiles_that_fit_the_kernels_limit(add_target, limit):
+    add_target(limited_target(onnx_operators.AveragePool, limit))
+    answer = check_port("torch.nn.AvgPool1d", "made-up", {"kernel_size": 12}, [1, 1, 24])
+    assert outline(answer) == [
+        ("AveragePool", {"kernel_shape": [6], "strides": [6]}),
+        ("AveragePool", {"kernel_shape": [2], "strides": [2]}),
+    ]
+
+
+def test_a_limit_on_the_kernel_alone_allows_any_stride(add_target):
+    add_target(limited_target(onnx_operators.MaxPool, WindowLimit(kernel=7)))
+    answer = check_port("torch.nn.MaxPool1d", "made-up", {"kernel_size": 13, "stride": 17}, [1, 1, 50])
+    assert outline(answer) == [
+        ("MaxPool", {"kernel_shape": [7], "strides": [1]}),
+        ("MaxPool", {"kernel_shape": [7], "strides": [17]}),
+    ]

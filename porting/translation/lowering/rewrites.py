@@ -11,7 +11,7 @@ from poolserve.core.layers.canonical import IDENTITY, declared_after
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.porting.translation.spec import WHOLE, PooledAxis, PoolingSpec, constant_weight
 from poolserve.schemas.messages.steps import EDGE, AdaptiveWindows, PadStep, SamePadding, SlidingWindows, TakeStep
-from poolserve.schemas.operator.geometry import SAME, Rounding, Sliding
+from poolserve.schemas.operator.geometry import SAME, Rounding, Sliding, WindowLimit
 from poolserve.schemas.operator.parameters import json_number
 
 Pad = tuple[int, int] | SamePadding
@@ -171,15 +171,15 @@ class Stages(NamedTuple):
     skips: list[int]  # at the end, every n-th output is kept along each axis
 
 
-def split_into_stages(spec: PoolingSpec, largest: Sliding) -> Stages | None:
-    """Split a plain maximum or sum with no padding into several, whose kernels and strides are within `largest`'s."""
+def split_into_stages(spec: PoolingSpec, limit: WindowLimit) -> Stages | None:
+    """Split a plain maximum or sum with no padding into several, whose kernels and strides are within the limit."""
     chains = {}
     skips = [1] * len(spec.axes)
     for dim, axis in spec.pooled.items():
         window = Sliding(axis.size, stride=axis.size) if axis.is_whole else axis.canonical
         if not isinstance(window, Sliding) or window.dilation > 1:
             return None
-        chains[dim], skips[dim] = _split_window(window, largest, may_overlap=spec.reduction is Reduction.MAX)
+        chains[dim], skips[dim] = _split_window(window, limit, may_overlap=spec.reduction is Reduction.MAX)
 
     specs = []
     sizes = {dim: axis.sizes for dim, axis in spec.pooled.items()}
@@ -192,7 +192,7 @@ def split_into_stages(spec: PoolingSpec, largest: Sliding) -> Stages | None:
     return Stages(specs, skips)
 
 
-def _split_window(window: Sliding, largest: Sliding, may_overlap: bool) -> tuple[list[Sliding], int]:
+def _split_window(window: Sliding, limit: WindowLimit, may_overlap: bool) -> tuple[list[Sliding], int]:
     """Return a chain of small windows, and n such that every n-th of its outputs is that of the large window.
 
     Kernel `a` with stride `s`, and then kernel `b` with stride `t`, is kernel `a + (b - 1) * s` with stride `s * t`.
@@ -202,18 +202,20 @@ def _split_window(window: Sliding, largest: Sliding, may_overlap: bool) -> tuple
     kernel = window.kernel
     stride = window.stride
     chain: list[Sliding] = []
-    while (kernel > largest.kernel or stride > largest.stride) and len(chain) < _MOST_STAGES:
-        tile = _largest_divisor(math.gcd(kernel, stride), largest.stride)
+    while not limit.allows(kernel, stride) and len(chain) < _MOST_STAGES:
+        tile = _largest_divisor(math.gcd(kernel, stride), limit.largest_tile)
         if tile > 1:
             chain.append(Sliding(tile, stride=tile))
             kernel //= tile
             stride //= tile
-        elif may_overlap and kernel > largest.kernel:
-            chain.append(Sliding(largest.kernel))
-            kernel -= largest.kernel - 1
+        elif may_overlap and kernel > limit.kernel:
+            chain.append(Sliding(limit.kernel))
+            kernel -= limit.kernel - 1
         else:
             break
-    last_stride = _largest_divisor(stride, min(largest.stride, kernel))
+    last_stride = stride
+    if limit.stride is not None:
+        last_stride = _largest_divisor(stride, min(limit.stride, kernel))
     chain.append(Sliding(kernel, last_stride))
     return chain, stride // last_stride
 

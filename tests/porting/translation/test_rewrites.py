@@ -7,7 +7,7 @@ import pytest
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.porting.translation.lowering import rewrites
 from poolserve.porting.translation.spec import PooledAxis, PoolingSpec
-from poolserve.schemas.operator.geometry import Rounding, Sliding
+from poolserve.schemas.operator.geometry import Rounding, Sliding, WindowLimit
 
 
 def spec_of(window, size, divisor=None):
@@ -50,6 +50,6 @@ def test_gathered_windows_tile():
 )
 def test_a_large_window_becomes_a_chain(reduction, window, chain, skip):
     spec = PoolingSpec((PooledAxis(window, (100,)),), reduction)
-    stages = rewrites.split_into_stages(spec, largest=Sliding(7, 7))
+    stages = rewrites.split_into_stages(spec, WindowLimit(kernel=7, stride=7))
     assert [stage.axes[0].window for stage in stages.specs] == chain
     assert stages.skips == [skip]

@@ -3,6 +3,8 @@
 import pytest
 
 from poolserve.schemas import OPERATORS
+from poolserve.schemas.frameworks import onnx
+from poolserve.schemas.frameworks.onnx_limits import kernel_at_most, limited, onnx_toolchain
 from poolserve.schemas.operator.review import joint_rules
 from poolserve.schemas.operator.rules import Level
 from tests.schemas.boundaries import BOUNDARIES, ONE_SIDED, reported
@@ -44,11 +46,31 @@ def test_a_note_that_always_holds(rule, operator, params, shape):
     assert rule in {note.rule.rpartition(".")[2] for note in verdict(operator, params, shape).notes}
 
 
+def identity(rule):
+    """Return what tells rules apart. Two targets' limits can share a name, and even a check with other numbers."""
+    return rule.text, rule.check.__code__
+
+
+def rules_without_a_boundary(models):
+    tested = set()
+    for name, operator, *_ in BOUNDARIES + ONE_SIDED:
+        tested.update(identity(rule) for rule in OPERATORS[operator].all_rules() if rule.name == name)
+    tested_elsewhere = ("input-dtype", "input-rank")  # in operator/test_parameters.py, for every operator
+    ids = set()
+    for model in models:
+        for rule in joint_rules(model, advice=True):
+            if identity(rule) not in tested and rule.name not in tested_elsewhere:
+                ids.add(model.id_of(rule))
+    return ids
+
+
 def test_no_rule_lacks_a_boundary():
-    tested = {row[0] for row in BOUNDARIES + ONE_SIDED}
-    tested |= {"input-dtype", "input-rank"}  # in operator/test_parameters.py, for every operator
-    for model in OPERATORS.values():
-        assert {rule.name for rule in joint_rules(model, advice=True)} <= tested, model.name
+    assert rules_without_a_boundary(OPERATORS.values()) == set()
+
+
+def test_a_row_does_not_stand_for_another_targets_rule_of_the_same_name():
+    model = limited(onnx_toolchain("Made up", "made-up"), onnx.MaxPool, (kernel_at_most(1234),))
+    assert rules_without_a_boundary([model]) == {"made-up.kernel-side"}
 
 
 def test_torch_sums_a_whole_volume_widely():
