@@ -2,7 +2,7 @@
 
 from poolserve.schemas.messages.steps import ClippedWindows, ScaleStep
 from poolserve.schemas.messages.translation import Fidelity
-from tests.support.ports import check_port
+from tests.support.ports import check_port, translated
 from tests.support.translations import outline
 
 OVERHANGING = {"ceil_mode": 1, "count_include_pad": 1}  # so that all padding counts, but not what ceil adds
@@ -21,3 +21,8 @@ def test_at_any_size_they_are_divided_by_the_average_of_ones():
     assert answer.verdict is Fidelity.EXACT
     assert outline(answer)[-2:] == ["divide_by_ones", "scale"]
     assert answer.steps[-1].scale == (1, 3)  # the first axis has one window, of one cell and two of padding
+
+
+def test_ones_are_not_divided_by_if_a_window_may_hold_no_cell():
+    answer = translated("onnx.AveragePool", "torch", {"kernel_shape": [2], "pads": [2, 0]}, [1, 1, "W"])
+    assert answer.verdict is Fidelity.IMPOSSIBLE

@@ -145,3 +145,17 @@ def test_a_window_with_no_cell_is_left_only_to_a_build_that_is_known_to_agree():
     params = {"kernel_size": 2, "dilation": 3, "padding": 1}
     assert len(translated(MAX, "torch", params, [1, 1, 2, 2]).steps) == 1
     assert outline(translated(MAX, "onnx", params, [1, 1, 2, 2]))[0] == "pad"
+
+
+def test_indices_count_within_the_sources_plane_although_an_idle_axis_could_be_the_channels():
+    params = {"kernel_size": [1, 2, 2]} | INDICES
+    answer = check_port("torch.nn.MaxPool3d", MAX, params, [2, 3, 4, 4])
+    assert answer.verdict is Fidelity.EXACT
+
+
+def test_a_call_must_hold_at_the_size_where_the_last_window_hangs_over_most():
+    params = {"kernel_size": 3, "stride": 3, "padding": 1, "ceil_mode": True}
+    answer = check_port("torch.nn.MaxPool1d", "ascend.onnx", params, [1, 1, 12])
+    # On 14 cells, ceil_mode would drop a last window that Ascend may keep. On 12 and 13 it drops none.
+    call = ("MaxPool", {"kernel_shape": [1, 3], "strides": [1, 3], "pads": [0, 1, 0, 2]})
+    assert outline(answer) == ["unsqueeze", call, "squeeze"]
