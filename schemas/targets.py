@@ -131,7 +131,9 @@ class Target:
     low_precision: LowPrecision = LowPrecision()
     missing_operators: tuple[MissingOperator, ...] = ()
     other_names: tuple[str, ...] = ()  # in lower case, as `find_target` ignores case
-    is_framework: bool = True  # false if the user asked for only some of a framework's operators
+    # Whether a port may use whatever suits it best: a reduction with no pooling call, or sums in place of a norm's
+    # operator. If not, the point is to call these very operators, and the lists of frameworks leave the target out.
+    is_framework: bool = True
 
     @property
     def framework(self) -> Framework:

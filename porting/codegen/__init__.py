@@ -4,7 +4,7 @@ There are two halves, so that a new step needs no code for each target, and a ne
 
     steps/          breaks each step into operations, such as PAD and TAKE, in the same way for every target
     operations.py   lists those operations
-    writer.py       declares a writer, which spells the operations and collects the code
+    writer.py       declares a writer, which turns the operations into code and collects it
     python.py       is the writer for Python frameworks; dialects.py has each framework's templates
     graph.py        is the writer for ONNX; nodes.py holds its nodes, and ascend.py narrows it to Ascend's nodes
 

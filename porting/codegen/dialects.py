@@ -1,4 +1,4 @@
-"""How each Python framework spells the operations around a pooling call.
+"""How each Python framework writes the operations around a pooling call.
 
 A template's fields are `{x}` and the arguments that `Operation` lists, as Python literals. Some have one more:
 
@@ -10,7 +10,7 @@ A template's fields are `{x}` and the arguments that `Operation` lists, as Pytho
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from poolserve.porting.codegen.operations import Operation, check_spellings
+from poolserve.porting.codegen.operations import Operation, check_operations
 from poolserve.schemas.targets import CodeWriter
 
 
@@ -30,7 +30,7 @@ class Dialect:
     layer_wrapper: str | None = None
 
     def __post_init__(self) -> None:
-        check_spellings(self.templates, self.has_gradient)
+        check_operations(self.templates, self.has_gradient)
 
 
 _USUAL_TEMPLATES = {

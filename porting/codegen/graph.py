@@ -7,7 +7,7 @@ from functools import partial
 
 from poolserve.porting.codegen.expressions import Expression, Operand, is_constant
 from poolserve.porting.codegen.nodes import Graph, Node, element_type
-from poolserve.porting.codegen.operations import Operation, Sign, check_spellings
+from poolserve.porting.codegen.operations import Operation, Sign, check_operations
 from poolserve.porting.codegen.text import literal
 from poolserve.porting.codegen.writer import INDICES, INPUT, OUTPUT, CallResult, Ends, Function, Pads, Writer
 from poolserve.schemas import OPERATORS
@@ -63,7 +63,7 @@ class GraphWriter(Writer):
         self.pads_by_size = opset >= _PAD_INPUTS
         self._opset = opset
         self._graph = Graph()
-        self._spellings: dict[Operation, Callable[..., Expression]] = {
+        self._emitters: dict[Operation, Callable[..., Expression]] = {
             Operation.CAST: self._cast,
             Operation.TRANSPOSE: self._transpose,
             Operation.RESHAPE: self._reshape,
@@ -84,13 +84,13 @@ class GraphWriter(Writer):
             Operation.NOT_NEGATIVE: self._not_negative,
             Operation.CLIP: self._clip,
         }
-        check_spellings(self._spellings, self.has_gradient)
+        check_operations(self._emitters, self.has_gradient)
 
-    def spells(self, operation: Operation) -> bool:
-        return operation in self._spellings
+    def supports(self, operation: Operation) -> bool:
+        return operation in self._emitters
 
     def apply(self, operation: Operation, x: Expression, **arguments: object) -> Expression:
-        return self._spellings[operation](x, **arguments)
+        return self._emitters[operation](x, **arguments)
 
     def arithmetic(self, left: Operand, sign: Sign, right: Operand) -> Expression:
         first, second = self._in_one_dtype(left, right)

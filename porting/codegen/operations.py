@@ -40,19 +40,19 @@ _GRADIENT_OPERATIONS = frozenset({Operation.NONZERO, Operation.WHERE})  # only f
 _REQUIRED_OPERATIONS = frozenset(Operation) - _EDGE_OPERATIONS - _GRADIENT_OPERATIONS
 
 
-def check_spellings(spelled: Collection[Operation], has_gradient: bool) -> None:
-    """Raise `NotImplementedError` unless a writer spells every operation that a step may ask of it."""
+def check_operations(supported: Collection[Operation], has_gradient: bool) -> None:
+    """Raise `NotImplementedError` unless a writer supports every operation that a step may ask of it."""
     required = _REQUIRED_OPERATIONS
     if has_gradient:
         required |= _GRADIENT_OPERATIONS
-    missing = required.difference(spelled)
+    missing = required.difference(supported)
     if missing:
         names = sorted(operation.name for operation in missing)
-        raise NotImplementedError(f"the writer has no spelling for {', '.join(names)}")
+        raise NotImplementedError(f"the writer does not support {', '.join(names)}")
 
 
 class Sign(Enum):
-    """An operation on two values. Its value is Python's spelling."""
+    """An operation on two values. Its value is Python's symbol."""
 
     PLUS = "+"
     MINUS = "-"

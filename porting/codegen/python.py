@@ -37,7 +37,7 @@ class PythonWriter(Writer):
         self._statements: list[Assignment] = []  # of the function that is being written
         self._counts_at_run_time = False  # whether the code works out any size or index
 
-    def spells(self, operation: Operation) -> bool:
+    def supports(self, operation: Operation) -> bool:
         return operation in self._dialect.templates
 
     def apply(self, operation: Operation, x: Expression, **arguments: object) -> Expression:
@@ -128,7 +128,7 @@ class PythonWriter(Writer):
 
     def can_pad_edges(self, pads: Pads) -> bool:
         """Only torch has such a pad. It needs a batch and channels, which it leaves alone, and one to three axes."""
-        if not self.spells(Operation.PAD_EDGES):
+        if not self.supports(Operation.PAD_EDGES):
             return False
         return 3 <= len(pads) <= 5 and pads[0] == pads[1] == NO_PAD
 

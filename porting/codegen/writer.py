@@ -55,7 +55,7 @@ class Writer(ABC):
     # What each writer provides.
 
     @abstractmethod
-    def spells(self, operation: Operation) -> bool:
+    def supports(self, operation: Operation) -> bool:
         """Return whether `apply` takes this operation."""
 
     @abstractmethod

@@ -89,12 +89,11 @@ class SourceLayer:
             size_varies = varies(self.input.shape[dim])
             if dim not in windows:
                 axes.append(UnpooledAxis(size, size_varies))
-                continue
-            sizes = [size]
-            if size_varies or frees_sizes:
-                # The given size comes again, so that the axis counts as varying even if no other size is valid.
-                sizes = [review.x.shape[dim] for review in (*self._probes, self.review)]
-            axes.append(PooledAxis(windows[dim], tuple(sizes), self.division.divisor))
+            elif size_varies or frees_sizes:
+                probe_sizes = [review.x.shape[dim] for review in self._probes[1:]]
+                axes.append(PooledAxis.varying(windows[dim], size, probe_sizes, self.division.divisor))
+            else:
+                axes.append(PooledAxis(windows[dim], (size,), self.division.divisor))
         power = self.plan.norm.power if self.plan.norm else 1
         return PoolingSpec(tuple(axes), self.plan.reduction, power, self.plan.indexing)
 

@@ -110,18 +110,20 @@ def _dtype_tiers(source_dtype: str, target: Target) -> Iterator[list[str]]:
 
 
 def _lossless_dtypes(source_dtype: str, target: Target) -> list[str]:
-    """Return the source's dtype if the target takes it, and then floats that hold all of its values."""
+    """Return the source's dtype if the target takes it, and then the floats worth trying that hold all its values."""
     dtypes = []
     if target.takes_dtype(source_dtype):
         dtypes.append(source_dtype)
     if source_dtype == "float32":
-        return dtypes
+        return dtypes  # only float64 is wider, and every operator that takes that takes float32 too
     wider = []
     for dtype in _SUBSTITUTE_DTYPES:
         if dtype != source_dtype and holds_all(source_dtype, dtype) and target.takes_dtype(dtype):
             wider.append(dtype)
-    most_wider = 1 if is_float(source_dtype) else 2
-    return dtypes + wider[:most_wider]
+    if is_float(source_dtype):
+        return dtypes + wider[:1]  # float32 mends all that 16 bits get wrong
+    # An integer gets a second choice, for an operator that lacks the first: Ascend's GlobalMaxPool has only float16.
+    return dtypes + wider[:2]
 
 
 def _attempts(specs: list[PoolingSpec], target: Target) -> Iterator[Attempt]:
@@ -136,12 +138,14 @@ def _attempts(specs: list[PoolingSpec], target: Target) -> Iterator[Attempt]:
                 yield Attempt(unpooling_call, operators, spec)
         return
 
-    if reduction is Reduction.LP:
-        if target.is_framework:
-            for spec in specs:
-                yield Attempt(single_call, same_rank, spec, allows_scaling=False)
-        if target.is_framework or not any(Reduction.LP in operator.reductions for operator in same_rank):
-            specs = [_under_the_root(spec) for spec in specs]
+    if reduction is Reduction.LP and target.is_framework:
+        # The framework's own norm is best if one plain call does it. All longer ports are built from sums or maxima.
+        for spec in specs:
+            yield Attempt(single_call, same_rank, spec, allows_scaling=False)
+        specs = [_under_the_root(spec) for spec in specs]
+    elif reduction is Reduction.LP and not any(Reduction.LP in operator.reductions for operator in same_rank):
+        # These very operators were asked for, so sums or maxima stand in only if none of them takes a norm.
+        specs = [_under_the_root(spec) for spec in specs]
 
     for spec in specs:
         yield Attempt(single_call, same_rank, spec, allows_scaling=False)
@@ -180,7 +184,7 @@ def _natural_operators(spec: PoolingSpec, target: Target) -> Operators:
     """
     if not target.is_framework or spec.is_adaptive:
         return target.operators
-    return tuple(operator for operator in target.operators if operator.roundings != (None,))
+    return tuple(operator for operator in target.operators if not operator.is_only_adaptive())
 
 
 def _split_by_rank(operators: Operators, rank: int) -> tuple[Operators, Operators]:

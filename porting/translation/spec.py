@@ -32,12 +32,18 @@ class PooledAxis:
     sizes: tuple[int, ...]
     divisor: Divisor | None = None  # None for a plain sum, or a maximum
 
+    @classmethod
+    def varying(cls, window: Windows, size: int, probe_sizes: Iterable[int], divisor: Divisor | None) -> "PooledAxis":
+        """Return an axis whose size varies. The given size is its last probe size, so it has one even if none came."""
+        return cls(window, (size, *probe_sizes, size), divisor)
+
     @property
     def size(self) -> int:
         return self.sizes[0]
 
     @property
     def varies(self) -> bool:
+        """Whether the size varies, which is when there are probe sizes."""
         return len(self.sizes) > 1
 
     @cached_property

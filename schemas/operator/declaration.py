@@ -280,6 +280,16 @@ class Declaration(DeferredModel):
     # From windows back to parameters.
 
     @classmethod
+    def can_be_adaptive(cls) -> bool:
+        """Return whether a port may call it with windows that need no kernel: global or adaptive ones."""
+        return None in cls.roundings
+
+    @classmethod
+    def is_only_adaptive(cls) -> bool:
+        """Return whether it has global or adaptive windows, and no sliding ones."""
+        return cls.roundings == (None,)
+
+    @classmethod
     def spell(cls, spec: WindowSpec) -> Json:
         """Return the parameters that come nearest to this pooling. Translation lowers them to see if they match."""
         return {}

@@ -106,7 +106,7 @@ class CellMover:
         for axis in padded_axes:
             if axis != padded_axes[0]:
                 y = replace(writer.named(OUTPUT, y), shape=shape)
-            if writer.spells(Operation.JOIN_EDGES) and not gathers_edges(pads[axis], dilations[axis]):
+            if writer.supports(Operation.JOIN_EDGES) and not gathers_edges(pads[axis], dilations[axis]):
                 y = self._join_edges(y, axis, pads[axis])
             else:
                 y = self._gather_edges(y, axis, pads[axis], dilations[axis])

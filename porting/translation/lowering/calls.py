@@ -6,8 +6,8 @@ from fractions import Fraction
 
 from poolserve.core.layers.canonical import division_of
 from poolserve.kernels.plan import Plan
+from poolserve.porting.translation.lowering.guesses import guess_params, weight_ratio
 from poolserve.porting.translation.lowering.layouts import Layout, layouts, wrap_in_layout
-from poolserve.porting.translation.lowering.spellings import guess_params, weight_ratio
 from poolserve.porting.translation.lowering.toolkit import Lowering, Toolkit
 from poolserve.porting.translation.spec import PooledAxis, PoolingSpec, TensorAxes, probe_shapes
 from poolserve.schemas.operator.geometry import empty_window
@@ -61,8 +61,8 @@ def _candidates(toolkit: Toolkit, spec: PoolingSpec) -> list[type[Operator]]:
     operators = toolkit.operators_for(spec)
     if spec.indexing:
         operators = [operator for operator in operators if "return_indices" in operator.parameters()]
-    adaptive = [operator for operator in operators if None in operator.roundings]
-    sliding = [operator for operator in operators if None not in operator.roundings]
+    adaptive = [operator for operator in operators if operator.can_be_adaptive()]
+    sliding = [operator for operator in operators if not operator.can_be_adaptive()]
     if spec.is_adaptive:
         return adaptive + sliding
     return sliding + adaptive

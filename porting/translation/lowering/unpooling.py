@@ -2,8 +2,8 @@
 
 from poolserve.kernels.plan import Reduction, Shape
 from poolserve.porting.translation.lowering.calls import check_at_probe_sizes
+from poolserve.porting.translation.lowering.guesses import spell_params
 from poolserve.porting.translation.lowering.layouts import Layout, layouts, wrap_in_layout
-from poolserve.porting.translation.lowering.spellings import spell_params
 from poolserve.porting.translation.lowering.toolkit import Lowering, Toolkit
 from poolserve.porting.translation.spec import PooledAxis, PoolingSpec, probe_shapes
 from poolserve.schemas.operator.declaration import WindowSpec

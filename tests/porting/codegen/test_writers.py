@@ -1,4 +1,4 @@
-"""Every writer spells every operation, and each dialect has its own forms."""
+"""Every writer supports every operation, and each dialect has its own forms."""
 
 import ast
 from dataclasses import replace
@@ -17,7 +17,7 @@ TARGET_OF_WRITER = {target.writer: target for target in TARGETS}
 PADS = [(0, 0), (0, 0), (1, 2)]
 # The operations that each writer does without.
 EDGES_AND_GRADIENT = {Operation.JOIN_EDGES, Operation.NONZERO, Operation.WHERE}
-UNSPELLED = {
+UNSUPPORTED = {
     CodeWriter.TORCH: set(),
     CodeWriter.MINDSPORE: {Operation.PAD_EDGES},
     CodeWriter.TENSORFLOW: {Operation.PAD_EDGES},
@@ -57,12 +57,12 @@ def example_arguments(x):
 
 
 @pytest.mark.parametrize("kind", CodeWriter)
-def test_each_writer_spells_each_operation_in_its_own_way(kind):
+def test_each_writer_writes_each_operation_in_its_own_way(kind):
     sources = []
     for operation in Operation:
         writer = new_writer([], ENDS, TARGET_OF_WRITER[kind])
-        assert writer.spells(operation) == (operation not in UNSPELLED[kind]), operation
-        if writer.spells(operation):
+        assert writer.supports(operation) == (operation not in UNSUPPORTED[kind]), operation
+        if writer.supports(operation):
             arguments = example_arguments(writer.input)[operation]
             sources.append(writer.source([writer.apply(operation, writer.input, **arguments)]))
     for sign in set(Sign) - {Sign.FLOOR_DIVIDE}:  # ONNX has one Div for both divisions
@@ -78,7 +78,7 @@ def test_a_dialect_that_lacks_an_operation_is_refused_at_once(operation):
     dialect = DIALECTS[CodeWriter.TORCH]
     templates = dict(dialect.templates)
     del templates[operation]
-    with pytest.raises(NotImplementedError, match=f"no spelling for {operation.name}$"):
+    with pytest.raises(NotImplementedError, match=f"does not support {operation.name}$"):
         replace(dialect, templates=templates)
 
 
