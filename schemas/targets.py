@@ -25,6 +25,7 @@ A target with limits has operators of its own, whose rules state them. For kerne
 
 import itertools
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -166,8 +167,16 @@ class Target:
 
     def in_opset(self, opset: int) -> "Target":
         """Return this target with only the operators that it has in a model of this opset."""
-        missing = {operator.name for operator in self.missing_operators if opset in operator.opsets}
+        missing = self._missing_in(opset)
         return replace(self, operators=tuple(model for model in self.operators if model.name not in missing))
+
+    def newest_opset_with(self, operator_names: Collection[str]) -> int:
+        """Return the newest of its opsets in which it has all of these operators."""
+        assert self.opsets, "a target that is written as ONNX states its opsets"
+        return max(opset for opset in self.opsets if self._missing_in(opset).isdisjoint(operator_names))
+
+    def _missing_in(self, opset: int) -> set[str]:
+        return {operator.name for operator in self.missing_operators if opset in operator.opsets}
 
     def narrowed(self, name: str, operators: tuple[type[Operator], ...]) -> "Target":
         """Return this target with only some of its operators. It then reads no model."""
@@ -230,9 +239,9 @@ TARGETS = (
         operators_of(onnx.ONNX),
         CodeWriter.ONNX,
         reads=ModelFormat.ONNX,
-        opsets=range(7, 23),
+        opsets=range(7, onnx.NEWEST_OPSET + 1),
         quirks=frozenset({Quirk.IS_ONNX_RUNTIME}),
-        missing_operators=(MissingOperator("onnx.GlobalLpPool", range(22, sys.maxsize)),),
+        missing_operators=(MissingOperator("onnx.GlobalLpPool", range(onnx.LAST_GLOBAL_LP_OPSET + 1, sys.maxsize)),),
     ),
     Target(
         "ascend.onnx",

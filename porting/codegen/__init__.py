@@ -24,13 +24,13 @@ from typing import NamedTuple
 
 from poolserve.porting.codegen.ascend import AscendWriter
 from poolserve.porting.codegen.dialects import DIALECTS
-from poolserve.porting.codegen.graph import GraphWriter, newest_runnable_opset
+from poolserve.porting.codegen.graph import GraphWriter
 from poolserve.porting.codegen.python import PythonWriter
 from poolserve.porting.codegen.steps.cells import gathers_edges
 from poolserve.porting.codegen.steps.script import Script
 from poolserve.porting.codegen.writer import Ends, Writer
 from poolserve.schemas.messages.caveats import Caveat
-from poolserve.schemas.messages.steps import Step
+from poolserve.schemas.messages.steps import OperatorStep, Step
 from poolserve.schemas.targets import CodeWriter, Target
 
 __all__ = ["Ends", "PortCode", "gathers_edges", "write_code"]
@@ -56,8 +56,8 @@ def new_writer(steps: Sequence[Step], ends: Ends, target: Target, opset: int | N
     if target.writer in DIALECTS:
         return PythonWriter(ends, DIALECTS[target.writer])
     if opset is None:
-        assert target.opsets, "a target that is written as ONNX states its opsets"
-        opset = newest_runnable_opset(steps, target.opsets)
+        operator_names = {step.operator for step in steps if isinstance(step, OperatorStep)}
+        opset = target.newest_opset_with(operator_names)
     if target.writer is CodeWriter.ASCEND_ONNX:
         return AscendWriter(ends, opset, steps)
     assert target.writer is CodeWriter.ONNX, f"{target.writer} has no dialect"

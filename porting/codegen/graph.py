@@ -11,9 +11,10 @@ from poolserve.porting.codegen.operations import Operation, Sign, check_operatio
 from poolserve.porting.codegen.text import literal
 from poolserve.porting.codegen.writer import INDICES, INPUT, OUTPUT, CallResult, Ends, Function, Pads, Writer
 from poolserve.schemas import OPERATORS
-from poolserve.schemas.messages.steps import Number, OperatorStep, Step
+from poolserve.schemas.frameworks import onnx
+from poolserve.schemas.messages.steps import Number, OperatorStep
 
-OPSET = 22  # the newest whose nodes this writer knows
+OPSET = onnx.NEWEST_OPSET  # the newest whose nodes this writer knows
 
 # The first opset that has each of these.
 _MOD = 10
@@ -25,7 +26,6 @@ _MAX_OF_INTEGERS = 12
 _PART_OF_SHAPE = 15
 _AXES_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13, "ReduceMax": 18, "ReduceMean": 18}
 
-_LAST_OPSET_IN_ONNX_RUNTIME = {"onnx.GlobalLpPool": 21}  # of the operators whose newest version it lacks
 _ARITHMETIC_NODES = {
     Sign.PLUS: "Add",
     Sign.MINUS: "Sub",
@@ -44,15 +44,6 @@ _COUNTING_BODY = '''def counting_body():
     given = [helper.make_tensor_value_info(name, types[name], []) for name in types]
     turn, goes_on, carried = (helper.make_tensor_value_info(f"{name}_out", types[name], []) for name in types)
     return helper.make_graph(copies, "count", given, [goes_on, carried, turn])'''
-
-
-def newest_runnable_opset(steps: Sequence[Step], opsets: range) -> int:
-    """Return the newest of the opsets at which ONNX Runtime has every operator that the steps call."""
-    newest = opsets[-1]
-    for step in steps:
-        if isinstance(step, OperatorStep) and step.operator in _LAST_OPSET_IN_ONNX_RUNTIME:
-            newest = min(newest, _LAST_OPSET_IN_ONNX_RUNTIME[step.operator])
-    return newest
 
 
 class GraphWriter(Writer):

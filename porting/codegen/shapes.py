@@ -82,8 +82,7 @@ def _size_after(step: kinds.PadStep | kinds.SliceStep | kinds.TakeStep, axis: in
 def _padded_size(size: int, pad: tuple[int, int] | kinds.SamePadding) -> int:
     if isinstance(pad, tuple):
         return size + sum(pad)
-    axis = Sliding(pad.extent, pad.stride, rounding=Rounding.SAME_UPPER).lower(size)
-    return size + axis.pad_before + axis.pad_after
+    return Sliding(pad.extent, pad.stride, rounding=Rounding.SAME_UPPER).padded_size(size)
 
 
 def _window_count(size: int, step: kinds.TakeStep) -> int:

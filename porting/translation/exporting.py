@@ -15,7 +15,7 @@ def export_obstacles(port: Port) -> list[str]:
             messages.append(message)
     for step in port.steps:
         if part := _unexportable_part(port, step):
-            messages.append(f"{port.target.framework.build} cannot export {part} to an ONNX model that works")
+            messages.append(port.target.framework.not_exported(part))
     return messages
 
 

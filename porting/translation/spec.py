@@ -122,8 +122,8 @@ class PooledAxis:
     def can_have_empty_window(self) -> bool:
         """Whether a window holds no cell, at the given size or at any other that the axis can have."""
         window = self.canonical
-        if self.varies and isinstance(window, Sliding) and pad_holds_a_window(window):
-            return True
+        if self.varies and isinstance(window, Sliding) and max(window.before, window.after) >= window.extent:
+            return True  # the padding at one end is long enough for a whole window
         return empty_window(self.lowered) is not None
 
     def after_pooling(self) -> "PooledAxis":
@@ -132,11 +132,6 @@ class PooledAxis:
 
     def without_divisor(self) -> "PooledAxis":
         return PooledAxis(self.window, self.sizes)
-
-
-def pad_holds_a_window(window: Sliding) -> bool:
-    """Return whether the padding at either end is long enough for a whole window."""
-    return max(window.before, window.after) >= window.extent
 
 
 def _as_sliding(axis: Axis) -> Axis:

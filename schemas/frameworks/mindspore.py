@@ -44,11 +44,6 @@ def ops_function(name: str) -> OtherName:
     return OtherName(f"mindspore.ops.{name}", is_function=True)
 
 
-def not_exported(what: str) -> str:
-    """Return the message that MindSpore's exporter fails on something."""
-    return f"{MINDSPORE.build} cannot export {what} to an ONNX model that works"
-
-
 def _needs_default(op: TorchStyle, name: str, because: str) -> Fault | None:
     """Return a fault if a parameter does not have its default."""
     value = getattr(op, name)
@@ -203,9 +198,9 @@ class Layer(TorchStyle):
 
     def export_obstacle(self, x: Input) -> str | None:
         if self.mode == "pad":
-            return not_exported("pad_mode 'pad'")
+            return MINDSPORE.not_exported("pad_mode 'pad'")
         if self.mode == "same" and any(map(skips_last_cells, x.axes)):
-            return not_exported("pad_mode 'same' with a stride that skips the last cells")
+            return MINDSPORE.not_exported("pad_mode 'same' with a stride that skips the last cells")
         return None
 
     @classmethod
@@ -314,7 +309,7 @@ class AvgLayer(Layer):
     def export_obstacle(self, x: Input) -> str | None:
         if self.mode == "pad" or self.is_plain():
             return super().export_obstacle(x)
-        return not_exported("an average in 3-D, or one with an option off its default,")
+        return MINDSPORE.not_exported("an average in 3-D, or one with an option off its default,")
 
     def divisor(self) -> Divisor | int:
         return Divisor.REAL if self.is_plain() else super().divisor()

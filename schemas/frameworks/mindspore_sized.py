@@ -7,7 +7,7 @@ import numpy as np
 from poolserve.kernels.dtypes import NUMPY_NUMBERS
 from poolserve.kernels.plan import Indexing, Reduction
 from poolserve.schemas.frameworks import torch_style as style
-from poolserve.schemas.frameworks.mindspore import MINDSPORE, not_exported, ops_function
+from poolserve.schemas.frameworks.mindspore import MINDSPORE, ops_function
 from poolserve.schemas.operator.common_rules import empty_batch_refused
 from poolserve.schemas.operator.declaration import OtherName
 from poolserve.schemas.operator.inputs import Input
@@ -38,7 +38,7 @@ class Sized(style.TorchStyle):
         return self.reduction is not Reduction.MAX
 
     def export_obstacle(self, x: Input) -> str | None:
-        return not_exported(self.name)
+        return MINDSPORE.not_exported(self.name)
 
 
 class Adaptive1d(Sized, style.AdaptiveStyle):

@@ -1,4 +1,4 @@
-"""ONNX's pooling operators at opset 22. Parameters are their attributes."""
+"""ONNX's pooling operators. Parameters are their attributes."""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ ONNX = Framework(
     build="ONNX Runtime 1.32",
     keywords_only=True,
 )
+NEWEST_OPSET = 22  # the one that this file describes
+LAST_GLOBAL_LP_OPSET = 21  # ONNX Runtime lacks GlobalLpPool in later ones
 ANY_RANK = range(3, 65)  # as far as NumPy goes
 ANY_LENGTH = range(1, 63)  # an entry for each pooled axis
 ANY_PADS_LENGTH = range(2, 125)  # two for each
@@ -143,9 +145,9 @@ def axes_beyond_runtime(op: "Node", x: Input) -> Fault | None:
     return Fault("input", "ONNX Runtime 1.32 refuses more than 3 pooled axes")
 
 
-@rule("ONNX Runtime has this operator only up to opset 21.", level=Level.NOTE)
+@rule(f"ONNX Runtime has this operator only up to opset {LAST_GLOBAL_LP_OPSET}.", level=Level.NOTE)
 def runtime_needs_older_opset(op: "GlobalLpPool", x: Input) -> Fault | None:
-    return Fault(None, "ONNX Runtime 1.32 runs GlobalLpPool only in a model of opset 21 or lower")
+    return Fault(None, f"ONNX Runtime 1.32 runs GlobalLpPool only in a model of opset {LAST_GLOBAL_LP_OPSET} or lower")
 
 
 class Node(Operator):

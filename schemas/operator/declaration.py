@@ -39,6 +39,10 @@ class Framework(NamedTuple):
     needs_full_name: bool = False
     imported_as: tuple[tuple[str, str], ...] = ()  # what people write for its modules, each with the module's name
 
+    def not_exported(self, what: str) -> str:
+        """Return the message that the framework's exporter fails on something."""
+        return f"{self.build} cannot export {what} to an ONNX model that works"
+
 
 class OtherName(NamedTuple):
     """A further full name of an operator, such as that of the function which does what a layer does."""

@@ -56,6 +56,13 @@ class Sliding(NamedTuple):
         before = padding // 2 if self.rounding is Rounding.SAME_UPPER else ceil_div(padding, 2)
         return Axis(size, out, self.kernel, self.stride, self.dilation, before, padding - before)
 
+    def padded_size(self, size: int) -> int:
+        """Return an input's size with its padding. Under SAME, a kernel of 4 with stride 2 makes 5 cells 8."""
+        if self.rounding not in SAME:
+            return self.before + size + self.after
+        axis = self._lower_same(size)
+        return axis.pad_before + size + axis.pad_after
+
     def room(self, size: int) -> int:
         """Return the largest extent that leaves one window. Under ceil, a window may hang over by less than a step."""
         padded = size + self.before + self.after

@@ -9,6 +9,7 @@ from poolserve.porting.codegen.operations import Operation
 from poolserve.porting.codegen.steps import formulas
 from poolserve.porting.codegen.writer import NO_PAD, OUTPUT, Pad, Pads, Writer
 from poolserve.schemas.messages.steps import EDGE, AdaptiveWindows, PadStep, SamePadding, SliceStep, TakeStep
+from poolserve.schemas.operator.geometry import Sliding
 
 _MOST_COPIES = 16  # of an edge that are joined on one by one; more are gathered
 
@@ -147,7 +148,7 @@ class CellMover:
             formula = formulas.adaptive_cells(step, windows)
             writer.define_helper(formula.definition)
             return self._gather(y, constant(formula.call), axis)
-        extent = (windows.kernel - 1) * windows.dilation + 1
+        extent = Sliding(windows.kernel, windows.stride, windows.dilation).extent
         window_count = (writer.size(y, axis) + (windows.stride - extent)) // windows.stride
         tap = writer.named_for_axis("tap", axis, writer.arange(window_count * windows.kernel))
         window_start = tap // windows.kernel * windows.stride

@@ -11,7 +11,7 @@ from poolserve.core.layers.canonical import IDENTITY, declared_after
 from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.porting.translation.spec import WHOLE, PooledAxis, PoolingSpec, constant_weight
 from poolserve.schemas.messages.steps import EDGE, AdaptiveWindows, PadStep, SamePadding, SlidingWindows, TakeStep
-from poolserve.schemas.operator.geometry import SAME, Rounding, Sliding, WindowLimit
+from poolserve.schemas.operator.geometry import Rounding, Sliding, WindowLimit
 from poolserve.schemas.operator.parameters import json_number
 
 Pad = tuple[int, int] | SamePadding
@@ -67,7 +67,7 @@ def pad_all_cells(spec: PoolingSpec) -> Rewrite | None:
             continue
         if not axis.varies:
             window = _without_idle_taps(window, axis.lowered.out)
-        sizes = tuple(_padded_size(window, size) for size in axis.sizes)
+        sizes = tuple(window.padded_size(size) for size in axis.sizes)
         if axis.varies and sizes[0] - axis.size > max(_LONGEST_PAD, axis.size):
             return None
         pads[dim] = _pad_of(window)
@@ -82,13 +82,6 @@ def _pad_of(window: Sliding) -> Pad:
     if window.rounding is Rounding.SAME_UPPER:
         return SamePadding(extent=window.extent, stride=window.stride, odd_cell="last")
     return window.before, window.after
-
-
-def _padded_size(window: Sliding, size: int) -> int:
-    if window.rounding in SAME:
-        axis = window.lower(size)
-        return axis.pad_before + size + axis.pad_after
-    return window.before + size + window.after
 
 
 def _without_idle_taps(window: Sliding, count: int) -> Sliding:

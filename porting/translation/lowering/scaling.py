@@ -7,9 +7,9 @@ from poolserve.kernels.plan import Divisor, Reduction
 from poolserve.porting.steps import is_idle, simplify_steps
 from poolserve.porting.translation.lowering import rewrites
 from poolserve.porting.translation.lowering.toolkit import Lowering, Strategy, Toolkit
-from poolserve.porting.translation.spec import PooledAxis, PoolingSpec, pad_holds_a_window
+from poolserve.porting.translation.spec import PooledAxis, PoolingSpec
 from poolserve.schemas.messages.steps import AdaptiveWindows, ClippedWindows, OnesStep, PowerStep, ScaleStep, Step
-from poolserve.schemas.operator.geometry import Sliding, empty_window
+from poolserve.schemas.operator.geometry import Sliding
 
 Counts = dict[int, ClippedWindows | AdaptiveWindows]  # by axis, the windows whose counts are to be divided by
 
@@ -76,9 +76,9 @@ def _divided_by_ones(strategy: Strategy, toolkit: Toolkit, spec: PoolingSpec, fa
     if spec.reduction is Reduction.LP:
         return None
     padded = rewrites.pad_counted_cells(spec)
-    axes = padded.rest.pooled
-    if any(map(_may_count_nothing, axes.values())):
+    if padded.rest.can_have_empty_window:
         return None  # that would give 0 / 0
+    axes = padded.rest.pooled
     # Any constant weight cancels, and this one lets a target use its plainest average.
     plain_axes = {dim: PooledAxis(axis.canonical, axis.sizes, Divisor.PADDED) for dim, axis in axes.items()}
     plain = padded.rest.with_axes(plain_axes)
@@ -93,9 +93,3 @@ def _divided_by_ones(strategy: Strategy, toolkit: Toolkit, spec: PoolingSpec, fa
     steps = simplify_steps(averages.steps)
     divide = OnesStep(divide_by_ones=len(steps), pooled_axes=list(spec.pooled))
     return _scaled(Lowering((padded.pad, *steps, divide), calls=averages.calls), spec, factor, counts={})
-
-
-def _may_count_nothing(axis: PooledAxis) -> bool:
-    if isinstance(axis.canonical, Sliding) and pad_holds_a_window(axis.canonical):
-        return True
-    return empty_window(axis.lowered) is not None
