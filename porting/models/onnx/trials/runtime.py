@@ -16,6 +16,9 @@ Feeds = Mapping[str, Array]  # a model's inputs by their names
 ALL_CORES = 0  # as a number of threads
 _ONLY_FATAL_ERRORS = 4  # as a level of logging
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+# Loading computes each tensor that needs no input, and a tiny file can ask for gigabytes. Shapes and pads stay folded.
+_FOLDING_LIMIT = "optimization.constant_folding_max_output_size_in_bytes"
+_LARGEST_FOLDED = 2**16  # bytes
 
 
 class RuntimeRefusal(Exception):
@@ -30,6 +33,7 @@ class LoadedModel:
         options.log_severity_level = _ONLY_FATAL_ERRORS
         options.intra_op_num_threads = threads
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder.absolute()))
+        options.add_session_config_entry(_FOLDING_LIMIT, str(_LARGEST_FOLDED))
         onnxruntime.set_seed(0)  # so that two models with random nodes can be compared
         try:
             self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
