@@ -1,7 +1,7 @@
 """Judges the pooling layers of a model: whether each is legal, and what it becomes in a target."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 from poolserve.core.answers import validation
 from poolserve.core.typing import Progress
@@ -12,6 +12,8 @@ from poolserve.schemas.messages.translation import Obstacle, Translation
 from poolserve.schemas.messages.validation import ValidateRequest, Verdict
 from poolserve.schemas.operator.rules import RuleError
 from poolserve.schemas.targets import Target
+
+LayerT = TypeVar("LayerT", bound=FoundLayer)
 
 
 class Backend(Protocol):
@@ -32,12 +34,19 @@ def judge_layers(
     backend: Backend, layers: Sequence[FoundLayer], target: Target | None, progress: Progress | None = None
 ) -> list[Finding]:
     """Return a finding for each layer. The backend is asked only once about layers that are alike."""
+    return judge_alike_once(layers, lambda layer: _judge(backend, layer, target), progress)
+
+
+def judge_alike_once(
+    layers: Sequence[LayerT], judge: Callable[[LayerT], Finding], progress: Progress | None = None
+) -> list[Finding]:
+    """Call `judge` on the first layer of each key, and return a finding for each layer, under its own name."""
     answers: dict[str, Finding] = {}
     findings = []
     for layer in layers:
         key = layer.key
         if key not in answers:
-            answers[key] = _judge(backend, layer, target)
+            answers[key] = judge(layer)
         findings.append(answers[key].model_copy(update={"name": layer.name}))
         if progress:
             progress(len(findings) / len(layers))

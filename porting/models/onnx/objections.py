@@ -4,6 +4,7 @@ import itertools
 
 from poolserve.kernels.plan import Reduction
 from poolserve.porting.codegen.graph import RANGE
+from poolserve.porting.models.findings import judge_alike_once
 from poolserve.porting.models.onnx.file import WriteError
 from poolserve.porting.models.onnx.model import Model
 from poolserve.porting.models.onnx.node import NodeLayer
@@ -27,13 +28,8 @@ _MOST_NAMED = 10  # nodes that cannot change their opset
 
 def find_objections(model: Model, findings: list[Finding], target: Target) -> Objections:
     """Return the findings with the target's objections to each node, and its objections to the model's opset."""
-    answers: dict[str, Finding] = {}
-    settled = []
-    for layer, finding in zip(model.layers, findings, strict=True):
-        key = layer.key
-        if key not in answers:
-            answers[key] = _with_objections(finding, layer, target)
-        settled.append(answers[key].model_copy(update={"name": finding.name}))
+    by_position = {layer.position: finding for layer, finding in zip(model.layers, findings, strict=True)}
+    settled = judge_alike_once(model.layers, lambda layer: _with_objections(by_position[layer.position], layer, target))
     return Objections(settled, to_model=_objections_to_opset(model, settled, target))
 
 
@@ -46,22 +42,35 @@ def nearest_opset(target: Target, opset: int) -> int:
 
 
 def _with_objections(finding: Finding, layer: NodeLayer, target: Target) -> Finding:
-    """Return the finding with `objections` filled in, unless too little is known of the node to have any."""
+    """Return the finding with `objections` filled in, unless too little is known of the node to have any.
+
+    Ascend objects to a dilated MaxPool, which keeps its port. A plain one gets an empty list, and loses its port.
+    """
     if not _is_valid_standard_node(finding):
         return finding
     objections = _objections_to_node(layer, target)
     if not objections:
         return _as_it_is(finding)
-    finding = finding.model_copy(update={"objections": objections})
-    if finding.verdict is not LayerVerdict.EXACT:
-        return finding
-    if Quirk.IS_ONNX_RUNTIME not in target.quirks:
-        return _with_caveats_as_written(finding, layer, target)
-    if not NodePort(layer, target).runtime_takes_original():
-        return finding
-    # The model is used to the runtime's result, even where that departs from the definition. So the node stays.
-    notes_by_message = {note.message: note for note in finding.notes + objections}
-    return _as_it_is(finding).model_copy(update={"notes": list(notes_by_message.values())})
+    if _runs_despite_objections(finding, layer, target):
+        # The model is used to the runtime's result, even where that departs from the definition. So the node stays.
+        notes_by_message = {note.message: note for note in finding.notes + objections}
+        return _as_it_is(finding).model_copy(update={"notes": list(notes_by_message.values())})
+    return _as_refused(finding, objections, layer, target)
+
+
+def _runs_despite_objections(finding: Finding, layer: NodeLayer, target: Target) -> bool:
+    """Return whether the target is ONNX Runtime, and runs the node. Only a node with an exact port can be tried."""
+    can_be_tried = Quirk.IS_ONNX_RUNTIME in target.quirks and finding.verdict is LayerVerdict.EXACT
+    return can_be_tried and NodePort(layer, target).runtime_takes_original()
+
+
+def _as_refused(finding: Finding, objections: list[Note], layer: NodeLayer, target: Target) -> Finding:
+    """Return the finding on a node that has to give way to its port."""
+    refused = finding.model_copy(update={"objections": objections})
+    may_restrict_nodes = Quirk.IS_ONNX_RUNTIME not in target.quirks
+    if may_restrict_nodes and finding.verdict is LayerVerdict.EXACT:
+        return _with_caveats_as_written(refused, layer, target)
+    return refused
 
 
 def _is_valid_standard_node(finding: Finding) -> bool:

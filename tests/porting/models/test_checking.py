@@ -101,6 +101,13 @@ def test_in_a_loop_a_port_for_one_size_is_none():
     assert finding.verdict is LayerVerdict.IMPOSSIBLE
 
 
+def test_a_layer_in_a_loop_does_not_share_the_answer_of_one_outside():
+    layers = [found_layer(operator="onnx.GlobalMaxPool", may_grow=may_grow) for may_grow in (False, True)]
+    outside, inside = judge_layers(poolserve, layers, find_target("torch.nn.MaxPool2d"))
+    assert outside.verdict is LayerVerdict.EXACT
+    assert inside.verdict is LayerVerdict.IMPOSSIBLE
+
+
 def test_an_attribute_is_never_taken_for_an_option_of_validate():
     finding = judged(found_layer(kernel_shape=[2, 2], strict=0), "torch")
     assert [violation.param for violation in finding.violations] == ["strict"]
