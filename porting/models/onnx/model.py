@@ -61,13 +61,14 @@ class Model:
         return self.decomposed.certain + self.decomposed.suspected
 
     def opset_obstacles(self, opset: int, replaced: Collection[int]) -> Iterator[str]:
-        """Yield a message for each node that cannot go to another opset, but for those at the `replaced` positions."""
+        """Yield a message for each node that cannot go to another opset. Ports go to the `replaced` positions."""
         change = OpsetChange(self.opset, opset)
         for position, visit in enumerate(self.visits):
-            if position in replaced:
-                continue
             try:
-                change.check(visit.node)
+                if position in replaced:
+                    change.check_replaced()
+                else:
+                    change.check(visit.node)
             except OpsetError as error:
                 yield change.describe(visit.name, error)
 

@@ -1,12 +1,14 @@
-"""Puts other nodes in the place of one node of a view."""
+"""Puts other nodes in the place of one node, in a view or in a stored graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
-from onnx import GraphProto
+from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from poolserve.porting.models.onnx import file as onnx_file
-from poolserve.porting.models.onnx.graph.view import name_of_node, name_of_tensor
+from poolserve.porting.models.onnx.graph.view import name_of_node, name_of_tensor, subgraphs_of, view_of, write_back
+
+Edit = Callable[[ir.Node], None]  # changes a node of a view, or puts others in its place
 
 
 class Names:
@@ -35,6 +37,44 @@ class Names:
         return name
 
 
+def edit_stored(stored: GraphProto, view: ir.Graph, edits: Mapping[ir.Node, Edit]) -> None:
+    """Edit some nodes of a stored graph, at any depth. `edits` has them by the nodes of its view, which stays as it is.
+
+    Each is edited in a small view of its own, as a second view of a large graph would cost much time and memory.
+    """
+
+    def edit_nodes(graph: GraphProto, graph_view: ir.Graph) -> None:
+        old_nodes = list(graph.node)
+        del graph.node[:]
+        for node, old_node in zip(graph_view, old_nodes, strict=True):
+            for name, body in subgraphs_of(node).items():
+                attributes = {attribute.name: attribute for attribute in old_node.attribute}
+                edit_nodes(attributes[name].g, body)
+            if node in edits:
+                excerpt = _edited_alone(old_node, node, edits[node])
+                graph.node.extend(excerpt.node)
+                stored.initializer.extend(excerpt.initializer)
+            else:
+                graph.node.append(old_node)
+
+    edit_nodes(stored, view)
+
+
+def _edited_alone(stored: NodeProto, typed: ir.Node, edit: Edit) -> GraphProto:
+    """Return a graph of what an edit makes of one node. The edit sees the types that the inputs of `typed` have."""
+    inputs = [ValueInfoProto(name=name) for name in dict.fromkeys(stored.input) if name]
+    excerpt = GraphProto(input=inputs, node=[stored])
+    view = view_of(excerpt)
+    [node] = view
+    for tensor, typed_tensor in zip(node.inputs, typed.inputs, strict=True):
+        if tensor is not None and typed_tensor is not None:
+            tensor.type = typed_tensor.type
+            tensor.shape = typed_tensor.shape
+    edit(node)
+    write_back(view, excerpt)
+    return excerpt
+
+
 def replace_node(old: ir.Node, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> None:
     """Put nodes in another's place. The last takes over its name and metadata, and `outputs` its outputs' names.
 
@@ -48,11 +88,12 @@ def replace_node(old: ir.Node, nodes: Sequence[ir.Node], outputs: Sequence[ir.Va
     ir.convenience.replace_nodes_and_values(old.graph, old, [old], nodes, old.outputs[: len(outputs)], outputs)
 
 
-def replace_by_graph(old: ir.Node, template: ir.Graph, outermost: ir.Graph, names: Names) -> None:
-    """Put a copy of a graph's nodes in a node's place, and add its initializers to the outermost graph.
+def replace_by_graph(old: ir.Node, template: ir.Graph, names: Names) -> None:
+    """Put a copy of a graph's nodes in a node's place, and add its initializers to that node's graph.
 
     In place of the node `pool`, the graph's tensor `padded` becomes `pool/padded`.
     """
+    assert old.graph is not None
     copy = template.clone()
     _rename(copy, name_of_node(old), names)
     for own_input, actual_input in zip(copy.inputs, old.inputs, strict=False):
@@ -66,7 +107,7 @@ def replace_by_graph(old: ir.Node, template: ir.Graph, outermost: ir.Graph, name
     copy.outputs.clear()
     copy.initializers.clear()
     for initializer in initializers:
-        outermost.register_initializer(initializer)
+        old.graph.register_initializer(initializer)
     replace_node(old, nodes, outputs)
 
 

@@ -5,15 +5,14 @@ ONNX's own converter is not used. It changes the results of some nodes without a
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
-from onnx import ModelProto, defs
+from onnx import defs
 from onnx.defs import OpSchema
 
-from poolserve.porting.models.onnx import file as onnx_file
 from poolserve.porting.models.onnx.graph.editing import Names, replace_node
 from poolserve.porting.models.onnx.graph.types import dtype_of, sizes_of
 from poolserve.porting.models.onnx.graph.view import is_standard, name_of_node, view_of_attribute
@@ -71,6 +70,19 @@ class OpsetChange:
             _check_images(node)
         for attribute in node.attributes.values():
             self._check_attribute(node, attribute)
+
+    def check_replaced(self) -> None:
+        """Raise `OpsetError` if not even a port can take a node's place, as nothing says what the node computes."""
+        if self.old != self.new:
+            _check_known(self.old)
+
+    def edits(self, node: ir.Node) -> bool:
+        """Return whether `apply` would change a node that passes `check`. Most nodes move as they are."""
+        if not self._concerns(node):
+            return False
+        if self._must_spell_out(node) or self._renames_grid_modes(node):
+            return True
+        return any(name not in _schema(node.op_type, self.new).attributes for name in node.attributes)
 
     def apply(self, node: ir.Node, names: Names) -> None:
         """Edit a node of a view so that it computes the same in the new opset, or raise `OpsetError`."""
@@ -130,17 +142,20 @@ class OpsetChange:
             raise OpsetError(f"{node.op_type} has no attribute {attribute.name} there")
 
 
-def oldest_equal_opset(model: ModelProto) -> int:
-    """Return the oldest opset that has the very same definition of each of the model's nodes as its own has."""
-    opset = onnx_file.opset_of(model)
-    op_types = {node.op_type for node in onnx_file.nodes(model.graph) if node.domain in onnx_file.STANDARD_DOMAINS}
+def oldest_equal_opset(nodes: Iterable[ir.Node], opset: int) -> int:
+    """Return the oldest opset that has the very same definition of each of the nodes as their own opset has."""
+    op_types = {node.op_type for node in nodes if is_standard(node)}
     return max((_schema(op_type, opset).since_version for op_type in op_types), default=1)
+
+
+def _check_known(opset: int) -> None:
+    if opset > defs.onnx_opset_version():
+        raise OpsetError(f"the installed onnx knows opsets only up to {defs.onnx_opset_version()}")
 
 
 @functools.lru_cache(maxsize=1024)
 def _schema(op_type: str, opset: int) -> OpSchema:
-    if opset > defs.onnx_opset_version():
-        raise OpsetError(f"the installed onnx knows opsets only up to {defs.onnx_opset_version()}")
+    _check_known(opset)
     if not defs.has(op_type, opset) or defs.get_schema(op_type, opset).deprecated:
         raise OpsetError(f"opset {opset} has no {op_type}")
     return defs.get_schema(op_type, opset)

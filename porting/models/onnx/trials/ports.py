@@ -62,13 +62,17 @@ class NodePort:
         """Return the caveats that come from how the port has to be written in this opset."""
         return self._port.write(opset, self._ends).caveats
 
+    def as_model(self, opset: int) -> ModelProto:
+        """Return the port as a model, whether or not the target takes that opset."""
+        written_opset = min(opset, OPSET)  # the writer knows no newer one
+        return _model_from(self._port.write(written_opset, self._ends))
+
     def at_opset(self, opset: int) -> ModelProto | None:
         """Return the port as a model, or None if the opset is too new for the target or lacks what the port needs."""
         self._refuse_if_huge()
         if Quirk.IS_ONNX_RUNTIME not in self._target.quirks and opset not in (self._target.opsets or ()):
             return None
-        written_opset = min(opset, OPSET)  # the writer knows no newer one
-        model = _model_from(self._port.write(written_opset, self._ends))
+        model = self.as_model(opset)
         try:
             onnx.checker.check_model(model)
             onnx.shape_inference.infer_shapes(_without_output_shapes(model), check_type=True, strict_mode=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 
@@ -11,6 +12,7 @@ from poolserve.schemas import targets
 from poolserve.schemas.messages.caveats import CaveatKind
 from poolserve.schemas.messages.findings import LayerVerdict
 from poolserve.schemas.targets import CodeWriter, ModelFormat, Quirk, Target, find_target
+from tests.support.onnx_mending import mend, outputs, written_opset
 from tests.support.onnx_text import HALVE, write
 
 
@@ -107,6 +109,17 @@ def test_a_node_that_needs_a_newer_opset_than_the_target_has_is_replaced():
     status = cli.run(["check", "m.onnx", "--target", "old-chip", "-o", "out.onnx"])
     assert status == 0
     assert onnx.load("out.onnx").opset_import[0].version == 13
+
+
+@pytest.mark.parametrize(("node", "opset"), [("Relu", 18), ("Gelu", 20), ("AveragePool<kernel_shape=[2,2]>", 19)])
+def test_a_port_that_the_models_own_opset_spells_otherwise_is_written(old_chip, monkeypatch, node, opset):
+    operators = tuple(operator for operator in old_chip.operators if operator.short_name != "GlobalMaxPool")
+    monkeypatch.setattr(targets, "TARGETS", (replace(old_chip, operators=operators), *targets.TARGETS))
+    write(f"a = {node}(x) y = GlobalMaxPool(a)", opset=opset)
+    assert mend("old-chip") == 1
+    assert written_opset() == 13
+    assert "ReduceMax" in [node.op_type for node in onnx.load("out.onnx").graph.node]  # its axes are an input from 18
+    np.testing.assert_allclose(outputs("out.onnx"), outputs("m.onnx"), atol=1e-6)
 
 
 def test_a_window_that_holds_no_cell_is_refused_only_by_a_target_with_that_quirk(old_chip, monkeypatch):

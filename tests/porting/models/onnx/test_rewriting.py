@@ -177,14 +177,14 @@ def test_a_wrong_port_is_caught(monkeypatch):
 
 
 def test_a_model_that_no_longer_loads_is_not_written(monkeypatch):
-    write_back = rewriting.write_back
+    edit_stored = rewriting.edit_stored
 
-    def with_a_loose_end(view, graph):
-        write_back(view, graph)
+    def with_a_loose_end(graph, *arguments):
+        edit_stored(graph, *arguments)
         graph.node[-1].input.append("absent")
 
     write(f"y = {COUNTED}(x)")
-    monkeypatch.setattr(rewriting, "write_back", with_a_loose_end)
+    monkeypatch.setattr(rewriting, "edit_stored", with_a_loose_end)
     assert_refused("does not load it with the ports")
 
 
@@ -198,3 +198,11 @@ def test_a_port_that_is_too_large_to_try_is_refused():
     write(f"y = {COUNTED}(x)", "float[1,9999,999,999] x")
     assert_refused("too many to try it")
     assert CaveatKind.MEMORY not in caveat_kinds()
+
+
+@pytest.mark.parametrize("node", [HALVE, DILATED], ids=["stays", "replaced"])
+def test_an_opset_that_onnx_does_not_know_is_refused(node):
+    write(f"y = {node}(x)", opset=onnx.defs.onnx_opset_version() + 1)
+    assert_refused("node y cannot go .* knows opsets only up to")
+    report = poolserve.check("m.onnx", target="ascend.onnx")
+    assert "knows opsets only up to" in report.objections[-1].message
