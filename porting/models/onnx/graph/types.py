@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable
 
 import onnx_ir as ir
-from onnx import TypeProto
+from onnx import TypeProto, ValueInfoProto
 
 from poolserve.porting.models.onnx.sizes import Size, read_sizes, unknown_size
 
@@ -46,3 +46,21 @@ def set_type(value: ir.Value, stored: TypeProto) -> None:
         value.type = ir.TensorType(ir.DataType(stored.tensor_type.elem_type))
         sizes = read_sizes(stored)
         value.shape = None if sizes is None else ir.Shape(sizes)
+
+
+def state_type(value: ir.Value, statement: ValueInfoProto) -> None:
+    """Write a value's name and type into a statement. For a plain tensor this is much quicker than onnx-ir's way."""
+    dtype = dtype_of(value)
+    sizes = sizes_of(value)
+    if dtype is None or sizes is None:
+        ir.serde.serialize_value_into(statement, value)
+        return
+    statement.name = value.name or ""
+    statement.type.tensor_type.elem_type = dtype.value
+    shape = statement.type.tensor_type.shape
+    shape.SetInParent()  # or a scalar would have no rank
+    for size in sizes:
+        if isinstance(size, int):
+            shape.dim.add().dim_value = size
+        else:
+            shape.dim.add().dim_param = size

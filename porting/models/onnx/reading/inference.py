@@ -20,7 +20,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from poolserve.kernels.plan import Array
 from poolserve.porting.models.onnx import file as onnx_file
-from poolserve.porting.models.onnx.graph.types import set_sizes, set_type, sizes_of
+from poolserve.porting.models.onnx.graph.types import set_sizes, set_type, sizes_of, state_type
 from poolserve.porting.models.onnx.graph.view import input_at, is_standard, name_of_node, subgraphs_of
 from poolserve.porting.models.onnx.reading import reshaping
 from poolserve.porting.models.onnx.reading.arithmetic import MOST_CELLS, SmallValues
@@ -144,7 +144,7 @@ class Inference:
         """Return a model that holds a copy of one node, and all that is known of the tensors that it reads."""
         model = ModelProto(ir_version=onnx.IR_VERSION, opset_import=self._model.opset_import)
         for tensor in _typed_tensors_read_by(node):
-            ir.serde.serialize_value_into(model.graph.input.add(), tensor)
+            state_type(tensor, model.graph.input.add())
             if tensor in self.values.constants:
                 model.graph.initializer.append(numpy_helper.from_array(self.values.constants[tensor], tensor.name))
         model.graph.node.append(stored)
