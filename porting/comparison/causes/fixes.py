@@ -71,7 +71,7 @@ def _spelled(operator: type[Operator], variant: Variant) -> Json:
     for window, axis in zip(variant.windows, variant.axes, strict=True):
         if isinstance(window, Sliding):
             windows.append(window._replace(before=axis.pad_before, after=axis.pad_after))
-    if not windows or operator.roundings == (None,):
+    if not windows or operator.is_only_adaptive():
         return {}
     divisor = variant.divisor or Divisor.PADDED
     params = operator.spell(WindowSpec(variant.reduction, windows, variant.channels_last, divisor))
