@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from poolserve.core.call import Allocate, Call, Tensors
-from poolserve.core.roles import Role
 from poolserve.core.tensors import elements
 from poolserve.kernels.plan import Array, Slot
 
@@ -40,14 +39,6 @@ class Conversion(NamedTuple):
         elements.cast(self.original[share], self.copy.dtype, self.copy[share])
 
 
-class KernelArrays(NamedTuple):
-    """The tensors of a job, in the order in which kernels take them."""
-
-    first_input: Array
-    output: Array
-    other: Array | None  # a second input, or room for indices
-
-
 class Job:
     """Run `convert` before a device gets it. `outputs` hold old bytes, so a device must write every cell."""
 
@@ -64,11 +55,12 @@ class Job:
                 array = conversion.copy
             inputs.append(array)
 
-        output = self.outputs[Role.OUTPUT]
+        output = self.outputs["output"]
         if not self.plan.output_size:  # no device gets a job without windows, but its input may have a gradient
             output[...] = 0
-        other = inputs[1] if len(inputs) > 1 else self.outputs.get(Role.INDICES)
-        self.arrays = KernelArrays(inputs[0], output, other)
+        # Kernels take one tensor beside the first input and the output: a second input, or room for indices.
+        other = inputs[1] if len(inputs) > 1 else self.outputs.get("indices")
+        self.arrays = (inputs[0], output, other)  # in the kernels' order; a named tuple would slow a tiny call
 
     @property
     def converted_bytes(self) -> int:

@@ -32,6 +32,7 @@ class Case:
     def of(cls, signature: Signature, job: Job, observation: Observation) -> "Case":
         """Gather the case from a job that has run."""
         plan = job.plan
+        x, expected, _ = job.arrays
         operator = find_operator(signature.operator)
         review = Review(operator, signature.params, plan.input_shape, plan.dtype, strict=signature.strict)
         windows = tuple(review.x.windows)
@@ -45,8 +46,8 @@ class Case:
             signature=signature,
             operator=operator,
             meant=meant,
-            x=job.arrays.first_input.reshape(meant.input_shape),
-            expected=job.arrays.output.reshape(meant.output_shape),
+            x=x.reshape(meant.input_shape),
+            expected=expected.reshape(meant.output_shape),
             observed=observed,
             observed_indices=observation.indices,
             tolerance=Tolerance.of(operator, plan.dtype, observation.rtol, observation.atol),
