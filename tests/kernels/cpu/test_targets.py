@@ -42,7 +42,7 @@ def test_bounds_checking_stops_a_vector_that_overruns():
     script = """
 import numpy as np
 from poolserve.kernels.cpu.program import Program
-from tests.strategies import make_plan, Axis
+from tests.support.strategies import make_plan, Axis
 plan = make_plan("max", "uint8", [Axis.whole(500)])
 x = np.zeros(500, np.uint8)
 for cells in 500, 400:
