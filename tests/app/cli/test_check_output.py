@@ -121,7 +121,8 @@ def test_a_hangup_leaves_the_old_model_and_no_new_weights():
     assert folder_contents() == before
 
 
-def test_a_model_with_sizes_that_vary_is_mended_without_loading_sympy():
+def test_a_model_with_sizes_that_vary_is_mended_without_loading_sympy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write(f"a = {COUNTED}(x) y = {HALVE}(a)", "float[N,4,H,W] x", opset=20)
     before = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
     ended = subprocess.run(command(ASCEND, before), capture_output=True, text=True, check=True)
