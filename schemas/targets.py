@@ -276,6 +276,11 @@ TARGETS = (
 FRAMEWORKS = tuple(target.name for target in TARGETS if target.is_framework)
 
 
+def targets_that_read(model_format: ModelFormat) -> list[str]:
+    """Return the names of the targets to which a model in this format can go as it is."""
+    return [target.name for target in TARGETS if target.reads is model_format]
+
+
 def find_target(name: str) -> Target:
     """Return the target that a name stands for, or raise `UnknownOperator`.
 

@@ -15,9 +15,9 @@ class NamesTargets(TyperCommand):
 
     def format_help(self, *args: Any, **options: Any) -> None:
         from poolserve.schemas.operator.rules import listed
-        from poolserve.schemas.targets import FRAMEWORKS, TARGETS, ModelFormat
+        from poolserve.schemas.targets import FRAMEWORKS, ModelFormat, targets_that_read
 
-        onnx_targets = [target.name for target in TARGETS if target.reads is ModelFormat.ONNX]
+        onnx_targets = targets_that_read(ModelFormat.ONNX)
         for param in self.params:
             if isinstance(param, TyperArgument | TyperOption) and param.help:
                 param.help = param.help.format(frameworks=", ".join(FRAMEWORKS), onnx_targets=listed(onnx_targets))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from poolserve.core.layers import assumptions, canonical, parsing, prints
 from poolserve.core.layers.arguments import WrittenCall
 from poolserve.core.layers.refusals import ambiguous
-from poolserve.core.sizes import Sizes, review_at_any_size
+from poolserve.core.sizes import Sizes, dims_text, review_at_any_size
 from poolserve.kernels.plan import Plan
 from poolserve.schemas.names import Spelling, readings
 from poolserve.schemas.operator.inputs import Input
@@ -116,9 +116,9 @@ def _meaning_of(candidate: _Candidate) -> _Meaning:
 def _description_of(x: Input, plan: Plan) -> str:
     """Describe a valid call, such as "kernel 3x3, stride 2x2, padding 0x0, channels last"."""
     parts = [
-        "kernel " + "x".join(str(axis.kernel) for axis in x.axes),
-        "stride " + "x".join(str(axis.stride) for axis in x.axes),
-        "padding " + "x".join(str(axis.pad_before) for axis in x.axes),
+        "kernel " + dims_text([axis.kernel for axis in x.axes]),
+        "stride " + dims_text([axis.stride for axis in x.axes]),
+        "padding " + dims_text([axis.pad_before for axis in x.axes]),
     ]
     if plan.channels_last:
         parts.append("channels last")

@@ -1,5 +1,4 @@
 import threading
-import tracemalloc
 
 import httpx
 import numpy as np
@@ -15,6 +14,7 @@ from poolserve.core.answers.validation import plan_for
 from poolserve.core.call import Call
 from poolserve.kernels import cpu
 from tests.app.wire import halved
+from tests.support.memory import traced
 from tests.support.messages import tensor
 from tests.support.server import running
 
@@ -121,12 +121,9 @@ def test_a_mapped_tensor_is_never_loaded_whole(connect, server, tmp_path, fortra
     out = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", np.float32, (1, 20, 1024, 512))
     x[0, :, 5, 7] = np.arange(20)
     client = connect(server.url, concurrency=2)
-    tracemalloc.start()
-    try:
+    with traced() as used:
         assert client.pool(MAX, x, kernel_size=2, out=out) is out
-        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
-    finally:
-        tracemalloc.stop()
+    assert used.peak < x.nbytes / 2
     assert out[0, :, 2, 3].tolist() == list(range(20))
     assert out.sum() == 190
 

@@ -1,7 +1,6 @@
 """`out=`: a caller's own tensors receive the result, in this process and through a client."""
 
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from poolserve.client import Client, session
 from poolserve.core import destination
 from poolserve.core.tensors.overlap import may_change
 from tests.app.wire import halved
+from tests.support.memory import traced
 from tests.support.messages import tensor
 
 MAX = "torch.nn.MaxPool2d"
@@ -125,11 +125,9 @@ def test_out_needs_no_copy_if_it_is_apart_from_the_input(tmp_path, torch):
     reused = torch.empty_like(small)
     for source, out in (x, np.empty_like(x)), (mapped, later), (mapped, other_file), (small, reused):
         poolserve.pool(MAX, source, kernel_size=1, out=out)
-        tracemalloc.start()
-        poolserve.pool(MAX, source, kernel_size=1, out=out)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < out.nbytes / 2
+        with traced() as used:
+            poolserve.pool(MAX, source, kernel_size=1, out=out)
+        assert used.peak < out.nbytes / 2
         assert_array_equal(np.asarray(out), np.asarray(source))
 
 

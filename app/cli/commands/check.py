@@ -93,11 +93,12 @@ def _check_output(model: Path, output: Path, target: "Target | None") -> None:
     """Refuse a wrong `-o` before the model is read."""
     from poolserve.app.cli.files import STANDARD_STREAM, blamed_on
     from poolserve.porting.models.onnx import writing
-    from poolserve.schemas.targets import TARGETS, ModelFormat
+    from poolserve.schemas.operator.rules import listed
+    from poolserve.schemas.targets import ModelFormat, targets_that_read
 
     if target is None or target.reads is not ModelFormat.ONNX:
-        names = [choice.name for choice in TARGETS if choice.reads is ModelFormat.ONNX]
-        raise Stop(f"a model is written only with --target {' or '.join(names)}", Status.USAGE)
+        names = listed(targets_that_read(ModelFormat.ONNX))
+        raise Stop(f"a model is written only with --target {names}", Status.USAGE)
     if output == STANDARD_STREAM:
         raise Stop("a model is not written to standard output, where the report goes; name a file", Status.USAGE)
     try:

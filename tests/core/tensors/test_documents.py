@@ -1,7 +1,6 @@
 """JSON documents that hold tensors."""
 
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 from poolserve.core.tensors import documents
 from poolserve.core.tensors.elements import LimitError, TensorError
+from tests.support.memory import traced
 from tests.support.tensor_files import ARRAYS, damaged
 
 X = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4)
@@ -119,12 +119,9 @@ def test_damaged_json_is_refused_or_read_as_another_parser_reads_it(text):
 )
 def test_junk_is_refused_without_being_parsed(junk, place):
     text = place % (junk * (4_000_000 // len(junk)))
-    tracemalloc.start()
-    with pytest.raises(TensorError):
+    with traced() as used, pytest.raises(TensorError):
         read(text)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < len(text)
+    assert used.peak < len(text)
 
 
 def test_nan_and_infinity_need_no_quotes():

@@ -1,7 +1,5 @@
 """A comparison takes no more memory than the service reserves for it."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -9,6 +7,7 @@ import poolserve
 from poolserve.porting.comparison.comparer import Comparer
 from poolserve.porting.comparison.memory import memory_needed
 from tests.support.comparisons import comparer_arguments
+from tests.support.memory import traced
 from tests.support.messages import tensor
 
 
@@ -16,15 +15,11 @@ def memory_of(layer, x, observed, indices=None):
     """Return the most bytes that a search held at once, and those that were counted for it."""
     signature, job, observation = comparer_arguments(layer, x, observed, indices)
     poolserve.compare(layer, x, observed, indices)  # the compiler's memory is not the comparison's
-    tracemalloc.start()
-    try:
+    with traced() as used:
         comparer = Comparer(signature, job, observation)
         while comparer.advance():
             pass
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    return peak, memory_needed(job, observation)
+    return used.peak, memory_needed(job, observation)
 
 
 @pytest.mark.parametrize(
